@@ -1,0 +1,81 @@
+//! A client of the control API, over any connection: mutual TLS, a Unix socket or a port-forward.
+
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Bytes;
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::control::{self, EndpointChange, Published, Status, Upgrade};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The supervisor understood, and said no.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the supervisor has another config revision than the change applies to")]
+    Conflict,
+    /// The connection is of no more use. A supervisor drops its connections when it replaces itself.
+    #[error("no answer from the supervisor: {0}")]
+    Transport(String),
+}
+
+fn transport(error: impl std::fmt::Display) -> Error {
+    Error::Transport(error.to_string())
+}
+
+pub struct Client(SendRequest<Full<Bytes>>);
+
+impl Client {
+    pub async fn new(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Self, Error> {
+        let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(transport)?;
+        tokio::spawn(connection);
+        Ok(Self(sender))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    pub async fn status(&mut self) -> Result<Status, Error> {
+        self.call(Method::GET, control::STATUS_PATH, Vec::new()).await
+    }
+
+    pub async fn publish(&mut self, config: &Published) -> Result<Status, Error> {
+        self.put(control::CONFIG_PATH, config).await
+    }
+
+    pub async fn change_endpoints(&mut self, change: &EndpointChange) -> Result<Status, Error> {
+        self.put(control::ENDPOINTS_PATH, change).await
+    }
+
+    pub async fn upgrade(&mut self, upgrade: &Upgrade) -> Result<Status, Error> {
+        self.put(control::UPGRADE_PATH, upgrade).await
+    }
+
+    async fn put(&mut self, path: &str, body: &impl Serialize) -> Result<Status, Error> {
+        self.call(Method::PUT, path, serde_json::to_vec(body).map_err(transport)?).await
+    }
+
+    async fn call(&mut self, method: Method, path: &str, body: Vec<u8>) -> Result<Status, Error> {
+        let request = Request::builder().method(method).uri(path).header("host", "localhost");
+        let request = request.body(Full::from(body)).map_err(transport)?;
+        let exchange = async {
+            self.0.ready().await.map_err(transport)?;
+            let (head, body) = self.0.send_request(request).await.map_err(transport)?.into_parts();
+            let body = Limited::new(body, control::MAX_MESSAGE_SIZE).collect().await.map_err(transport)?.to_bytes();
+            match head.status {
+                StatusCode::OK => serde_json::from_slice(&body).map_err(transport),
+                StatusCode::CONFLICT => Err(Error::Conflict),
+                _ => Err(Error::Refused(String::from_utf8_lossy(&body).trim_end().to_owned())),
+            }
+        };
+        tokio::time::timeout(TIMEOUT, exchange).await.map_err(transport)?
+    }
+}

@@ -1,0 +1,71 @@
+//! The proxy's config: what the operator renders and `rota-proxy run --config` reads.
+//!
+//! Sections that a resource has in the same shape are used by its CRD too, so their comments are what
+//! `kubectl explain` shows.
+
+mod addresses;
+mod listener;
+mod pool;
+mod read;
+mod route;
+mod sparse;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use addresses::{BackendAddresses, Cidr};
+pub use listener::{Accounting, HeaderBuffers, LargeBuffers, Listener, ListenerProtocol};
+pub use pool::{Backend, Connections, Endpoint, Pool, Timeouts, Weight};
+pub use route::{Match, PoolRef, Route, Rule, check_host};
+pub use workers::{Pinning, WorkerRollout, Workers};
+
+use crate::units::{Count, Span};
+
+pub const MAX_LISTENERS: usize = 64;
+
+/// The version of this format. It changes only if an old file has to be migrated.
+pub type Version = Count<1, 1>;
+
+pub type ShutdownDelay = Span<0, 3_600_000>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Config {
+    pub version: Version,
+    #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
+    pub workers: Workers,
+    /// How workers are replaced.
+    #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
+    pub rollout: WorkerRollout,
+    /// How long to go on accepting after SIGTERM, while no longer ready.
+    pub shutdown_delay: ShutdownDelay,
+    #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
+    pub backend_addresses: BackendAddresses,
+    pub listeners: Vec<Listener>,
+    /// Where two rules have the same host and match, the earlier one wins.
+    pub routes: Vec<Route>,
+    pub pools: BTreeMap<String, Pool>,
+    /// The endpoints of each Service port that a backend names. They change often, and can be sent alone.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub endpoints: BTreeMap<String, Vec<Endpoint>>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            version: Count::new(1),
+            workers: Workers::default(),
+            rollout: WorkerRollout::default(),
+            shutdown_delay: Span::seconds(5),
+            backend_addresses: BackendAddresses::default(),
+            listeners: Vec::new(),
+            routes: Vec::new(),
+            pools: BTreeMap::new(),
+            endpoints: BTreeMap::new(),
+        }
+    }
+}

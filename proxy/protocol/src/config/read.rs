@@ -1,0 +1,139 @@
+//! The two ways to read a config: whole or not at all, and as far as this release understands it.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Config, MAX_LISTENERS, Match, Pool, Route, Rule, check_host};
+use crate::decode::{FieldError, strict};
+
+impl Config {
+    /// Reads a config that a person may have written. Anything unknown or inconsistent is an error.
+    pub fn read(value: &Value) -> Result<Self, FieldError> {
+        let config: Self = strict(value)?;
+        config.check_listeners()?;
+        for (index, route) in config.routes.iter().enumerate() {
+            config.check_route(route).map_err(|error| error.within(format_args!("routes[{index}]")))?;
+        }
+        for (name, pool) in &config.pools {
+            config.check_pool(pool).map_err(|error| error.within(format_args!("pools.{name}")))?;
+        }
+        Ok(config)
+    }
+
+    /// Reads a config that a newer release may have written.
+    ///
+    /// A route that is not understood keeps its matches and is unavailable. A pool that is not understood is left
+    /// out, and so are such endpoints. Each is named in the list that is returned. Only a setting of the whole
+    /// proxy that is not understood is an error.
+    pub fn salvage(value: &Value) -> Result<(Self, Vec<FieldError>), FieldError> {
+        let fields = value.as_object().ok_or_else(|| FieldError::new("", "a config must be a map"))?;
+        let settings = fields.iter().filter(|(name, _)| !matches!(name.as_str(), "routes" | "pools" | "endpoints"));
+        let settings: Map<_, _> = settings.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let mut config: Self = strict(&settings.into())?;
+        config.check_listeners()?;
+
+        let mut problems = Vec::new();
+        for (name, endpoints) in value["endpoints"].as_object().into_iter().flatten() {
+            let endpoints = strict(endpoints).map_err(|error| error.within(format_args!("endpoints.{name}")));
+            config.endpoints.insert(name.clone(), endpoints.map_err(|error| problems.push(error)).unwrap_or_default());
+        }
+        for (name, pool) in value["pools"].as_object().into_iter().flatten() {
+            match strict(pool).and_then(|pool| config.check_pool(&pool).map(|()| pool)) {
+                Ok(pool) => drop(config.pools.insert(name.clone(), pool)),
+                Err(error) => problems.push(error.within(format_args!("pools.{name}"))),
+            }
+        }
+        for (index, route) in value["routes"].as_array().into_iter().flatten().enumerate() {
+            let route = match strict(route).and_then(|route| config.check_route(&route).map(|()| route)) {
+                Ok(route) => route,
+                Err(error) => {
+                    let error = error.within(format_args!("routes[{index}]"));
+                    let outline = unavailable(route, &error).ok_or_else(|| error.clone())?;
+                    problems.push(error);
+                    outline
+                }
+            };
+            config.routes.push(route);
+        }
+        Ok((config, problems))
+    }
+
+    fn check_listeners(&self) -> Result<(), FieldError> {
+        let count = self.listeners.len();
+        if !(1..=MAX_LISTENERS).contains(&count) {
+            return Err(FieldError::new("listeners", format!("must have 1 to {MAX_LISTENERS} entries, not {count}")));
+        }
+        for (index, listener) in self.listeners.iter().enumerate() {
+            for earlier in &self.listeners[..index] {
+                let (field, value) = match () {
+                    () if earlier.name == listener.name => ("name", listener.name.clone()),
+                    () if earlier.port == listener.port => ("port", listener.port.to_string()),
+                    () => continue,
+                };
+                return Err(FieldError::new(format!("listeners[{index}].{field}"), format!("{value} is used twice")));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_route(&self, route: &Route) -> Result<(), FieldError> {
+        for (index, name) in route.listeners.iter().enumerate() {
+            if !self.listeners.iter().any(|listener| listener.name == *name) {
+                return Err(FieldError::new(format!("listeners[{index}]"), format!("there is no listener {name:?}")));
+            }
+        }
+        for (index, host) in route.hosts.iter().enumerate() {
+            check_host(host).map_err(|reason| FieldError::new(format!("hosts[{index}]"), reason))?;
+        }
+        for (index, rule) in route.rules.iter().enumerate() {
+            self.check_rule(rule).map_err(|error| error.within(format_args!("rules[{index}]")))?;
+        }
+        Ok(())
+    }
+
+    fn check_rule(&self, rule: &Rule) -> Result<(), FieldError> {
+        rule.r#match.check().map_err(|error| error.within("match"))?;
+        if rule.pools.is_empty() && rule.unavailable.is_none() {
+            return Err(FieldError::new("pools", "name at least one pool"));
+        }
+        match rule.pools.iter().enumerate().find(|(_, pool)| !self.pools.contains_key(&pool.name)) {
+            Some((index, pool)) => {
+                Err(FieldError::new(format!("pools[{index}].name"), format!("there is no pool {:?}", pool.name)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_pool(&self, pool: &Pool) -> Result<(), FieldError> {
+        pool.check()?;
+        for (index, backend) in pool.backends.iter().enumerate() {
+            if let Some(service) = backend.service.as_ref().filter(|name| !self.endpoints.contains_key(*name)) {
+                let reason = format!("endpoints has no entry {service:?}");
+                return Err(FieldError::new(format!("backends[{index}].service"), reason));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The hosts and matches of a route, as far as they can be read, with every rule unavailable. A condition that is
+/// not understood is left out, which makes the match broader, never narrower.
+fn unavailable(route: &Value, error: &FieldError) -> Option<Route> {
+    #[derive(Deserialize)]
+    struct Outline {
+        name: String,
+        #[serde(default)]
+        listeners: Vec<String>,
+        #[serde(default)]
+        hosts: Vec<String>,
+        rules: Vec<Value>,
+    }
+
+    let Outline { name, listeners, hosts, rules } = Outline::deserialize(route).ok()?;
+    let rules = rules.iter().map(|rule| Rule {
+        r#match: Match::deserialize(&rule["match"]).unwrap_or_default(),
+        unavailable: Some(error.to_string()),
+        ..Rule::default()
+    });
+    Some(Route { name, listeners, hosts, rules: rules.collect() })
+}

@@ -1,0 +1,146 @@
+//! The supervisor's control API: JSON over HTTP/1.1. Desired state goes down and [`Status`] comes back.
+//!
+//! | Request | Body | Refusal |
+//! |---|---|---|
+//! | `GET` [`STATUS_PATH`] | | |
+//! | `PUT` [`CONFIG_PATH`] | [`Published`] | 422: invalid, or beyond this release; the last good config stays |
+//! | `PUT` [`ENDPOINTS_PATH`] | [`EndpointChange`] | 409: `base` is not the current revision |
+//! | `PUT` [`UPGRADE_PATH`] | [`Upgrade`] | 422: the release is not staged, or is damaged |
+//!
+//! Every success is a 200 with the status, and every refusal has its reason as plain text.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::release::Release;
+
+pub const STATUS_PATH: &str = "/v1/status";
+pub const CONFIG_PATH: &str = "/v1/config";
+pub const ENDPOINTS_PATH: &str = "/v1/endpoints";
+pub const UPGRADE_PATH: &str = "/v1/upgrade";
+
+/// The largest body, and so the largest config.
+pub const MAX_MESSAGE_SIZE: usize = 64 << 20;
+
+/// A whole config. It stays plain JSON in transit, so that no field is lost on the way to a newer worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Published {
+    /// Any text that changes whenever the config does.
+    pub revision: String,
+    /// A [`Config`](crate::config::Config).
+    pub config: Value,
+}
+
+/// Replaces some entries of the config's `endpoints`, and leaves the rest of it alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EndpointChange {
+    /// The revision that the change applies to.
+    pub base: String,
+    /// The revision that it results in.
+    pub revision: String,
+    /// For each changed Service port, its whole list of [`Endpoint`](crate::config::Endpoint)s.
+    pub endpoints: BTreeMap<String, Value>,
+}
+
+/// Asks for every worker, and then the supervisor, to run a staged release.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Upgrade {
+    /// Names this attempt. Sending it again changes only `hold_after`, so a failed attempt stays failed.
+    /// Another id takes over from wherever the last attempt got to.
+    pub id: String,
+    pub release: Release,
+    /// Stop once this many slots run the release. The supervisor is not replaced while this is set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold_after: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// The supervisor's process.
+    pub pid: u32,
+    /// The supervisor's own release.
+    pub release: Release,
+    /// The release that was started, before any upgrade: in a pod, that of the container's image.
+    pub boot_release: Release,
+    /// Whether traffic should come here.
+    pub ready: bool,
+    pub config_revision: String,
+    /// Why the latest config was refused, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_error: Option<String>,
+    /// How many slots there are to be.
+    pub desired_workers: u32,
+    /// By slot. A slot has two workers while an old one lingers, and none while a crashed one waits to restart.
+    pub workers: Vec<WorkerStatus>,
+    /// Why the workers are not pinned to CPUs, if they are not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unpinned: Option<String>,
+    /// The release of each image that has been staged and is still on disk.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, Release>,
+    /// The latest attempt since the container started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<UpgradeStatus>,
+}
+
+impl Status {
+    /// How many slots have a ready worker, of the given release if there is one.
+    pub fn ready_workers(&self, release: Option<&Release>) -> u32 {
+        let wanted = |worker: &&WorkerStatus| {
+            worker.state == WorkerState::Ready && release.is_none_or(|release| worker.release == *release)
+        };
+        self.workers.iter().filter(wanted).count() as u32
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerStatus {
+    pub slot: u32,
+    pub pid: u32,
+    pub release: Release,
+    pub state: WorkerState,
+    pub threads: u32,
+    /// Where the kernel lets it run.
+    pub cpus: Vec<u32>,
+    /// Open client connections.
+    pub connections: u64,
+    /// The config that it serves; empty until it has one.
+    pub config_revision: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WorkerState {
+    Starting,
+    Ready,
+    Draining,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UpgradeStatus {
+    pub id: String,
+    pub release: Release,
+    pub phase: UpgradePhase,
+    /// Why it failed, if it did.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum UpgradePhase {
+    Progressing,
+    /// Stopped at `hold_after`.
+    Held,
+    /// Every slot and the supervisor run the release. The last old worker may still linger.
+    Complete,
+    RollingBack,
+    /// It failed, and every slot is back on the supervisor's release.
+    RolledBack,
+}

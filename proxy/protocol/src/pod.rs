@@ -1,0 +1,53 @@
+//! The layout of a proxy pod: what the operator builds and `rota-proxy pod` expects.
+//!
+//! Settings travel in the environment, since a release ignores a variable that it does not know.
+
+use std::io::{self, Read, Write};
+
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+
+use crate::control::{MAX_MESSAGE_SIZE, Published};
+
+/// The binary in a proxy image. The pod's container runs `BINARY pod`, and a staging container runs
+/// `BINARY stage IMAGE`, with [`STATE_DIR`] mounted.
+pub const BINARY: &str = "/rota-proxy";
+
+/// An emptyDir: staged releases, the record of the current one, and the last config.
+pub const STATE_DIR: &str = "/var/lib/rota";
+
+/// A mounted Secret whose key [`BOOT_CONFIG`] holds what [`pack`] returns.
+pub const BOOT_DIR: &str = "/etc/rota/boot";
+pub const BOOT_CONFIG: &str = "config.json.gz";
+
+/// A mounted Secret with the control port's credentials, in PEM. They are read anew for each connection.
+pub const TLS_DIR: &str = "/etc/rota/tls";
+/// The authorities whose client certificates the control port accepts.
+pub const TLS_CA: &str = "ca.crt";
+pub const TLS_CERTIFICATE: &str = "tls.crt";
+pub const TLS_KEY: &str = "tls.key";
+
+/// The port of [`LIVE_PATH`] and [`READY_PATH`].
+pub const METRICS_PORT_VARIABLE: &str = "ROTA_METRICS_PORT";
+/// The port of the control API, behind mutual TLS.
+pub const CONTROL_PORT_VARIABLE: &str = "ROTA_CONTROL_PORT";
+/// The port of the read-only part of the control API, on loopback.
+pub const ADMIN_PORT_VARIABLE: &str = "ROTA_ADMIN_PORT";
+/// Set to the container's number of CPUs when the static CPU manager would give it that many for itself:
+/// the pod is Guaranteed, and the number is whole.
+pub const EXCLUSIVE_CPUS_VARIABLE: &str = "ROTA_EXCLUSIVE_CPUS";
+
+pub const LIVE_PATH: &str = "/healthz";
+pub const READY_PATH: &str = "/readyz";
+
+/// Compresses a config for the boot Secret or the state folder.
+pub fn pack(published: &Published) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(&serde_json::to_vec(published)?)?;
+    encoder.finish()
+}
+
+pub fn unpack(packed: &[u8]) -> io::Result<Published> {
+    let mut json = Vec::new();
+    GzDecoder::new(packed).take(MAX_MESSAGE_SIZE as u64).read_to_end(&mut json)?;
+    Ok(serde_json::from_slice(&json)?)
+}
