@@ -1,0 +1,11 @@
+//! Drives Rota from the outside, as a user does: with kubectl, helm, docker and HTTP.
+
+pub mod backend;
+pub mod client;
+pub mod cluster;
+pub mod command;
+pub mod fleet;
+pub mod image;
+pub mod load;
+pub mod pod;
+pub mod wait;

@@ -1,0 +1,73 @@
+# docs/testing.md describes these targets. Each installs what it needs.
+
+PROFILE ?= release
+PORT ?= 8080
+
+export PATH := $(CURDIR)/bin:$(PATH):/usr/sbin
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+MAKEFLAGS += --no-print-directory
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+OUT = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)/$(PROFILE:dev=debug)
+SCRIPTS = $(shell grep -rlE '^\#!.*[/ ](ba)?sh$$|^\# shellcheck shell=' .ci charts docs e2e operator proxy)
+
+# $(call image,FOLDER,BINARY): the context is the Dockerfile and that one binary.
+image = tar -c -C $(1) Dockerfile -C $(abspath $(OUT)) $(2) | docker build --quiet --tag $(2):$(VERSION) -
+
+.PHONY: help build images crds check test kind-test demo down bench
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+
+# Cargo is always given the whole workspace: a part of it has other features, and would build the dependencies again.
+build: ## Build rota-proxy, rota-operator and kubectl-rota into bin/
+	@e2e/install.sh cargo cc
+	cargo build --locked --workspace --bins --profile $(PROFILE)
+	@install -D -t bin $(OUT)/{rota-proxy,rota-operator,kubectl-rota}
+
+images: build ## Build the container images
+	$(call image,proxy,rota-proxy)
+	$(call image,operator,rota-operator)
+	$(call image,e2e,rota-backend)
+
+crds: ## Generate crds/ from the Rust types
+	@e2e/install.sh cargo cc
+	cargo run --locked --bin rota-operator -- crds --dir crds
+
+check: ## Run the lints and every test that needs no cluster
+	@e2e/install.sh cargo cargo-clippy cargo-fmt cc curl helm nginx shellcheck
+	cargo fmt --all --check
+	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	helm lint --strict charts/rota
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo test --locked --workspace
+
+test: check ## Run all of that, and the kind tests
+	@if docker info >/dev/null 2>&1; then \
+		$(MAKE) kind-test; \
+	else \
+		echo "The kind tests DID NOT RUN: no Docker engine answers. Install Docker and start it." >&2; \
+		[ "$${CI:-}" != true ]; \
+	fi
+
+kind-test: images ## Run the kind tests alone; ONLY=name picks some, KEEP_CLUSTER=1 keeps their cluster
+	@e2e/install.sh curl
+	e2e/cluster/run.sh rota-test cargo test --locked --workspace --test kind -- --ignored --test-threads=1 $(ONLY)
+
+# The cluster comes first, so that a missing prerequisite or a busy port shows before the long build.
+demo: ## Start Rota on a kind cluster at 127.0.0.1:8080, and upgrade it under load
+	@e2e/install.sh cargo cc
+	@e2e/cluster/up.sh rota $(PORT)
+	@$(MAKE) images
+	@$(OUT)/rota-demo rota
+
+down: ## Remove the demo's cluster
+	@e2e/cluster/down.sh rota
+
+# This one leaves out the operator, whose dependencies take the longest to build.
+bench: ## Compare one worker with nginx and HAProxy; ARGS=--help lists the options
+	@e2e/install.sh cargo cc haproxy nginx taskset wrk
+	cargo build --locked --profile $(PROFILE) -p rota-proxy -p rota-e2e --bin rota-proxy --bin rota-bench
+	@$(OUT)/rota-bench $(OUT)/rota-proxy $(ARGS)

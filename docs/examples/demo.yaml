@@ -1,0 +1,39 @@
+# What `make demo` applies: minimal.yaml, with rollouts slowed down so that they can be watched.
+apiVersion: rota.dev/v1alpha1
+kind: RolloutPolicy
+metadata:
+  name: watchable
+spec:
+  workers:
+    pause: 2s
+  nodes:
+    maxConcurrent: 1
+---
+apiVersion: rota.dev/v1alpha1
+kind: ProxyFleet
+metadata:
+  name: edge
+spec:
+  rolloutPolicy: watchable
+  workers:
+    count: 3
+  listeners:
+    - {name: http, port: 8080}
+---
+apiVersion: rota.dev/v1alpha1
+kind: UpstreamPool
+metadata:
+  name: web
+spec:
+  backends:
+    - service: {name: web, port: 80}
+---
+apiVersion: rota.dev/v1alpha1
+kind: ProxyRoute
+metadata:
+  name: web
+spec:
+  fleets: [edge]
+  rules:
+    - pools:
+        - name: web

@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Usage: up.sh NAME [PORT]
+# Makes a kind cluster of three schedulable nodes, in place of any of that name. Its kubeconfig is .kube/NAME.
+# Each node's port 30080 is published on 127.0.0.1: the first node's on PORT, and the others on free ports.
+set -euo pipefail
+. "$(dirname "$0")/../settings.sh"
+. "$(dirname "$0")/sealed/cluster.sh"
+
+[ $# -ge 1 ] || die "usage: up.sh NAME [PORT]"
+use_cluster "$1"
+port=${2:-0}
+stock_image=kindest/node:v$KUBERNETES_VERSION
+
+# The kind in bin/ is there only if an earlier run settled on sealed nodes.
+can_use_stock_nodes() {
+    have kind && have kubectl && [ ! -e "$BIN/kind" ] || return 1
+    docker image inspect "$stock_image" >/dev/null 2>&1 || docker pull "$stock_image"
+}
+
+cluster_config() {
+    local role host_port=$port
+    printf '%s\n' 'kind: Cluster' 'apiVersion: kind.x-k8s.io/v1alpha4' 'nodes:'
+    for role in control-plane worker worker; do
+        echo "- role: $role"
+        echo "  extraPortMappings: [{containerPort: 30080, listenAddress: 127.0.0.1, hostPort: $host_port}]"
+        host_port=0
+    done
+}
+
+create_cluster() {
+    say "Creating the cluster $CLUSTER"
+    mkdir -p "${KUBECONFIG%/*}"
+    # kind's closing advice is about the user's own kubeconfig, which stays as it is.
+    kind create cluster --name "$CLUSTER" --image "$1" --config - 2>&1 | sed '/^Set kubectl context/,$d' >&2
+}
+
+need_docker
+"$ROOT/e2e/cluster/down.sh" "$CLUSTER"
+if [ "$port" != 0 ] && (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; then
+    die "127.0.0.1:$port is in use: stop what listens there, or choose another port with 'make demo PORT=...'"
+fi
+
+if can_use_stock_nodes; then
+    "$ROOT/e2e/install.sh" helm
+    cluster_config | create_cluster "$stock_image"
+elif can_build_sealed_nodes; then
+    "$ROOT/e2e/install.sh" helm mmdebstrap
+    "$SEALED/install-tools.sh"
+    image=$(sealed_image)
+    docker image inspect "$image" >/dev/null 2>&1 || "$SEALED/build-image.sh" "$image"
+    hash -r # the kind in bin/ may be new
+    { cluster_config && sealed_config; } | create_cluster "$image"
+    connect_sealed_nodes
+else
+    die "install kind, helm and kubectl, and check that 'docker pull $stock_image' works." \
+        "Without a registry, run as root on x86-64 Debian with micromamba (see docs/testing.md)."
+fi
+
+say "Waiting for the nodes and the system pods"
+{
+    kubectl taint node "$CLUSTER-control-plane" node-role.kubernetes.io/control-plane-
+    kubectl wait nodes --all --for=condition=Ready --timeout=5m
+    kubectl rollout status --namespace kube-system daemonset/kube-proxy deployment/coredns --timeout=5m
+} >/dev/null

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Usage: install.sh PROGRAM...
+# Installs those of the programs that are not on PATH, or says in one message what to install.
+set -euo pipefail
+. "$(dirname "$0")/settings.sh"
+
+installable() {
+    case $1 in
+    cargo | cargo-*) false ;;
+    helm) have micromamba ;;
+    *) can_use_apt ;;
+    esac
+}
+
+# What a person would ask for.
+package() {
+    case $1 in
+    cargo) echo "Rust (with rustup)" ;;
+    cargo-clippy) echo "clippy (rustup component add clippy)" ;;
+    cargo-fmt) echo "rustfmt (rustup component add rustfmt)" ;;
+    cc) echo build-essential ;;
+    taskset) echo util-linux ;;
+    *) echo "$1" ;;
+    esac
+}
+
+apt_install() {
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "$@" >/dev/null
+}
+
+# Installing a server's package would also enable and start it. So only its libraries are installed, and the
+# program is taken out of the package.
+unpack_server() {
+    local libraries
+    mapfile -t libraries < <(apt-cache depends --important "$1" | awk '$1 == "Depends:" && $2 ~ /^z?lib/ { print $2 }')
+    apt_install "${libraries[@]}"
+    (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User=root "$1" && dpkg-deb --extract "$1"_*.deb "$1")
+    install -D "$scratch/$1/usr/sbin/$1" "$BIN/$1"
+}
+
+missing=() manual='' apt_updated=''
+for program; do
+    have "$program" && continue
+    missing+=("$program")
+    installable "$program" || manual+="${manual:+, }$(package "$program")"
+done
+[ -z "$manual" ] || die "install these and try again: $manual"
+[ ${#missing[@]} != 0 ] || exit 0
+
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+for program in "${missing[@]}"; do
+    if [ "$program" = helm ]; then
+        conda_install helm "kubernetes-helm=$HELM_VERSION"
+        mkdir -p "$BIN"
+        ln -sf ../.tools/helm/bin/helm "$BIN"
+        continue
+    fi
+    say "Installing $program"
+    [ -n "$apt_updated" ] || apt-get update -qq
+    apt_updated=yes
+    case $program in
+    nginx | haproxy) unpack_server "$program" ;;
+    *) apt_install "$(package "$program")" ;;
+    esac
+done

@@ -1,0 +1,39 @@
+# The Service `web` that the examples route to. Each pod answers with its own name.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: web}
+  template:
+    metadata:
+      labels: {app: web}
+    spec:
+      containers:
+        - name: web
+          image: rota-backend:VERSION
+          ports:
+            - {name: http, containerPort: 8000}
+          readinessProbe:
+            httpGet: {port: http}
+            periodSeconds: 1
+            timeoutSeconds: 10
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}   # goes on serving while the proxies learn that it is leaving
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: web
+spec:
+  selector: {app: web}
+  ports:
+    - {name: http, port: 80, targetPort: http}

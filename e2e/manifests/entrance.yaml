@@ -1,0 +1,12 @@
+# Stands in for a cloud's load balancer: cluster/up.sh publishes this node port on 127.0.0.1.
+apiVersion: v1
+kind: Service
+metadata:
+  name: entrance
+  namespace: rota-system
+spec:
+  type: NodePort
+  externalTrafficPolicy: POLICY
+  selector: {rota.dev/fleet: edge}
+  ports:
+    - {port: 8080, nodePort: 30080}

@@ -1,0 +1,83 @@
+//! `make demo`, once it has a cluster and the images: installs Rota, and changes its image under load.
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use rota_e2e::cluster::{Cluster, Entrance, NAMESPACE};
+use rota_e2e::command::root;
+use rota_e2e::fleet::Fleet;
+use rota_e2e::image::ProxyImage;
+use rota_e2e::load::Load;
+use rota_e2e::pod::Pod;
+use serde_json::json;
+
+/// Installs Rota on a new kind cluster, and changes its image under load.
+#[derive(Parser)]
+struct Options {
+    /// A cluster that e2e/cluster/up.sh made.
+    cluster: String,
+}
+
+fn main() -> Result<()> {
+    let Options { cluster: name } = Options::parse();
+    let cluster = Cluster::named(&name)?;
+    install(&cluster).and_then(|()| upgrade(&cluster)).inspect_err(|_| eprintln!("{}", cluster.diagnostics()))?;
+
+    let root = root().canonicalize()?;
+    println!(
+        r#"
+Rota is running. Your own kubectl context is untouched, so point this shell at the cluster:
+
+  export KUBECONFIG="{root}/.kube/{name}" PATH="{root}/bin:$PATH"
+  curl {address}
+  kubectl get rota -A
+  kubectl patch proxyfleet edge --type merge -p '{{"spec": {{"image": "{image}"}}}}'
+  kubectl rota rollout status edge
+
+`make down` removes it."#,
+        root = root.display(),
+        address = cluster.addresses()?[0],
+        image = ProxyImage::shipped()?.name,
+    );
+    Ok(())
+}
+
+fn install(cluster: &Cluster) -> Result<()> {
+    println!("==> helm install rota charts/rota --namespace {NAMESPACE}");
+    cluster.install_rota()?;
+    println!("==> Deploying a backend");
+    cluster.install_backend(Entrance::EveryNode)?;
+    println!("==> kubectl apply -f docs/examples/demo.yaml");
+    println!("{}", cluster.kubectl("apply -f docs/examples/demo.yaml")?);
+    Fleet(cluster).wait_until_serving()?;
+    println!("{}", cluster.kubectl("get proxyfleet")?);
+    Ok(())
+}
+
+fn upgrade(cluster: &Cluster) -> Result<()> {
+    println!("==> Building a second release");
+    let next = ProxyImage::build("next")?;
+    cluster.load_image(&next.name)?;
+
+    println!("==> Changing the image to {}, under load from clients that never retry", next.name);
+    let fleet = Fleet(cluster);
+    let before = fleet.pods()?;
+    let mut load = Load::start(&cluster.addresses()?)?;
+    load.let_pass(500)?;
+    fleet.edit(json!({"image": next.name}))?;
+    ensure!(fleet.rollout_status().status()?.success(), "the rollout failed");
+    load.let_pass(500)?;
+    let requests = load.finish();
+
+    let after = fleet.pods()?;
+    let restarted = before.iter().filter(|pod| !after.contains(pod)).count();
+    let workers = after.iter().map(Pod::workers).collect::<Result<Vec<_>>>()?.concat();
+    let releases = workers.iter().map(|worker| worker.release()).collect::<Result<Vec<_>>>()?;
+    let replaced = releases.iter().filter(|release| **release == next.release).count();
+
+    println!();
+    println!("  workers replaced  {replaced} of {}, by the digest of each one's binary", workers.len());
+    println!("  requests          {requests}");
+    println!("  pods restarted    {restarted} of {}", before.len());
+    ensure!(replaced == workers.len() && restarted == 0, "the upgrade was not made in place");
+    requests.check()
+}

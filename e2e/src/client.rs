@@ -1,0 +1,70 @@
+//! An HTTP/1.1 client that hides nothing: it has no pool, and never retries.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Bytes;
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper::header::{CONNECTION, HOST, HeaderValue};
+use hyper::{Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: StatusCode,
+    pub body: String,
+    /// The server announced that the connection ends here.
+    pub last: bool,
+}
+
+impl Answer {
+    /// The name of the [`backend`](crate::backend) that answered a request with the body `sent`.
+    pub fn backend(&self, sent: &str) -> Result<&str> {
+        ensure!(self.status == StatusCode::OK, "status {}", self.status);
+        let (name, _) = self.body.split_once('\n').filter(|(_, echo)| *echo == sent).context("the wrong body")?;
+        Ok(name)
+    }
+}
+
+pub struct Connection(SendRequest<Full<Bytes>>);
+
+impl Connection {
+    pub async fn open(address: SocketAddr) -> Result<Self> {
+        let stream = timeout(TIMEOUT, TcpStream::connect(address)).await.context("connect")?.context("connect")?;
+        stream.set_nodelay(true)?;
+        let (sender, connection) = handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(Self(sender))
+    }
+
+    pub async fn send(&mut self, mut request: Request<String>) -> Result<Answer> {
+        request.headers_mut().entry(HOST).or_insert(HeaderValue::from_static("rota.test"));
+        let exchange = async {
+            self.0.ready().await.context("closed between requests")?;
+            let (head, body) = self.0.send_request(request.map(Full::from)).await.context("no answer")?.into_parts();
+            let body = body.collect().await.context("a broken body")?.to_bytes();
+            Ok(Answer {
+                status: head.status,
+                body: String::from_utf8_lossy(&body).into_owned(),
+                last: head.headers.get(CONNECTION).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"close")),
+            })
+        };
+        timeout(TIMEOUT, exchange).await.context("no answer")?
+    }
+}
+
+/// Sends one request on a connection of its own, and blocks until its answer.
+pub fn send(address: SocketAddr, request: Request<String>) -> Result<Answer> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async { Connection::open(address).await?.send(request).await })
+}
+
+pub fn get(address: SocketAddr, path: &str) -> Result<Answer> {
+    send(address, Request::get(path).body(String::new())?)
+}

@@ -1,0 +1,119 @@
+//! A kind cluster that `cluster/up.sh` made.
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::command::{Run, command, root};
+use crate::image::VERSION;
+use crate::wait::PATIENCE;
+
+/// Where the chart is installed, and so where the proxy pods run.
+pub const NAMESPACE: &str = "rota-system";
+
+/// The port of each node that is published on the host.
+const NODE_PORT: u16 = 30080;
+
+/// Which proxies a node's published port leads to.
+pub enum Entrance {
+    EveryNode,
+    OwnNode,
+}
+
+pub struct Cluster {
+    name: String,
+}
+
+impl Cluster {
+    pub fn named(name: &str) -> Result<Self> {
+        ensure!(root().join(".kube").join(name).exists(), "there is no cluster {name}: run e2e/cluster/up.sh {name}");
+        Ok(Self { name: name.to_owned() })
+    }
+
+    /// A command line of kubectl, helm or kind that can see this cluster and no other.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = command(line);
+        command.env("KUBECONFIG", root().join(".kube").join(&self.name));
+        command
+    }
+
+    pub fn kubectl(&self, arguments: &str) -> Result<String> {
+        self.command(&format!("kubectl {arguments}")).run()
+    }
+
+    /// A kubectl command that waits for something, with a deadline.
+    pub fn kubectl_wait(&self, arguments: &str) -> Result<String> {
+        self.kubectl(&format!("{arguments} --timeout={}s", PATIENCE.as_secs()))
+    }
+
+    /// `kubectl get`, as JSON.
+    pub fn get(&self, arguments: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.kubectl(&format!("get {arguments} --output json"))?)?)
+    }
+
+    /// The objects that `kubectl get` lists.
+    pub fn list(&self, arguments: &str) -> Result<Vec<Value>> {
+        Ok(serde_json::from_value(self.get(arguments)?["items"].take())?)
+    }
+
+    pub fn apply(&self, manifests: &str) -> Result<String> {
+        self.command("kubectl apply --filename -").input(manifests)?.run()
+    }
+
+    pub fn patch(&self, object: &str, patch: &Value) -> Result<String> {
+        self.command(&format!("kubectl patch {object} --type merge --patch")).arg(patch.to_string()).run()
+    }
+
+    /// Each node's published port, the control plane's first.
+    pub fn addresses(&self) -> Result<Vec<SocketAddr>> {
+        let nodes =
+            self.kubectl("get nodes --sort-by .metadata.name --no-headers -o custom-columns=:.metadata.name")?;
+        nodes.lines().map(|node| Ok(command(&format!("docker port {node} {NODE_PORT}")).run()?.parse()?)).collect()
+    }
+
+    /// Copies an image from Docker to every node.
+    pub fn load_image(&self, image: &str) -> Result<()> {
+        self.command(&format!("kind load docker-image --name {} {image}", self.name)).run().map(drop)
+    }
+
+    /// Installs the chart into a namespace that enforces Pod Security `restricted`.
+    pub fn install_rota(&self) -> Result<()> {
+        self.load_image(&format!("rota-operator:{VERSION}"))?;
+        self.load_image(&format!("rota-proxy:{VERSION}"))?;
+        self.apply(include_str!("../manifests/namespace.yaml"))?;
+        self.helm("install").map(drop)
+    }
+
+    /// Runs `helm ACTION` on the chart, and waits for what it deploys.
+    pub fn helm(&self, action: &str) -> Result<String> {
+        self.command(&format!("helm {action} rota charts/rota --namespace {NAMESPACE} --wait")).run()
+    }
+
+    /// Deploys the Service `web`, and leads the published ports to the fleet `edge`.
+    pub fn install_backend(&self, entrance: Entrance) -> Result<()> {
+        let policy = match entrance {
+            Entrance::EveryNode => "Cluster",
+            Entrance::OwnNode => "Local",
+        };
+        self.load_image(&format!("rota-backend:{VERSION}"))?;
+        self.apply(&include_str!("../manifests/backend.yaml").replace("VERSION", VERSION))?;
+        self.apply(&include_str!("../manifests/entrance.yaml").replace("POLICY", policy))?;
+        self.kubectl_wait("rollout status deployment/web").map(drop)
+    }
+
+    /// What someone would look at first when something is wrong.
+    pub fn diagnostics(&self) -> String {
+        let logs = |source: &str| format!("logs --namespace {NAMESPACE} {source} --prefix --tail 40");
+        let queries = [
+            "get pods,daemonsets --all-namespaces --output wide".to_owned(),
+            "get rota --all-namespaces --output yaml".to_owned(),
+            format!("get events --namespace {NAMESPACE} --field-selector type=Warning"),
+            logs("deployment/rota-operator"),
+            logs("--selector rota.dev/fleet --container proxy"),
+        ];
+        let output = |query: &str| self.kubectl(query).unwrap_or_else(|error| format!("{error:#}"));
+        queries.map(|query| format!("$ kubectl {query}\n{}\n", output(&query))).join("\n")
+    }
+}

@@ -1,0 +1,132 @@
+//! Steady traffic to the test backend, from clients that never retry, so that every failure is seen.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use hyper::Request;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::client::Connection;
+
+/// Half of them keep their connection, and half open one for each request.
+const CLIENTS: usize = 24;
+/// Each client's rest between requests, which leaves CPU for a cluster on the same machine.
+const REST: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// Good answers, by the backend that gave them.
+    pub answers: BTreeMap<String, u64>,
+    /// Failed requests, by cause.
+    pub failures: BTreeMap<String, u64>,
+}
+
+impl Report {
+    pub fn sent(&self) -> u64 {
+        self.answers.values().sum::<u64>() + self.failed()
+    }
+
+    pub fn failed(&self) -> u64 {
+        self.failures.values().sum()
+    }
+
+    /// Fails unless there were requests, and all of them got the right answer.
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.sent() > 0 && self.failed() == 0, "{self}");
+        Ok(())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} sent, {} failed", self.sent(), self.failed())?;
+        self.failures.iter().try_for_each(|(cause, count)| write!(f, "\n  {count} × {cause}"))
+    }
+}
+
+/// Runs in the background until it is finished or dropped.
+pub struct Load {
+    clients: JoinSet<()>,
+    report: watch::Receiver<Report>,
+    stop: watch::Sender<bool>,
+    runtime: Runtime,
+}
+
+impl Load {
+    /// Gives each address clients of both kinds.
+    pub fn start(addresses: &[SocketAddr]) -> Result<Self> {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let (tally, report) = watch::channel(Report::default());
+        let (stop, stopped) = watch::channel(false);
+        let mut clients = JoinSet::new();
+        let kinds = addresses.iter().flat_map(|&address| [(address, true), (address, false)]);
+        for (id, (address, keep_alive)) in kinds.cycle().take(CLIENTS).enumerate() {
+            let client = Client { id, address, keep_alive, connection: None };
+            clients.spawn_on(client.run(tally.clone(), stopped.clone()), runtime.handle());
+        }
+        Ok(Self { clients, report, stop, runtime })
+    }
+
+    pub fn so_far(&self) -> Report {
+        self.report.borrow().clone()
+    }
+
+    /// Blocks until `requests` more have ended, well or not.
+    pub fn let_pass(&mut self, requests: u64) -> Result<()> {
+        let goal = self.so_far().sent() + requests;
+        self.runtime.block_on(self.report.wait_for(|report| report.sent() >= goal))?;
+        Ok(())
+    }
+
+    /// Stops the clients. The requests in flight are waited for, and counted.
+    pub fn finish(self) -> Report {
+        self.stop.send_replace(true);
+        self.runtime.block_on(self.clients.join_all());
+        self.report.borrow().clone()
+    }
+}
+
+struct Client {
+    id: usize,
+    address: SocketAddr,
+    keep_alive: bool,
+    connection: Option<Connection>,
+}
+
+impl Client {
+    async fn run(mut self, tally: watch::Sender<Report>, stopped: watch::Receiver<bool>) {
+        let kind = if self.keep_alive { "keep-alive" } else { "fresh" };
+        for turn in (0u64..).take_while(|_| !*stopped.borrow()) {
+            // No two bodies are alike, so an answer that reaches the wrong client is a failure.
+            let (method, body) = match turn % 2 {
+                0 => ("GET", String::new()),
+                _ => ("POST", format!("client {} turn {turn};", self.id).repeat(50)),
+            };
+            let outcome = self.exchange(method, &body).await;
+            tally.send_modify(|report| match outcome {
+                Ok(backend) => *report.answers.entry(backend).or_default() += 1,
+                Err(cause) => *report.failures.entry(format!("{kind} {method}: {cause:#}")).or_default() += 1,
+            });
+            tokio::time::sleep(REST).await;
+        }
+    }
+
+    /// Returns the name of the backend that answered.
+    async fn exchange(&mut self, method: &str, body: &str) -> Result<String> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => Connection::open(self.address).await?,
+        };
+        let answer = connection.send(Request::builder().method(method).body(body.to_owned())?).await?;
+        self.connection = (self.keep_alive && !answer.last).then_some(connection);
+        answer.backend(body).map(str::to_owned)
+    }
+}

@@ -1,0 +1,92 @@
+//! A proxy pod as Kubernetes and its node's kernel see it. Nothing here takes Rota's word for anything.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rota_protocol::release::Release;
+use serde_json::Value;
+
+use crate::command::{Run, command};
+
+/// Two are equal when they are the same pod, and its proxy container has not restarted in between.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub name: String,
+    pub uid: String,
+    pub node: String,
+    pub container_id: String,
+    pub restarts: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Process {
+    node: String,
+    /// Its id on the node.
+    pub pid: u32,
+    /// When it started, on a clock that all nodes share.
+    pub started: Duration,
+    role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Role {
+    Supervisor,
+    Worker,
+    Other,
+}
+
+impl Pod {
+    pub fn from_json(pod: &Value) -> Result<Self> {
+        let container = &pod["status"]["containerStatuses"][0];
+        let text = |value: &Value| value.as_str().map(str::to_owned).context("a proxy pod has not started yet");
+        Ok(Self {
+            name: text(&pod["metadata"]["name"])?,
+            uid: text(&pod["metadata"]["uid"])?,
+            node: text(&pod["spec"]["nodeName"])?,
+            container_id: text(&container["containerID"])?.replace("containerd://", ""),
+            restarts: serde_json::from_value(container["restartCount"].clone())?,
+        })
+    }
+
+    pub fn workers(&self) -> Result<Vec<Process>> {
+        Ok(self.processes()?.into_iter().filter(|process| process.role == Role::Worker).collect())
+    }
+
+    pub fn supervisor(&self) -> Result<Process> {
+        let supervisor = self.processes()?.into_iter().find(|process| process.role == Role::Supervisor);
+        supervisor.with_context(|| format!("{} has no supervisor", self.name))
+    }
+
+    fn processes(&self) -> Result<Vec<Process>> {
+        let mut script = command(&format!("docker exec --interactive {} bash -s {}", self.node, self.container_id));
+        let table = script.input(include_str!("../cluster/processes.sh"))?.run()?;
+        table.lines().map(|line| Process::parse(&self.node, line)).collect()
+    }
+}
+
+impl Process {
+    fn parse(node: &str, line: &str) -> Result<Self> {
+        let [pid, inner_pid, ticks, subcommand] = line.split(' ').collect::<Vec<_>>()[..] else {
+            bail!("{line:?} does not describe a process");
+        };
+        let role = match (inner_pid, subcommand) {
+            ("1", _) => Role::Supervisor,
+            (_, "worker") => Role::Worker,
+            _ => Role::Other,
+        };
+        let started = Duration::from_millis(ticks.parse::<u64>()? * 1000 / procfs::ticks_per_second());
+        Ok(Self { node: node.to_owned(), pid: pid.parse()?, started, role })
+    }
+
+    /// The digest of the binary that it runs.
+    pub fn release(&self) -> Result<Release> {
+        let mut line = command(&format!("docker exec {} sha256sum /proc/{}/exe", self.node, self.pid)).run()?;
+        line.truncate(64);
+        Release::try_from(line).map_err(|reason| anyhow!(reason))
+    }
+
+    /// Ends it as the kernel's OOM killer would.
+    pub fn kill(&self) -> Result<()> {
+        command(&format!("docker exec {} bash -c", self.node)).arg(format!("kill -KILL {}", self.pid)).run().map(drop)
+    }
+}

@@ -1,0 +1,19 @@
+//! Waiting for a condition.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+/// Long enough for a small, busy machine. Only a failure ever takes this long.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Repeats `attempt` until it succeeds. If it never does, the error is its last one.
+pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(200)),
+            outcome => return outcome.with_context(|| format!("waited {PATIENCE:?} until {what}")),
+        }
+    }
+}
