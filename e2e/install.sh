@@ -31,8 +31,9 @@ apt_install() {
 # Installing a server's package would also enable and start it. So only its libraries are installed, and the
 # program is taken out of the package.
 unpack_server() {
-    local libraries
-    mapfile -t libraries < <(apt-cache depends --important "$1" | awk '$1 == "Depends:" && $2 ~ /^z?lib/ { print $2 }')
+    local dependencies libraries
+    dependencies=$(apt-cache depends --important "$1")
+    mapfile -t libraries <<<"$(grep -oP 'Depends: \Kz?lib\S+' <<<"$dependencies")"
     apt_install "${libraries[@]}"
     (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User=root "$1" && dpkg-deb --extract "$1"_*.deb "$1")
     install -D "$scratch/$1/usr/sbin/$1" "$BIN/$1"

@@ -34,7 +34,7 @@ impl Fleet<'_> {
     }
 
     pub fn rollout_status(self) -> Command {
-        self.0.command("kubectl rota rollout status edge")
+        self.0.command(&format!("kubectl rota rollout status edge --timeout {}s", wait::PATIENCE.as_secs()))
     }
 
     /// Its pods, in the order of their nodes' names.

@@ -1,0 +1,153 @@
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rota_e2e::cluster::NAMESPACE;
+use rota_e2e::command::Run;
+use rota_e2e::image::ProxyImage;
+use rota_e2e::pod::{Pod, Process};
+use rota_e2e::wait;
+use serde_json::json;
+
+use crate::site::Site;
+
+// As in demo.yaml, which also upgrades one node at a time.
+const WORKERS: usize = 3;
+const PAUSE: Duration = Duration::from_secs(2);
+
+/// Fails unless the kernel says that every process of these pods runs the binary of `image`.
+pub fn expect_release(pods: &[Pod], image: &ProxyImage) -> Result<()> {
+    for pod in pods {
+        let workers = pod.workers()?;
+        ensure!(!workers.is_empty(), "{} has no worker", pod.name);
+        for process in workers.iter().chain([&pod.supervisor()?]) {
+            ensure!(process.release()? == image.release, "{process:?} does not run {}", image.name);
+        }
+    }
+    Ok(())
+}
+
+/// Looks at a pod's workers again and again until `done`, and returns each (old, new) count that it saw.
+fn watch_workers(pod: &Pod, old: &[Process], done: impl Fn() -> bool) -> Result<BTreeSet<(usize, usize)>> {
+    let mut seen = BTreeSet::new();
+    while !done() {
+        let (old, new): (Vec<_>, Vec<_>) = pod.workers()?.into_iter().partition(|worker| old.contains(worker));
+        seen.insert((old.len(), new.len()));
+        thread::sleep(Duration::from_millis(100));
+    }
+    Ok(seen)
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_new_image_replaces_one_worker_at_a_time_node_by_node_and_no_request_fails() -> Result<()> {
+    let site = Site::with("demo.yaml")?;
+    let (fleet, next) = (site.fleet(), site.next_image()?);
+    let (pods, old) = (fleet.pods()?, site.workers()?);
+    expect_release(&pods, &ProxyImage::shipped()?)?;
+
+    let sightings = site.without_a_failed_request(|| {
+        fleet.edit(json!({"image": next.name}))?;
+        let mut status = fleet.rollout_status();
+        let rollout = thread::spawn(move || status.run());
+        let watch = |pod| watch_workers(pod, &old, || rollout.is_finished());
+        let sightings = thread::scope(|scope| {
+            let watchers: Vec<_> = pods.iter().map(|pod| scope.spawn(move || watch(pod))).collect();
+            watchers.into_iter().map(|watcher| watcher.join().unwrap()).collect::<Result<Vec<_>>>()
+        });
+        rollout.join().unwrap()?;
+        sightings
+    })?;
+
+    assert_eq!(fleet.pods()?, pods, "a pod was replaced, or its container restarted");
+    expect_release(&pods, &next)?;
+
+    // No pod ever lacked two workers or had one too many, and in each, old and new workers served side by side.
+    for seen in sightings {
+        assert!(seen.iter().all(|(old, new)| (WORKERS - 1..=WORKERS).contains(&(old + new))), "{seen:?}");
+        assert!(seen.iter().any(|&(old, new)| old > 0 && new > 0), "{seen:?}");
+    }
+    // By the kernel's clock, a node's workers started a pause apart, and all before any of the next node's.
+    let mut starts = Vec::new();
+    for pod in &pods {
+        let mut times: Vec<_> = pod.workers()?.iter().map(|worker| worker.started).collect();
+        times.sort();
+        assert!(times.len() == WORKERS && times.is_sorted_by(|a, b| *a + PAUSE <= *b), "{}: {times:?}", pod.name);
+        starts.push(times);
+    }
+    starts.sort();
+    assert!(starts.concat().is_sorted(), "the nodes overlapped: {starts:?}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn kubectl_follows_a_rollout_to_an_up_to_date_daemonset() -> Result<()> {
+    let site = Site::with("demo.yaml")?;
+    let (fleet, next) = (site.fleet(), site.next_image()?);
+    let pods = fleet.pods()?;
+
+    let mut watch =
+        site.command("kubectl get proxyfleet --watch --request-timeout 5m").stdout(Stdio::piped()).start()?;
+    let mut lines = BufReader::new(watch.0.stdout.take().unwrap()).lines();
+    let header = lines.next().context("kubectl printed nothing")??;
+    fleet.edit(json!({"image": next.name}))?;
+    fleet.wait_until_ready()?;
+    expect_release(&pods, &next).context("the fleet was Ready too soon")?;
+
+    let column = |name| header.split_whitespace().position(|title| title == name).context(header.clone());
+    let (nodes, workers) = (column("NODES-UPDATED")?, column("WORKERS-UPDATED")?);
+    let mut progress = Vec::new();
+    for line in lines {
+        let line = line?;
+        let cells: Vec<_> = line.split_whitespace().collect();
+        let counts: (usize, usize) = (cells[nodes].parse()?, cells[workers].parse()?);
+        match counts == (pods.len(), pods.len() * WORKERS) {
+            false => progress.push(counts),
+            true if progress.is_empty() => continue,
+            true => break,
+        }
+    }
+    assert!(progress.is_sorted(), "{progress:?}");
+    assert!((1..pods.len()).all(|done| progress.iter().any(|&(nodes, _)| nodes == done)), "{progress:?}");
+    assert!(progress.iter().any(|(_, workers)| workers % WORKERS != 0), "no pod was seen halfway: {progress:?}");
+
+    wait::until("the DaemonSet is up to date", || {
+        let set = site.get(&format!("daemonset/rota-edge --namespace {NAMESPACE}"))?;
+        let status = &set["status"];
+        ensure!(set["spec"]["template"]["spec"]["containers"][0]["image"] == next.name, "it has the old image");
+        ensure!(status["observedGeneration"] == set["metadata"]["generation"], "{status}");
+        ensure!(status["updatedNumberScheduled"] == pods.len(), "{status}");
+        Ok(())
+    })?;
+    assert_eq!(fleet.pods()?, pods);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_rollout_to_an_image_that_does_not_exist_fails_while_traffic_goes_on() -> Result<()> {
+    let site = Site::with("minimal.yaml")?;
+    let fleet = site.fleet();
+    let (pods, workers) = (fleet.pods()?, site.workers()?);
+    let missing = "registry.invalid/rota-proxy:missing";
+
+    site.without_a_failed_request(|| {
+        site.apply("---\n{apiVersion: rota.dev/v1alpha1, kind: RolloutPolicy, metadata: {name: hasty}, spec: {progressDeadline: 15s}}")?;
+        fleet.edit(json!({"image": missing, "rolloutPolicy": "hasty"}))?;
+        let refusal = fleet.rollout_status().refusal()?;
+        assert!(refusal.contains(missing) && refusal.to_lowercase().contains("pull"), "{refusal}");
+        site.kubectl_wait("wait proxyfleet/edge --for=condition=Stalled")?;
+        site.kubectl_wait("wait proxyfleet/edge --for=condition=Available")?;
+
+        fleet.edit(json!({"image": null}))?;
+        fleet.rollout_status().run()
+    })?;
+
+    assert_eq!(fleet.pods()?, pods);
+    assert_eq!(site.workers()?, workers);
+    Ok(())
+}
