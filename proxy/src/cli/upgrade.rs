@@ -1,0 +1,47 @@
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rota_protocol::control::{Upgrade, UpgradePhase, WorkerState};
+
+use super::connect;
+use crate::state::StateDir;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+/// Stages `binary`, asks for the upgrade, and reports each worker until the end.
+pub async fn follow(state_dir: &Path, binary: &Path) -> Result<()> {
+    let mut client = connect(state_dir).await?;
+    let release = StateDir::open(state_dir)?.stage(binary)?;
+    let upgrade = Upgrade { id: format!("{:016x}", fastrand::u64(..)), release: release.clone(), hold_after: None };
+    let mut status = client.upgrade(&upgrade).await.context("the upgrade was refused")?;
+    println!("upgrading from {} to {}", status.release.short(), release.short());
+
+    let mut known: Vec<_> = status.workers.iter().map(|worker| worker.pid).collect();
+    loop {
+        for worker in &status.workers {
+            if worker.state == WorkerState::Ready && !known.contains(&worker.pid) {
+                known.push(worker.pid);
+                println!("slot {}: worker {} is ready on {}", worker.slot, worker.pid, worker.release.short());
+            }
+        }
+        let ours = status.upgrade.filter(|attempt| attempt.id == upgrade.id);
+        match ours.context("another upgrade has taken over, or the proxy has been restarted")? {
+            attempt if attempt.phase == UpgradePhase::RolledBack => {
+                bail!("the upgrade was rolled back: {}", attempt.message)
+            }
+            attempt if attempt.phase == UpgradePhase::Complete => break,
+            _ => tokio::time::sleep(POLL_INTERVAL).await,
+        }
+        // The supervisor drops its connections when it replaces itself, but keeps listening.
+        status = match client.status().await {
+            Ok(status) => status,
+            Err(_) => {
+                client = connect(state_dir).await?;
+                client.status().await?
+            }
+        };
+    }
+    println!("done: every worker and the supervisor run {}", release.short());
+    Ok(())
+}

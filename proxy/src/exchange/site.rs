@@ -1,0 +1,73 @@
+//! What a request needs of the config: its listener's limits and rules.
+
+use std::sync::Arc;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use rota_protocol::config::{self, HeaderBuffers, Route};
+use tokio::sync::Notify;
+
+use super::Failure;
+use crate::http1::Request;
+use crate::pool::{Pool, Registry};
+use crate::route::Table;
+use crate::wheel::Wheel;
+
+/// One port of a worker, as its connections see it.
+pub struct Listener {
+    pub port: u16,
+    pub site: ArcSwap<Site>,
+    /// Set once the port no longer accepts.
+    pub drain: OnceLock<Drain>,
+    pub drain_began: Notify,
+}
+
+/// What happens to the connections of a port that no longer accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Drain {
+    /// Each moves to another worker, as soon as it is between two requests.
+    HandOver,
+    /// Each is told to close with its next answer.
+    Close,
+}
+
+/// An immutable snapshot of one listener's config.
+pub struct Site {
+    pub idle_timeout: Duration,
+    pub header_buffers: HeaderBuffers,
+    rules: Table<Rule>,
+}
+
+struct Rule {
+    route: Arc<str>,
+    /// Or why the rule is unavailable.
+    pools: Result<Wheel<Arc<Pool>>, Box<str>>,
+    turn: AtomicU64,
+}
+
+impl Site {
+    pub fn new(listener: &config::Listener, routes: &[Route], pools: &Registry) -> Self {
+        let mut rules = Table::default();
+        for route in
+            routes.iter().filter(|route| route.listeners.is_empty() || route.listeners.contains(&listener.name))
+        {
+            let name: Arc<str> = route.name.as_str().into();
+            for rule in &route.rules {
+                let weighted = rule.pools.iter().filter_map(|to| Some((pools.get(&to.name)?.clone(), to.weight.get())));
+                let pools = rule.unavailable.as_deref().map_or_else(|| Ok(Wheel::new(weighted)), |why| Err(why.into()));
+                rules.insert(&route.hosts, &rule.r#match, Rule { route: name.clone(), pools, turn: AtomicU64::new(0) });
+            }
+        }
+        Self { idle_timeout: listener.idle_timeout.get(), header_buffers: listener.header_buffers.clone(), rules }
+    }
+
+    pub(super) fn pool_for(&self, request: &Request) -> Result<Arc<Pool>, Failure> {
+        let rule = self.rules.find(request.authority(), request.path())?;
+        let unavailable = |reason: &str| Failure::Unavailable { route: rule.route.clone(), reason: reason.into() };
+        let pools = rule.pools.as_ref().map_err(|reason| unavailable(reason))?;
+        let pool = pools.pick(|| rule.turn.fetch_add(1, Ordering::Relaxed));
+        pool.cloned().ok_or_else(|| unavailable("every pool of the rule has a weight of 0"))
+    }
+}

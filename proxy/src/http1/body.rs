@@ -1,0 +1,110 @@
+//! Moves a body from one hop's framing to the next one's.
+
+use std::io::Write;
+
+use bytes::{Buf, BytesMut};
+
+use super::Version;
+use super::chunked::{Decoder, Piece};
+
+/// How the end of a body is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Length(u64),
+    Chunked,
+    UntilClose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BodyError {
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("the connection closed before the end of the body")]
+    Truncated,
+}
+
+#[derive(Debug)]
+pub struct Transcoder {
+    source: Source,
+    /// Whether a body of unknown length goes out in chunks, or as it is.
+    in_chunks: bool,
+}
+
+#[derive(Debug)]
+enum Source {
+    /// So many bytes are left. Every body ends as `Left(0)`.
+    Left(u64),
+    Chunked(Decoder),
+    UntilClose,
+}
+
+impl Transcoder {
+    /// For a body that arrives with `framing`, and goes to a peer of version `to`.
+    pub fn new(framing: Framing, to: Version) -> Self {
+        let source = match framing {
+            Framing::Length(length) => Source::Left(length),
+            Framing::Chunked => Source::Chunked(Decoder::default()),
+            Framing::UntilClose => Source::UntilClose,
+        };
+        Self { source, in_chunks: to == Version::Http11 && !matches!(framing, Framing::Length(_)) }
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.source, Source::Left(0))
+    }
+
+    /// Moves all that it can of the body from `input` to `out`. What follows the body stays in `input`.
+    pub fn transcode(&mut self, input: &mut BytesMut, out: &mut Vec<u8>) -> Result<(), BodyError> {
+        while !input.is_empty() && !self.is_done() {
+            let (used, piece) = match &mut self.source {
+                Source::Left(left) => {
+                    let length = (*left).min(input.len() as u64);
+                    *left -= length;
+                    (length as usize, Piece::Data)
+                }
+                Source::Chunked(decoder) => match decoder.next(input)? {
+                    Some(step) => step,
+                    None => break,
+                },
+                Source::UntilClose => (input.len(), Piece::Data),
+            };
+            match piece {
+                Piece::Data => self.write_data(&input[..used], out),
+                Piece::Framing => {}
+                Piece::End { trailers } => self.write_end(&trailers, out),
+            }
+            input.advance(used);
+        }
+        Ok(())
+    }
+
+    /// The sender has closed its connection.
+    pub fn close(&mut self, out: &mut Vec<u8>) -> Result<(), BodyError> {
+        match self.source {
+            Source::UntilClose => self.write_end(b"", out),
+            Source::Left(0) => {}
+            Source::Left(_) | Source::Chunked(_) => return Err(BodyError::Truncated),
+        }
+        Ok(())
+    }
+
+    fn write_data(&self, data: &[u8], out: &mut Vec<u8>) {
+        if self.in_chunks {
+            out.reserve(data.len() + 32);
+            let _ = write!(out, "{:x}\r\n", data.len());
+            out.extend_from_slice(data);
+            out.extend_from_slice(b"\r\n");
+        } else {
+            out.extend_from_slice(data);
+        }
+    }
+
+    fn write_end(&mut self, trailers: &[u8], out: &mut Vec<u8>) {
+        if self.in_chunks {
+            for part in [b"0\r\n", trailers, b"\r\n"] {
+                out.extend_from_slice(part);
+            }
+        }
+        self.source = Source::Left(0);
+    }
+}

@@ -1,0 +1,87 @@
+//! The ways in which a backend might read a path.
+//!
+//! A path is forwarded as it was received, and backends differ: some take `%2F` or `\` for a slash, some merge
+//! slashes, some resolve `..`. A request is served only if all those readings lead to the same rule, so it cannot
+//! match one rule and reach another rule's path.
+
+/// Whether there is only one way to read it.
+pub fn is_plain(path: &[u8]) -> bool {
+    let mut previous = 0;
+    path.iter().all(|&byte| {
+        let follows_slash = std::mem::replace(&mut previous, byte) == b'/';
+        !(matches!(byte, b'%' | b'\\') || follows_slash && matches!(byte, b'/' | b'.'))
+    })
+}
+
+/// Undoes percent-encoding, but for the separators and `%` itself, whose escapes only change to upper case.
+pub fn decode(path: &[u8]) -> Vec<u8> {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    let mut decoded = Vec::with_capacity(path.len());
+    let mut rest = path;
+    while let [first, tail @ ..] = rest {
+        rest = tail;
+        if let (b'%', [high, low, tail @ ..]) = (first, tail)
+            && let (Some(sixteens), Some(ones)) = (digit(high), digit(low))
+        {
+            match (sixteens * 16 + ones) as u8 {
+                b'/' | b'\\' | b'%' => decoded.extend([b'%', *high, low.to_ascii_uppercase()]),
+                byte => decoded.push(byte),
+            }
+            rest = tail;
+        } else {
+            decoded.push(*first);
+        }
+    }
+    decoded
+}
+
+/// A decoded path under every combination of the liberties that backends take.
+pub fn readings(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    type Liberty = fn(&[u8]) -> Vec<u8>;
+    let liberties: [Liberty; 4] =
+        [|path| replace(path, b"%2F"), |path| replace(&replace(path, b"%5C"), b"\\"), merge_slashes, resolve_dots];
+    let mut readings = vec![path.to_vec()];
+    for liberty in liberties {
+        let changed = readings.iter().filter_map(|path| Some(liberty(path)).filter(|reading| reading != path));
+        readings.extend(changed.collect::<Vec<_>>());
+    }
+    readings.into_iter().skip(1)
+}
+
+fn replace(path: &[u8], separator: &[u8]) -> Vec<u8> {
+    let mut replaced = Vec::with_capacity(path.len());
+    let mut start = 0;
+    for found in memchr::memmem::find_iter(path, separator) {
+        replaced.extend_from_slice(&path[start..found]);
+        replaced.push(b'/');
+        start = found + separator.len();
+    }
+    replaced.extend_from_slice(&path[start..]);
+    replaced
+}
+
+fn merge_slashes(path: &[u8]) -> Vec<u8> {
+    let mut merged = path.to_vec();
+    merged.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
+    merged
+}
+
+/// As in RFC 3986 §5.2.4. Servlet containers also take `..;x` for `..`.
+fn resolve_dots(path: &[u8]) -> Vec<u8> {
+    let mut kept = vec![&b""[..]];
+    let mut segments = path.split(|&byte| byte == b'/').skip(1).peekable();
+    while let Some(segment) = segments.next() {
+        match segment.split(|&byte| byte == b';').next() {
+            Some(b"..") => kept.truncate(kept.len().max(2) - 1),
+            Some(b".") => {}
+            _ => {
+                kept.push(segment);
+                continue;
+            }
+        }
+        if segments.peek().is_none() {
+            kept.push(b"");
+        }
+    }
+    kept.join(&b'/')
+}

@@ -1,0 +1,152 @@
+//! The state folder: a pod's emptyDir, or `--state-dir`. Every later release must be able to open it.
+//!
+//! | Entry | Content |
+//! |---|---|
+//! | `releases/DIGEST` | a staged binary |
+//! | `images/*` | which release an image holds |
+//! | `record.json` | the [`Record`] |
+//! | `config.json.gz` | in a pod, the last config from the operator |
+//! | `control.sock`, `lock` | the running supervisor's |
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rota_protocol::pod::BOOT_CONFIG;
+use rota_protocol::release::{Release, fingerprint};
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+/// The running binary, even if its file has been replaced or deleted since.
+pub const OWN_BINARY: &str = "/proc/self/exe";
+
+pub struct StateDir {
+    path: PathBuf,
+    handle: File,
+}
+
+/// Which release a restart comes back on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// The binary that was started. The record holds only for a restart of that same one.
+    pub boot: Release,
+    pub current: Release,
+    pub previous: Release,
+    /// Starts of `current` since it last became ready.
+    pub failed_starts: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Image {
+    image: String,
+    release: Release,
+}
+
+impl StateDir {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || Ok::<_, io::Error>(Self { path: path.canonicalize()?, handle: File::open(path)? });
+        open().with_context(|| format!("cannot open the state folder {}", path.display()))
+    }
+
+    pub fn create(path: &Path) -> Result<Self> {
+        for folder in ["releases", "images"] {
+            let created = fs::create_dir_all(path.join(folder));
+            created.with_context(|| format!("cannot create the state folder {}", path.display()))?;
+        }
+        Self::open(path)
+    }
+
+    /// Claims the folder for as long as the returned file is open.
+    pub fn lock(&self) -> Result<File> {
+        let file = File::create(self.path.join("lock"))?;
+        ensure!(file.try_lock().is_ok(), "another rota-proxy is running in {}", self.path.display());
+        Ok(file)
+    }
+
+    /// A socket's path may have only 107 bytes, so this one goes through the open folder.
+    pub fn control_socket(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/control.sock", self.handle.as_raw_fd()).into()
+    }
+
+    pub fn binary(&self, release: &Release) -> PathBuf {
+        self.path.join("releases").join(release.as_str())
+    }
+
+    /// Copies a binary in. Its name is the digest of the copy, and appears only once the copy is whole.
+    pub fn stage(&self, binary: &Path) -> Result<Release> {
+        let copy = || {
+            let mut source = File::open(binary)?;
+            if !source.metadata()?.is_file() {
+                return Err(io::Error::other("it is not a file"));
+            }
+            let mut file = NamedTempFile::new_in(self.path.join("releases"))?;
+            io::copy(&mut source, &mut file)?;
+            file.rewind()?;
+            let release = Release::of(&mut file)?;
+            file.as_file().set_permissions(Permissions::from_mode(0o555))?;
+            // The file is closed first: one that is open for writing cannot be run.
+            file.into_temp_path().persist(self.binary(&release))?;
+            Ok(release)
+        };
+        copy().with_context(|| format!("cannot stage {} in {}", binary.display(), self.path.display()))
+    }
+
+    pub fn verify(&self, release: &Release) -> Result<()> {
+        let found = File::open(self.binary(release)).and_then(Release::of);
+        let found = found.with_context(|| format!("release {} is not staged", release.short()))?;
+        ensure!(found == *release, "the staged file of release {} is damaged", release.short());
+        Ok(())
+    }
+
+    /// Removes the releases that were staged before `latest`, but for those to `keep`. A later one may be about
+    /// to be asked for.
+    pub fn prune(&self, latest: &Release, keep: &[&Release]) -> io::Result<()> {
+        let cutoff = self.binary(latest).metadata()?.modified()?;
+        for entry in fs::read_dir(self.path.join("releases"))? {
+            let entry = entry?;
+            if entry.metadata()?.modified()? < cutoff && keep.iter().all(|kept| entry.file_name() != kept.as_str()) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn note_image(&self, image: String, release: Release) -> Result<()> {
+        let path = self.path.join("images").join(fingerprint(image.as_bytes()));
+        self.replace(&path, &serde_json::to_vec(&Image { image, release })?)
+    }
+
+    /// The images whose release is on disk.
+    pub fn images(&self) -> BTreeMap<String, Release> {
+        let entries = fs::read_dir(self.path.join("images")).into_iter().flatten().flatten();
+        let images = entries.filter_map(|entry| serde_json::from_slice::<Image>(&fs::read(entry.path()).ok()?).ok());
+        images.filter(|image| self.binary(&image.release).exists()).map(|image| (image.image, image.release)).collect()
+    }
+
+    pub fn record(&self) -> Option<Record> {
+        serde_json::from_slice(&fs::read(self.path.join("record.json")).ok()?).ok()
+    }
+
+    pub fn set_record(&self, record: &Record) -> Result<()> {
+        self.replace(&self.path.join("record.json"), &serde_json::to_vec(record)?)
+    }
+
+    pub fn saved_config(&self) -> PathBuf {
+        self.path.join(BOOT_CONFIG)
+    }
+
+    /// Writes a file so that a reader sees the old content or the new, never a part.
+    pub fn replace(&self, path: &Path, content: &[u8]) -> Result<()> {
+        let write = || {
+            let mut file = NamedTempFile::new_in(&self.path)?;
+            file.write_all(content)?;
+            file.persist(path).map_err(io::Error::from)
+        };
+        write().map(drop).with_context(|| format!("cannot write {}", path.display()))
+    }
+}

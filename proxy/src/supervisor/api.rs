@@ -1,0 +1,153 @@
+//! The supervisor's HTTP endpoints. Each port offers a part of the same API, and passes its calls to the main loop.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rota_protocol::control::{self, EndpointChange, Published, Status, Upgrade};
+use rota_protocol::pod::{LIVE_PATH, READY_PATH};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tracing::{debug, warn};
+
+/// Open connections on each port. More wait in its accept queue.
+const MAX_CONNECTIONS: usize = 256;
+/// For a TLS handshake, and for a body.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// For the next request's head.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub enum Command {
+    Status,
+    Publish(Published),
+    ChangeEndpoints(EndpointChange),
+    Upgrade(Upgrade),
+}
+
+pub enum Refusal {
+    Invalid(String),
+    Conflict,
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(cause: anyhow::Error) -> Self {
+        Self::Invalid(format!("{cause:#}"))
+    }
+}
+
+pub type Call = (Command, oneshot::Sender<Result<Status, Refusal>>);
+
+/// What a port offers. Each level includes the ones before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Access {
+    Health,
+    Read,
+    Write,
+}
+
+#[derive(Clone)]
+pub struct Api {
+    pub calls: mpsc::Sender<Call>,
+    pub access: Access,
+}
+
+type Rejection = (StatusCode, String);
+
+impl Api {
+    /// Serves for ever. `accept` waits for a connection, and returns the handshake that makes it usable.
+    pub async fn serve<H, S>(self, mut accept: impl AsyncFnMut() -> io::Result<H>)
+    where
+        H: Future<Output = io::Result<S>> + Send + 'static,
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(seat) = room.clone().acquire_owned().await {
+            match accept().await {
+                Ok(handshake) => {
+                    let api = self.clone();
+                    tokio::spawn(async move {
+                        if let Err(cause) = api.converse(handshake).await {
+                            debug!("a control connection failed: {cause:#}");
+                        }
+                        drop(seat);
+                    });
+                }
+                Err(cause) => {
+                    warn!("cannot accept a control connection: {cause}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    async fn converse<S>(&self, handshake: impl Future<Output = io::Result<S>>) -> anyhow::Result<()>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let stream = TokioIo::new(tokio::time::timeout(TIMEOUT, handshake).await??);
+        let service = service_fn(|request| async { Ok::<_, Infallible>(self.respond(request).await) });
+        // Anyone can reach the health port, so it does not let connections sit there and take the seats.
+        let is_trusted = self.access > Access::Health;
+        let mut server = http1::Builder::new();
+        server.timer(TokioTimer::new()).header_read_timeout(if is_trusted { IDLE_TIMEOUT } else { TIMEOUT });
+        Ok(server.serve_connection(stream, service).await?)
+    }
+
+    async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let (status, media_type, body) = match self.route(request).await {
+            Ok((media_type, body)) => (StatusCode::OK, media_type, body),
+            Err((status, reason)) => (status, "text/plain", reason),
+        };
+        let mut response = Response::new(Full::from(body + "\n"));
+        *response.status_mut() = status;
+        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(media_type));
+        response
+    }
+
+    async fn route(&self, request: Request<Incoming>) -> Result<(&'static str, String), Rejection> {
+        let (head, body) = request.into_parts();
+        let command = match (head.method, head.uri.path(), self.access) {
+            (Method::GET, path @ (LIVE_PATH | READY_PATH), _) => {
+                return if self.call(Command::Status).await?.ready || path == LIVE_PATH {
+                    Ok(("text/plain", "ok".into()))
+                } else {
+                    Err((StatusCode::SERVICE_UNAVAILABLE, "not ready".into()))
+                };
+            }
+            (Method::GET, control::STATUS_PATH, Access::Read | Access::Write) => Command::Status,
+            (Method::PUT, control::CONFIG_PATH, Access::Write) => Command::Publish(read(body).await?),
+            (Method::PUT, control::ENDPOINTS_PATH, Access::Write) => Command::ChangeEndpoints(read(body).await?),
+            (Method::PUT, control::UPGRADE_PATH, Access::Write) => Command::Upgrade(read(body).await?),
+            _ => return Err((StatusCode::NOT_FOUND, "not found".into())),
+        };
+        let status = serde_json::to_string(&self.call(command).await?);
+        Ok(("application/json", status.map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()))?))
+    }
+
+    async fn call(&self, command: Command) -> Result<Status, Rejection> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.calls.send((command, reply)).await;
+        match answer.await {
+            Ok(Ok(status)) => Ok(status),
+            Ok(Err(Refusal::Invalid(reason))) => Err((StatusCode::UNPROCESSABLE_ENTITY, reason)),
+            Ok(Err(Refusal::Conflict)) => Err((StatusCode::CONFLICT, "that is not the current revision".into())),
+            Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "the proxy has stopped".into())),
+        }
+    }
+}
+
+async fn read<T: DeserializeOwned>(body: Incoming) -> Result<T, Rejection> {
+    let bad = |cause: &dyn std::fmt::Display| (StatusCode::BAD_REQUEST, format!("cannot read the body: {cause}"));
+    let body = tokio::time::timeout(TIMEOUT, Limited::new(body, control::MAX_MESSAGE_SIZE).collect()).await;
+    let body = body.map_err(|cause| bad(&cause))?.map_err(|cause| bad(&cause))?.to_bytes();
+    serde_json::from_slice(&body).map_err(|cause| bad(&cause))
+}

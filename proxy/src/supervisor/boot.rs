@@ -1,0 +1,206 @@
+//! How a supervisor begins: afresh, on the release that the record names, or from its predecessor's handoff.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::{self, File, Permissions};
+use std::future::ready;
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rota_protocol::config::Config;
+use rota_protocol::pod::{BOOT_CONFIG, BOOT_DIR};
+use rota_protocol::release::Release;
+use rustix::process::{Resource, Rlimit};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::mpsc;
+use tokio::task::{LocalSet, spawn_local};
+use tracing::{info, warn};
+
+use super::api::{Access, Api, Call};
+use super::handoff::{self, Handoff};
+use super::process::Process;
+use super::signals::Signals;
+use super::slots::{Slots, Time};
+use super::sockets::{Sockets, listen};
+use super::{Memory, Supervisor, config, now, tls};
+use crate::cpu::Plan;
+use crate::link::Link;
+use crate::state::{OWN_BINARY, StateDir};
+use crate::sys;
+
+/// How long a pod waits for the operator before it is ready on a config whose endpoints may be stale.
+const OPERATOR_WAIT: Duration = Duration::from_secs(5);
+/// After this many starts that never became ready, a restart goes back to the release before.
+const MAX_FAILED_STARTS: u32 = 3;
+
+pub struct Options {
+    pub source: Source,
+    pub state_dir: PathBuf,
+    /// Where the listeners listen. `None`: everywhere.
+    pub bind: Option<IpAddr>,
+    pub admin: Option<SocketAddr>,
+}
+
+/// Where the config comes from.
+pub enum Source {
+    File(PathBuf),
+    /// From the operator.
+    Pod(PodPorts),
+}
+
+pub struct PodPorts {
+    pub metrics: u16,
+    pub control: u16,
+}
+
+pub fn main(options: Options) -> Result<()> {
+    let purpose = std::env::var(handoff::VARIABLE).unwrap_or_default();
+    if purpose == handoff::CHECK {
+        let checked = Handoff::read().and_then(|handoff| Ok(Config::salvage(&handoff.memory.published.config)?));
+        println!("{}", checked.map_or_else(|cause| format!("{cause:#}"), |_| handoff::CAN_RESUME.into()));
+        return Ok(());
+    }
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    if let Err(cause) = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        warn!("cannot raise the descriptor limit: {cause}");
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    LocalSet::new().block_on(&runtime, async {
+        let signals = Signals::listen()?;
+        let state = StateDir::create(&options.state_dir)?;
+        let start = match purpose.as_str() {
+            handoff::RESUME => Start::resume()?,
+            purpose => Start::afresh(&options, &state, purpose == handoff::RECORDED)?,
+        };
+        let Start { release, memory, sockets, processes } = start;
+        let published = memory.published.clone();
+        let mut supervisor = Supervisor {
+            options,
+            state,
+            release,
+            memory,
+            config: Config::default(),
+            plan: Plan::default(),
+            sockets,
+            processes,
+            parked: VecDeque::new(),
+            signals,
+            save_at: None,
+            stop_at: None,
+        };
+        supervisor.adopt_settings(&published)?;
+        drop(published);
+        let calls = supervisor.open_api()?;
+        let ports: Vec<_> = supervisor.sockets.listeners().map(|(port, _)| port).collect();
+        info!(release = %supervisor.release.short(), ?ports, "supervising");
+        supervisor.reap();
+        supervisor.run(calls).await;
+        Ok(())
+    })
+}
+
+struct Start {
+    release: Release,
+    memory: Memory,
+    sockets: Sockets,
+    processes: BTreeMap<u32, Process>,
+}
+
+impl Start {
+    fn afresh(options: &Options, state: &StateDir, is_recorded: bool) -> Result<Self> {
+        let mut sockets = Sockets::default();
+        sockets.ensure("lock", || Ok(state.lock()?.into()))?;
+        let release = Release::of(File::open(OWN_BINARY)?)?;
+        if state.verify(&release).is_err() {
+            state.stage(Path::new(OWN_BINARY))?;
+        }
+        let boot_release = match state.record() {
+            Some(record) if is_recorded => record.boot,
+            _ => {
+                exec_recorded(state, &release);
+                release.clone()
+            }
+        };
+        let (published, trusted_from) = match &options.source {
+            Source::File(path) => (config::read_file(path)?, Time::ZERO),
+            Source::Pod(_) => {
+                let paths = [state.saved_config(), Path::new(BOOT_DIR).join(BOOT_CONFIG)];
+                (config::read_packed(&paths)?, now() + OPERATOR_WAIT)
+            }
+        };
+        let (config_error, slots, attempt) = (None, Slots::default(), None);
+        let memory = Memory { boot_release, published, config_error, trusted_from, has_started: false, slots, attempt };
+        Ok(Self { release, memory, sockets, processes: BTreeMap::new() })
+    }
+
+    fn resume() -> Result<Self> {
+        let Handoff { memory, sockets, workers } = Handoff::read()?;
+        let sockets = sockets.into_iter().map(|(name, number)| Ok((name, sys::inherit(number)?)));
+        let processes = workers
+            .into_iter()
+            .map(|(number, facts)| Ok((facts.pid, Process::new(Link::new(sys::inherit(number)?)?, facts))));
+        Ok(Self {
+            release: Release::of(File::open(OWN_BINARY)?)?,
+            memory,
+            sockets: sockets.collect::<Result<_>>()?,
+            processes: processes.collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// Becomes the release that this binary had been upgraded to before a restart. Returns if there is none that runs.
+fn exec_recorded(state: &StateDir, own: &Release) {
+    let Some(mut record) = state.record().filter(|record| record.boot == *own) else { return };
+    while record.current != *own {
+        let release = record.current.clone();
+        let cause = if record.failed_starts >= MAX_FAILED_STARTS {
+            anyhow::anyhow!("it has failed to start {MAX_FAILED_STARTS} times")
+        } else if let Err(cause) = state.verify(&release) {
+            cause
+        } else {
+            record.failed_starts += 1;
+            let _ = state.set_record(&record);
+            info!(release = %release.short(), "going back to the release that ran before the restart");
+            handoff::command(&state.binary(&release), handoff::RECORDED).exec().into()
+        };
+        warn!(release = %release.short(), "giving up on the recorded release: {cause:#}");
+        (record.current, record.failed_starts) = (std::mem::replace(&mut record.previous, own.clone()), 0);
+        let _ = state.set_record(&record);
+    }
+}
+
+impl Supervisor {
+    fn open_api(&mut self) -> Result<mpsc::Receiver<Call>> {
+        let (sender, receiver) = mpsc::channel(16);
+        let api = |access| Api { calls: sender.clone(), access };
+
+        let local = self.sockets.ensure("local", || {
+            let path = self.state.control_socket();
+            let _ = fs::remove_file(&path);
+            let socket = UnixListener::bind(&path).context("cannot create control.sock in the state folder")?;
+            fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+            Ok(socket.into_std()?.into())
+        })?;
+        let local = UnixListener::from_std(local.into())?;
+        spawn_local(api(Access::Write).serve(async move || Ok(ready(Ok(local.accept().await?.0)))));
+
+        let mut open = |name, address, port| {
+            anyhow::Ok(TcpListener::from_std(self.sockets.ensure(name, || listen(address, port))?.into())?)
+        };
+        let serve_plain = |access, socket: TcpListener| {
+            spawn_local(api(access).serve(async move || Ok(ready(Ok(socket.accept().await?.0)))));
+        };
+        if let Some(address) = self.options.admin {
+            serve_plain(Access::Read, open("admin", Some(address.ip()), address.port())?);
+        }
+        if let Source::Pod(ports) = &self.options.source {
+            serve_plain(Access::Health, open("metrics", None, ports.metrics)?);
+            let control = open("control", None, ports.control)?;
+            spawn_local(api(Access::Write).serve(async move || Ok(tls::handshake(control.accept().await?.0))));
+        }
+        Ok(receiver)
+    }
+}

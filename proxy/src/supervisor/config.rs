@@ -1,0 +1,139 @@
+//! How a config gets in, from a file or from the operator, and on to the workers. A refused one changes nothing.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use rota_protocol::config::Config;
+use rota_protocol::control::{EndpointChange, MAX_MESSAGE_SIZE, Published, WorkerState};
+use rota_protocol::release::fingerprint;
+use rota_protocol::{pod, yaml};
+use serde_json::Value;
+use tracing::{error, info, warn};
+
+use super::api::Refusal;
+use super::slots::Time;
+use super::{Source, Supervisor, now};
+use crate::cpu::{Allowance, Plan};
+use crate::link::{Order, Packet};
+
+/// Changes that follow each other within this time are saved together.
+const SAVE_DELAY: Duration = Duration::from_millis(500);
+
+pub fn read_file(path: &Path) -> Result<Published> {
+    let read = || {
+        let mut file = Vec::new();
+        io::Read::read_to_end(&mut io::Read::take(fs::File::open(path)?, MAX_MESSAGE_SIZE as u64 + 1), &mut file)?;
+        ensure!(file.len() <= MAX_MESSAGE_SIZE, "a config may have at most {} MiB", MAX_MESSAGE_SIZE >> 20);
+        let config = match <[Value; 1]>::try_from(yaml::documents(&file)?) {
+            Ok([config]) if config["kind"].is_null() => config,
+            Err(documents) if documents.iter().all(|document| document["kind"].is_null()) => {
+                bail!("a config is one YAML document, and this has {}", documents.len())
+            }
+            _ => bail!("this holds Kubernetes manifests: turn them into a config with `rota-operator render -f`"),
+        };
+        Config::read(&config)?;
+        Ok(Published { revision: fingerprint(config.to_string().as_bytes()), config })
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+/// The first of `paths` that holds a packed config that this release can serve.
+pub fn read_packed(paths: &[PathBuf]) -> Result<Published> {
+    let read = |path| {
+        let published = pod::unpack(&fs::read(path)?)?;
+        Config::salvage(&published.config)?;
+        anyhow::Ok(published)
+    };
+    let mut causes = Vec::new();
+    let found = paths
+        .iter()
+        .find_map(|path| read(path).map_err(|cause| causes.push(format!("{}: {cause}", path.display()))).ok());
+    found.with_context(|| format!("there is no config to start with ({})", causes.join("; ")))
+}
+
+impl Supervisor {
+    pub(super) fn reload(&mut self) {
+        let Source::File(path) = &self.options.source else { return };
+        if let Err(cause) = read_file(path).and_then(|published| self.apply(published)) {
+            self.note_refusal(&cause);
+        }
+    }
+
+    pub(super) fn publish(&mut self, published: Published) -> Result<(), Refusal> {
+        self.apply(published).inspect_err(|cause| self.note_refusal(cause))?;
+        self.note_change();
+        Ok(())
+    }
+
+    pub(super) fn change_endpoints(&mut self, change: EndpointChange) -> Result<(), Refusal> {
+        if change.base != self.memory.published.revision {
+            return Err(Refusal::Conflict);
+        }
+        let order = Packet::new(&Order::ChangeEndpoints(Cow::Borrowed(&change)), Vec::new());
+        self.broadcast(&order.context("cannot pass the change on")?);
+        let Published { revision, config } = &mut self.memory.published;
+        *revision = change.revision;
+        if !config["endpoints"].is_object() {
+            config["endpoints"] = Value::Object(serde_json::Map::new());
+        }
+        for (service, endpoints) in change.endpoints {
+            config["endpoints"][service] = endpoints;
+        }
+        self.note_change();
+        Ok(())
+    }
+
+    fn apply(&mut self, published: Published) -> Result<()> {
+        ensure!(self.stop_at.is_none_or(|time| now() < time), "the proxy is shutting down");
+        self.adopt_settings(&published)?;
+        info!(revision = published.revision, "took a new config");
+        (self.memory.published, self.memory.config_error) = (published, None);
+        self.broadcast(&self.configure_order()?);
+        Ok(())
+    }
+
+    /// Takes what concerns the supervisor itself: the ports and the CPU plan.
+    pub(super) fn adopt_settings(&mut self, published: &Published) -> Result<()> {
+        let (config, _) = Config::salvage(&published.config)?;
+        let ports: Vec<_> = config.listeners.iter().map(|listener| listener.port.into()).collect();
+        self.sockets.set_listeners(self.options.bind, &ports)?;
+        if self.plan.places.is_empty() || config.workers != self.config.workers {
+            self.plan = Plan::new(&config.workers, &Allowance::detect());
+            for worker in self.memory.slots.workers().to_vec() {
+                if worker.state != WorkerState::Draining {
+                    self.pin(worker.slot, worker.pid);
+                }
+            }
+        }
+        self.config = Config { routes: Vec::new(), ..config };
+        Ok(())
+    }
+
+    pub(super) fn configure_order(&self) -> io::Result<Packet> {
+        let (ports, sockets) = self.sockets.listeners().unzip();
+        Packet::new(&Order::Configure { published: Cow::Borrowed(&self.memory.published), ports }, sockets)
+    }
+
+    fn note_refusal(&mut self, cause: &anyhow::Error) {
+        error!("refused a config, and kept the last good one: {cause:#}");
+        self.memory.config_error = Some(format!("{cause:#}"));
+    }
+
+    /// The operator has spoken.
+    fn note_change(&mut self) {
+        self.memory.trusted_from = Time::ZERO;
+        if matches!(self.options.source, Source::Pod(_)) {
+            self.save_at.get_or_insert(now() + SAVE_DELAY);
+        }
+    }
+
+    pub(super) fn save_config(&self) {
+        let packed = pod::pack(&self.memory.published).map_err(Into::into);
+        if let Err(cause) = packed.and_then(|packed| self.state.replace(&self.state.saved_config(), &packed)) {
+            warn!("a restart may come back with an older config: {cause:#}");
+        }
+    }
+}

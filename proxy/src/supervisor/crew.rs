@@ -1,0 +1,163 @@
+//! Carries out what the slots decide, and tells them what the workers do.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rota_protocol::control::WorkerState;
+use tracing::{error, info, warn};
+
+use super::process::{self, Outgoing, Process};
+use super::slots::{Goal, Spec, Step, Time};
+use super::{Supervisor, now};
+use crate::cpu;
+use crate::link::{Connection, Order, Packet, Received, Report};
+
+impl Supervisor {
+    /// Takes every step that is due. Returns whether the slots have reached their goal.
+    pub(super) fn take_steps(&mut self, is_stopping: bool, now: Time) -> bool {
+        loop {
+            let attempt = self.memory.attempt.as_ref();
+            let upgrade = attempt.and_then(|attempt| attempt.under_way());
+            let goal = Goal {
+                release: upgrade.map_or(&self.release, |upgrade| &upgrade.release),
+                hold_after: upgrade.and_then(|upgrade| upgrade.hold_after),
+                places: if is_stopping { &[] } else { &self.plan.places },
+                policy: &self.config.rollout,
+                is_urgent: attempt.is_some_and(|attempt| attempt.is_rolling_back()),
+            };
+            match self.memory.slots.next(&goal, now) {
+                Step::Start { slot, spec } => self.start(slot, &spec, now),
+                Step::Drain { pid } => self.drain(pid, !is_stopping),
+                Step::Kill { pid, state } => self.kill(pid, state),
+                Step::Wait => return false,
+                Step::Settled => return true,
+            }
+        }
+    }
+
+    fn start(&mut self, slot: usize, spec: &Spec, now: Time) {
+        let spawn = || {
+            let orders = [
+                Packet::new(&Order::Start { slot: slot as u32, threads: spec.threads }, Vec::new())?,
+                self.configure_order()?,
+            ];
+            let mut process = Process::spawn(&self.state.binary(&spec.release))?;
+            orders.into_iter().for_each(|order| process.send(Outgoing::Order(order)));
+            Ok::<_, io::Error>(process)
+        };
+        match spawn() {
+            Ok(process) => {
+                let pid = process.facts.pid;
+                info!(slot, pid, release = %spec.release.short(), threads = spec.threads, "started a worker");
+                self.processes.insert(pid, process);
+                self.memory.slots.started(slot, pid, now);
+                self.pin(slot, pid);
+            }
+            Err(cause) => {
+                self.memory.slots.back_off(slot, now);
+                self.on_failure(&spec.release, format!("the worker of slot {slot} cannot be started: {cause}"));
+            }
+        }
+    }
+
+    /// A failed pin never stops the proxy.
+    pub(super) fn pin(&mut self, slot: usize, pid: u32) {
+        let Some(place) = self.plan.places.get(slot) else { return };
+        if place.cpus != cpu::allowed(pid)
+            && let Err(cause) = cpu::pin(pid, &place.cpus)
+            && cause.kind() != io::ErrorKind::NotFound
+        {
+            warn!(slot, pid, "cannot pin a worker: {cause}");
+            self.plan.unpinned = Some(format!("pinning failed: {cause}"));
+        }
+    }
+
+    fn drain(&mut self, pid: u32, hand_over: bool) {
+        info!(pid, "draining a worker");
+        if let (Some(process), Ok(order)) =
+            (self.processes.get_mut(&pid), Packet::new(&Order::Drain { hand_over }, Vec::new()))
+        {
+            process.send(Outgoing::Order(order));
+        }
+    }
+
+    fn kill(&mut self, pid: u32, state: WorkerState) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        if state == WorkerState::Starting {
+            let timeout = self.config.rollout.ready_timeout;
+            process.facts.trouble.get_or_insert_with(|| format!("it was not ready within {timeout}"));
+        } else if process.facts.connections > 0 {
+            warn!(
+                pid,
+                connections = process.facts.connections,
+                "lingerTimeout is over: closing a worker's connections"
+            );
+        }
+        process.kill();
+    }
+
+    pub(super) fn broadcast(&mut self, order: &Packet) {
+        self.processes.values_mut().for_each(|process| process.send(Outgoing::Order(order.clone())));
+    }
+
+    pub(super) fn on_report(&mut self, pid: u32, (report, descriptors): Received<Report>) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        match report {
+            Report::Configured { revision } => {
+                (process.facts.config_revision, process.facts.trouble) = (revision, None);
+                self.memory.slots.became_ready(pid, now());
+            }
+            Report::Refused { reason } => {
+                warn!(pid, "a worker refuses the config: {reason}");
+                process.facts.trouble = Some(format!("it refuses the config: {reason}"));
+                if process.facts.config_revision.is_empty() {
+                    process.kill();
+                }
+            }
+            Report::Load { connections } => process.facts.connections = connections,
+            Report::HandOver(connection) => self.park(connection, descriptors),
+        }
+        self.unpark();
+    }
+
+    fn park(&mut self, connection: Connection, descriptors: Vec<OwnedFd>) {
+        match Packet::new(&Order::Adopt(connection), descriptors.into_iter().map(Arc::new).collect()) {
+            Ok(packet) => self.parked.push_back(packet),
+            Err(cause) => error!("lost a connection between two workers: {cause}"),
+        }
+    }
+
+    /// Gives each parked client to the ready worker that has the fewest.
+    fn unpark(&mut self) {
+        let workers = self.memory.slots.workers();
+        let is_ready = |pid| workers.iter().any(|worker| worker.pid == pid && worker.state == WorkerState::Ready);
+        while !self.parked.is_empty()
+            && let Some(process) =
+                self.processes.values_mut().filter(|p| is_ready(p.facts.pid)).min_by_key(|p| p.facts.connections)
+            && let Some(client) = self.parked.pop_front()
+        {
+            process.facts.connections += 1;
+            process.send(Outgoing::Client(client));
+        }
+    }
+
+    pub(super) fn reap(&mut self) {
+        while let Some((pid, status)) = process::next_exited() {
+            let worker = self.memory.slots.exited(pid, now());
+            while let Some(last_words) = self.processes.get(&pid).and_then(|process| process.link.try_receive().ok()) {
+                self.on_report(pid, last_words);
+            }
+            let (Some(worker), Some(mut process)) = (worker, self.processes.remove(&pid)) else { continue };
+            let cause = process.facts.trouble.take().unwrap_or_else(|| format!("it ended with {status}"));
+            self.parked.extend(process.into_undelivered());
+            self.unpark();
+            match worker.state {
+                WorkerState::Draining => info!(slot = worker.slot, pid, "a drained worker has exited"),
+                _ => {
+                    self.on_failure(&worker.spec.release, format!("the worker of slot {} failed: {cause}", worker.slot))
+                }
+            }
+        }
+    }
+}

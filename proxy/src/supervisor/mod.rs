@@ -1,0 +1,140 @@
+//! The supervisor owns the listening sockets, the config and the workers. It serves no traffic itself.
+//!
+//! It is one loop on one thread: take every step that is due, then wait for an event.
+
+mod api;
+mod boot;
+mod config;
+mod crew;
+mod handoff;
+mod process;
+mod signals;
+mod slots;
+mod sockets;
+mod status;
+mod tls;
+mod upgrade;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
+use std::time::Duration;
+
+use rota_protocol::config::Config;
+use rota_protocol::control::Published;
+use rota_protocol::release::Release;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use tracing::info;
+
+use self::api::{Call, Command, Refusal};
+pub use self::boot::{Options, PodPorts, Source, main};
+use self::process::Process;
+use self::signals::{Signal, Signals};
+use self::slots::{Slots, Time};
+use self::sockets::Sockets;
+use self::upgrade::Attempt;
+use crate::cpu::Plan;
+use crate::link::Packet;
+use crate::state::StateDir;
+
+struct Supervisor {
+    options: Options,
+    state: StateDir,
+    /// This process's own binary, and the release that a failed upgrade goes back to.
+    release: Release,
+    memory: Memory,
+    /// `memory.published`, as far as this release understands it.
+    config: Config,
+    plan: Plan,
+    sockets: Sockets,
+    processes: BTreeMap<u32, Process>,
+    /// Clients between two workers, while there is none to take them.
+    parked: VecDeque<Packet>,
+    signals: Signals,
+    /// When the config is next written to the state folder.
+    save_at: Option<Time>,
+    /// When the listeners close.
+    stop_at: Option<Time>,
+}
+
+/// What a supervisor hands to the one that replaces it. Every later release must be able to read it.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Memory {
+    boot_release: Release,
+    published: Published,
+    config_error: Option<String>,
+    /// A pod's boot config may be stale. Until this time it waits for the operator's before it is ready.
+    trusted_from: Time,
+    /// Whether every slot has been ready at once.
+    has_started: bool,
+    slots: Slots,
+    attempt: Option<Attempt>,
+}
+
+fn now() -> Time {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Time::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+impl Supervisor {
+    async fn run(mut self, mut calls: mpsc::Receiver<Call>) {
+        loop {
+            let now = now();
+            let is_stopping = self.stop_at.is_some_and(|time| now >= time);
+            if is_stopping {
+                self.sockets.close_listeners();
+            }
+            let is_settled = self.take_steps(is_stopping, now);
+            if is_settled && self.stop_at.is_none() && self.settle().await {
+                continue;
+            }
+            if self.save_at.take_if(|time| now >= *time || is_stopping).is_some() {
+                self.save_config();
+            }
+            if is_stopping && self.processes.is_empty() {
+                return info!("stopped");
+            }
+
+            let deadlines = [self.memory.slots.next_deadline(&self.config.rollout, now), self.save_at, self.stop_at];
+            let wake_at = deadlines.into_iter().flatten().filter(|&time| time > now).min();
+            tokio::select! {
+                signal = poll_fn(|cx| self.signals.poll(cx)) => self.on_signal(signal),
+                heard = poll_fn(|cx| process::poll_any(&mut self.processes, cx)) => {
+                    if let Some((pid, report)) = heard {
+                        self.on_report(pid, report);
+                    }
+                }
+                Some((command, reply)) = calls.recv() => drop(reply.send(self.on_command(command).map(|()| self.status()))),
+                () = tokio::time::sleep(wake_at.map_or(Duration::MAX, |time| time - now)) => {}
+            }
+        }
+    }
+
+    fn on_command(&mut self, command: Command) -> Result<(), Refusal> {
+        match command {
+            Command::Status => Ok(()),
+            Command::Publish(published) => self.publish(published),
+            Command::ChangeEndpoints(change) => self.change_endpoints(change),
+            Command::Upgrade(upgrade) => self.upgrade(upgrade),
+        }
+    }
+
+    fn on_signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::ChildExited => self.reap(),
+            Signal::Reload => self.reload(),
+            Signal::Interrupt if self.stop_at.is_some_and(|time| now() >= time) => {
+                info!("interrupted again: closing every connection");
+                self.processes.values().for_each(Process::kill);
+            }
+            Signal::Interrupt => self.stop_after(Duration::ZERO),
+            Signal::Terminate => self.stop_after(self.config.shutdown_delay.get()),
+        }
+    }
+
+    fn stop_after(&mut self, delay: Duration) {
+        info!("stopping: the listeners close in {delay:?}, and requests that are under way then finish");
+        self.stop_at = Some(self.stop_at.unwrap_or(Time::MAX).min(now() + delay));
+    }
+}

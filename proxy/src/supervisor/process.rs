@@ -1,0 +1,122 @@
+//! The supervisor's end of one worker process.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::task::{Context, Poll};
+
+use rustix::process::{Pid, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::link::{Link, Packet, Received, Report};
+
+pub struct Process {
+    pub link: Link,
+    pub facts: Facts,
+    /// What the worker has not made room for yet. The supervisor never waits for one worker.
+    outbox: VecDeque<Outgoing>,
+    has_hung_up: bool,
+}
+
+/// What is known of a worker.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Facts {
+    pub pid: u32,
+    pub connections: u64,
+    pub config_revision: String,
+    /// Why it refuses its config, or why it was killed.
+    pub trouble: Option<String>,
+}
+
+pub enum Outgoing {
+    Order(Packet),
+    /// A client, which another worker can take if this one never does.
+    Client(Packet),
+}
+
+impl Process {
+    pub fn new(link: Link, facts: Facts) -> Self {
+        Self { link, facts, outbox: VecDeque::new(), has_hung_up: false }
+    }
+
+    pub fn spawn(binary: &Path) -> io::Result<Self> {
+        let (link, theirs) = Link::pair()?;
+        // In a process group of its own, a worker does not get the Ctrl-C that is meant for the supervisor.
+        let child = Command::new(binary).arg0("rota-proxy").arg("worker").stdin(theirs).process_group(0).spawn()?;
+        Ok(Self::new(link, Facts { pid: child.id(), ..Facts::default() }))
+    }
+
+    pub fn send(&mut self, message: Outgoing) {
+        self.outbox.push_back(message);
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.outbox.is_empty()
+    }
+
+    /// Ends the process and whatever it started.
+    pub fn kill(&self) {
+        if let Some(group) = Pid::from_raw(self.facts.pid as i32) {
+            let _ = rustix::process::kill_process_group(group, Signal::KILL);
+        }
+    }
+
+    /// The clients that never reached a worker that has exited.
+    pub fn into_undelivered(self) -> impl Iterator<Item = Packet> {
+        self.outbox.into_iter().filter_map(|message| match message {
+            Outgoing::Client(packet) => Some(packet),
+            Outgoing::Order(_) => None,
+        })
+    }
+
+    /// Returns whether the outbox has just become empty.
+    fn flush(&mut self, cx: &mut Context) -> bool {
+        let had_mail = !self.is_flushed();
+        while let Some(Outgoing::Order(packet) | Outgoing::Client(packet)) = self.outbox.front() {
+            match self.link.poll_send(cx, packet) {
+                Poll::Ready(Ok(())) => drop(self.outbox.pop_front()),
+                Poll::Ready(Err(error)) => {
+                    self.hang_up(&error);
+                    break;
+                }
+                Poll::Pending => break,
+            }
+        }
+        had_mail && self.is_flushed()
+    }
+
+    /// A worker that cannot be told anything would serve a stale config for ever.
+    fn hang_up(&mut self, error: &io::Error) {
+        self.has_hung_up = true;
+        if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
+            warn!(pid = self.facts.pid, "replacing a worker that cannot be reached: {error}");
+            self.kill();
+        }
+    }
+}
+
+/// Sends what is waiting, until a worker reports something or has been sent everything (`None`).
+pub fn poll_any(processes: &mut BTreeMap<u32, Process>, cx: &mut Context) -> Poll<Option<(u32, Received<Report>)>> {
+    let mut any_flushed = false;
+    for process in processes.values_mut().filter(|process| !process.has_hung_up) {
+        any_flushed |= process.flush(cx);
+    }
+    for (pid, process) in processes.iter_mut().filter(|(_, process)| !process.has_hung_up) {
+        match process.link.poll_receive(cx) {
+            Poll::Ready(Some(report)) => return Poll::Ready(Some((*pid, report))),
+            Poll::Ready(None) => process.has_hung_up = true,
+            Poll::Pending => {}
+        }
+    }
+    if any_flushed { Poll::Ready(None) } else { Poll::Pending }
+}
+
+/// A child that has exited, if there is one. As PID 1, the supervisor also inherits processes that are no workers.
+pub fn next_exited() -> Option<(u32, ExitStatus)> {
+    let (pid, status) = rustix::process::wait(WaitOptions::NOHANG).ok()??;
+    Some((pid.as_raw_pid() as u32, ExitStatus::from_raw(status.as_raw())))
+}

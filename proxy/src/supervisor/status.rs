@@ -1,0 +1,44 @@
+use rota_protocol::control::{Status, WorkerState, WorkerStatus};
+
+use super::upgrade::Attempt;
+use super::{Supervisor, now};
+use crate::cpu;
+
+impl Supervisor {
+    pub(super) fn status(&self) -> Status {
+        let memory = &self.memory;
+        let mut workers = Vec::new();
+        let mut refusal = None;
+        for worker in memory.slots.workers() {
+            let Some(facts) = self.processes.get(&worker.pid).map(|process| &process.facts) else { continue };
+            if let (WorkerState::Ready, Some(trouble)) = (worker.state, &facts.trouble) {
+                refusal = Some(format!("the worker of slot {}: {trouble}", worker.slot));
+            }
+            workers.push(WorkerStatus {
+                slot: worker.slot as u32,
+                pid: worker.pid,
+                release: worker.spec.release.clone(),
+                state: worker.state,
+                threads: worker.spec.threads,
+                cpus: cpu::allowed(worker.pid),
+                connections: facts.connections,
+                config_revision: facts.config_revision.clone(),
+            });
+        }
+        workers.sort_by_key(|worker| worker.slot);
+        let is_serving = workers.iter().any(|worker| worker.state == WorkerState::Ready);
+        Status {
+            pid: std::process::id(),
+            release: self.release.clone(),
+            boot_release: memory.boot_release.clone(),
+            ready: is_serving && memory.has_started && now() >= memory.trusted_from && self.stop_at.is_none(),
+            config_revision: memory.published.revision.clone(),
+            config_error: memory.config_error.clone().or(refusal),
+            desired_workers: self.plan.places.len() as u32,
+            workers,
+            unpinned: self.plan.unpinned.clone(),
+            images: self.state.images(),
+            upgrade: memory.attempt.as_ref().map(Attempt::status),
+        }
+    }
+}

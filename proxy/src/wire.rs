@@ -1,0 +1,64 @@
+//! A TCP connection, and what has been read from it but not used yet.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::BytesMut;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
+
+#[derive(Debug)]
+pub struct Wire {
+    pub stream: TcpStream,
+    /// Holds memory only while it holds bytes: a connection that waits has no buffer.
+    pub input: BytesMut,
+}
+
+impl Wire {
+    pub fn new(stream: TcpStream) -> Self {
+        Self { stream, input: BytesMut::new() }
+    }
+
+    /// Reads more input, into a buffer that grows by `room` when it is nearly full. Zero means the end.
+    pub fn poll_fill(&mut self, cx: &mut Context, room: usize) -> Poll<io::Result<usize>> {
+        let mut read = || {
+            ready!(self.stream.poll_read_ready(cx))?;
+            if self.input.capacity() - self.input.len() < room / 2 {
+                self.input.reserve(room);
+            }
+            // Unlike `try_read`, this takes a short read as proof that the socket is empty, and saves asking again.
+            pin!(self.stream.read_buf(&mut self.input)).poll(cx)
+        };
+        let result = read();
+        if result.is_pending() {
+            self.release_buffer();
+        }
+        result
+    }
+
+    pub fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    /// Whether the peer has neither spoken nor closed, as far as the runtime has heard. If so, `cx` is woken when
+    /// it does. This costs no system call on a quiet connection.
+    pub fn is_quiet(&mut self, cx: &mut Context) -> bool {
+        loop {
+            match self.stream.poll_read_ready(cx) {
+                Poll::Pending => return self.input.is_empty(),
+                Poll::Ready(Err(_)) => return false,
+                Poll::Ready(Ok(())) => match self.stream.try_read(&mut [0]) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    _ => return false,
+                },
+            }
+        }
+    }
+
+    pub fn release_buffer(&mut self) {
+        if self.input.is_empty() {
+            self.input = BytesMut::new();
+        }
+    }
+}

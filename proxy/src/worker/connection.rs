@@ -1,0 +1,99 @@
+//! A client's connection between its requests. There it is a socket and a timer, and can move to another worker.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::Shared;
+use crate::exchange::{self, Client, Drain, Listener};
+use crate::link::{Connection, Report};
+use crate::timer::Timer;
+use crate::wire::Wire;
+
+/// How long an idle connection stays open once its port is closing. A client that is about to send a request
+/// gets an answer that tells it to close, rather than a reset.
+const CLOSING_GRACE: Duration = Duration::from_secs(1);
+
+/// Counts a connection for as long as it lives.
+struct Counted(Arc<Shared>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        if self.0.connections.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.0.last_connection_ended.notify_one();
+        }
+    }
+}
+
+pub fn spawn(wire: Wire, address: SocketAddr, listener: &Arc<Listener>, shared: &Arc<Shared>) {
+    shared.connections.fetch_add(1, Ordering::Relaxed);
+    let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+    let timer = Timer::new(listener.site.load().idle_timeout);
+    tokio::spawn(serve(Client { wire, timer, address, listener: listener.clone() }, Counted(shared.clone())));
+}
+
+enum Wakening {
+    Request,
+    Drain,
+    End,
+}
+
+/// Everything but the wait is boxed, which keeps an idle connection's task small.
+#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold each argument twice")]
+fn serve(mut client: Client, counted: Counted) -> impl Future<Output = ()> {
+    async move {
+        let listener = client.listener.clone();
+        // One poll has this task woken when the drain begins. From then on the flag is all that needs looking at.
+        let mut drain_began = pin!(listener.drain_began.notified());
+        let _ = poll_fn(|cx| Poll::Ready(drain_began.as_mut().poll(cx))).await;
+        let mut may_move = true;
+        loop {
+            let is_closing = listener.drain.get() == Some(&Drain::Close);
+            let room = {
+                let site = listener.site.load();
+                client.timer.restart(if is_closing { CLOSING_GRACE } else { site.idle_timeout });
+                site.header_buffers.initial_size.bytes()
+            };
+            match poll_fn(|cx| poll_idle(&mut client, cx, room, may_move && !is_closing)).await {
+                Wakening::Request if Box::pin(exchange::serve(&mut client)).await => {}
+                Wakening::Request | Wakening::End => return,
+                Wakening::Drain if listener.drain.get() == Some(&Drain::Close) => {}
+                Wakening::Drain if Box::pin(hand_over(&client, &counted.0)).await => return,
+                Wakening::Drain => may_move = false,
+            }
+        }
+    }
+}
+
+fn poll_idle(client: &mut Client, cx: &mut Context, room: usize, heeds_drain: bool) -> Poll<Wakening> {
+    if heeds_drain && client.listener.drain.get().is_some() {
+        return Poll::Ready(Wakening::Drain);
+    }
+    if !client.wire.input.is_empty() {
+        return Poll::Ready(Wakening::Request);
+    }
+    match client.wire.poll_fill(cx, room) {
+        Poll::Ready(Ok(1..)) => Poll::Ready(Wakening::Request),
+        Poll::Ready(_) => Poll::Ready(Wakening::End),
+        Poll::Pending => client.timer.poll(cx).map(|()| Wakening::End),
+    }
+}
+
+/// Returns whether the supervisor has the connection now. If not, it is still ours to serve.
+async fn hand_over(client: &Client, shared: &Shared) -> bool {
+    let connection = Connection {
+        port: client.listener.port,
+        client: client.address,
+        input: client.wire.input.to_vec(),
+        rest: serde_json::Map::new(),
+    };
+    let sent = shared.report(&Report::HandOver(connection), &[client.wire.stream.as_fd()]).await;
+    sent.inspect_err(|error| warn!(client = %client.address, "cannot hand a connection over: {error}")).is_ok()
+}
