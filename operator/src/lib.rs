@@ -1,0 +1,14 @@
+//! Rota's Kubernetes operator and its kubectl plugin. The public items are the commands of the two binaries.
+//!
+//! `render` turns resources into proxy configs and `rollout` chooses the next step; both are pure. `controller`
+//! watches the cluster and runs a `fleet` task for each ProxyFleet, which keeps a `link` to each of its pods.
+
+pub mod controller;
+pub mod crds;
+mod fleet;
+mod link;
+pub mod manifests;
+pub mod plugin;
+mod render;
+mod resources;
+mod rollout;

@@ -35,14 +35,17 @@ pub struct Rule {
 /// Unset: every request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.path) || !has(self.pathPrefix)", "message": "set path or pathPrefix, not both"},
+]))]
 pub struct Match {
     /// The whole path, without the query.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 4096))]
+    #[schemars(length(max = 4096), extend("x-kubernetes-validations" = path_rules()))]
     pub path: Option<String>,
     /// The first segments of the path: /api takes /api and /api/users, but not /apiary.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 4096))]
+    #[schemars(length(max = 4096), extend("x-kubernetes-validations" = path_rules()))]
     pub path_prefix: Option<String>,
 }
 
@@ -67,6 +70,21 @@ impl Match {
             (None, None) => Ok(()),
         }
     }
+}
+
+/// [`check_path`], for the API server.
+fn path_rules() -> serde_json::Value {
+    serde_json::json!([
+        {"rule": "self.startsWith('/')", "message": "must start with /"},
+        {
+            "rule": r"!self.matches('[?# [:cntrl:]]')",
+            "message": "must not contain ?, #, a space or a control character",
+        },
+        {
+            "rule": r"!self.matches('(?i)//|\\\\|%2f|%5c|/([.]|%2e){1,2}(/|$)')",
+            "message": r"must not contain //, \, %2F, %5C, or a . or .. segment",
+        },
+    ])
 }
 
 /// Refuses a path that no request could match.

@@ -1,4 +1,4 @@
-//! How the units appear in a CRD.
+//! How the units appear in a CRD. The API server accepts nothing that decoding would refuse.
 
 use std::borrow::Cow;
 
@@ -30,7 +30,23 @@ impl<const MIN: u64, const MAX: u64> JsonSchema for Size<MIN, MAX> {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"x-kubernetes-int-or-string": true, "maxLength": 20})
+        let (min, max) = (Self::new(MIN), Self::new(MAX));
+        let malformed = "type(self) == string && !self.matches('^[0-9]+(Ki|Mi|Gi)?$')";
+        let in_range = format!(
+            "type(self) == int ? self >= {MIN} && self <= {MAX} : \
+             !quantity(self).isLessThan(quantity('{min}')) && !quantity(self).isGreaterThan(quantity('{max}'))"
+        );
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "maxLength": 20,
+            "x-kubernetes-validations": [
+                {
+                    "rule": format!("!({malformed})"),
+                    "message": "must be a whole number of bytes, Ki, Mi or Gi: for nginx's 8k, write 8Ki",
+                },
+                {"rule": format!("({malformed}) || ({in_range})"), "message": format!("must be from {min} to {max}")},
+            ],
+        })
     }
 }
 
@@ -44,6 +60,16 @@ impl<const MIN: u64, const MAX: u64> JsonSchema for Span<MIN, MAX> {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "maxLength": 32})
+        let rule = format!(
+            "self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && \
+             duration(self) >= duration('{MIN}ms') && duration(self) <= duration('{MAX}ms')"
+        );
+        let max = Span::<0, { u64::MAX }>::seconds(MAX / 1000);
+        let message = format!("must be a duration from {MIN}ms to {max}, written like 250ms, 30s or 1m30s");
+        json_schema!({
+            "type": "string",
+            "maxLength": 32,
+            "x-kubernetes-validations": [{"rule": rule, "message": message}],
+        })
     }
 }

@@ -1,0 +1,42 @@
+{{/* An image's name. Takes a list: its values, then the chart. A tag of digits alone arrives as a number. */}}
+{{- define "rota.image" -}}
+{{- $image := first . -}}
+{{- $tag := $image.tag | default (last .).AppVersion -}}
+{{- printf "%s:%v" $image.repository (kindIs "string" $tag | ternary $tag (int64 $tag)) | quote -}}
+{{- end }}
+
+{{- define "rota.labels" -}}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/part-of: rota
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{/* What the operator's pod and the hook's have in common. Both pass Pod Security "restricted". */}}
+{{- define "rota.pod" -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- with get $.Values.operator $field }}
+{{ dict $field . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "rota.container" -}}
+image: {{ include "rota.image" (list .Values.operator.image .Chart) }}
+imagePullPolicy: {{ .Values.operator.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- with .Values.operator.resources }}
+resources: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,54 @@
+{{- /* Helm installs crds/ once and never touches it again, not even when a release is uninstalled and installed anew. */}}
+{{- define "rota.hook" -}}
+name: rota-crds
+labels: {{- include "rota.labels" . | nindent 2 }}
+annotations:
+  helm.sh/hook: pre-install,pre-upgrade
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}
+{{- if .Values.crds.upgrade }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "rota.hook" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "rota.hook" . | nindent 2 }}
+rules:
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, create, patch]
+    resourceNames:
+      {{- range $path, $_ := .Files.Glob "crds/*.yaml" }}
+      - {{ base $path | trimSuffix ".yaml" }}
+      {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "rota.hook" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rota-crds}
+subjects:
+  - {kind: ServiceAccount, name: rota-crds, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "rota.hook" . | nindent 2 }}
+    helm.sh/hook-weight: "1"
+spec:
+  backoffLimit: 2
+  template:
+    spec:
+      serviceAccountName: rota-crds
+      restartPolicy: Never
+      {{- include "rota.pod" . | nindent 6 }}
+      containers:
+        - name: crds
+          {{- include "rota.container" . | nindent 10 }}
+          command: [/rota-operator, crds, --apply]
+{{- end }}

@@ -1,0 +1,67 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: rota-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "rota.labels" . | nindent 4 }}
+---
+# Outside its own namespace, the operator reads, and writes status.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rota-operator
+  labels: {{- include "rota.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [rota.dev]
+    resources: [proxyfleets, headerbufferpolicies, rolloutpolicies, upstreampools, proxyroutes]
+    verbs: [list, watch]
+  - apiGroups: [rota.dev]
+    resources: [proxyfleets/status, upstreampools/status, proxyroutes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rota-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "rota.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch]
+  # Pods are created only as a dry run, to learn whether the cluster would admit them.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/ephemeralcontainers]
+    verbs: [patch]
+{{- range $role := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata:
+  name: rota-operator
+  {{- if eq $role "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+  labels: {{- include "rota.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: rota-operator}
+subjects:
+  - {kind: ServiceAccount, name: rota-operator, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}

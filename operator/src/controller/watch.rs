@@ -1,0 +1,103 @@
+//! Mirrors the cluster in memory. Each object is cut down to what is used as it arrives, and a change to anything
+//! else in it wakes nobody.
+
+use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet};
+use k8s_openapi::api::core::v1::{Pod, Secret, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::{ApiResource, DynamicObject};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch::{Receiver, Sender};
+use tokio::task::JoinSet;
+
+use crate::fleet::{FLEET_LABEL, Owned};
+use crate::render::Inputs;
+use crate::resources::{HeaderBufferPolicy, Key, ProxyFleet, ProxyRoute, RolloutPolicy, Table, UpstreamPool};
+
+/// Starts every watch, and returns when each has its whole first list.
+pub async fn start(client: &Client, namespace: &str, tasks: &mut JoinSet<()>) -> (Receiver<Inputs>, Receiver<Owned>) {
+    let mut inputs = Mirror::<Inputs>::new(watcher::Config::default());
+    inputs.follow(untyped::<ProxyFleet>(client), |inputs| &mut inputs.fleets, tasks);
+    inputs.follow(untyped::<HeaderBufferPolicy>(client), |inputs| &mut inputs.header_buffer_policies, tasks);
+    inputs.follow(untyped::<RolloutPolicy>(client), |inputs| &mut inputs.rollout_policies, tasks);
+    inputs.follow(untyped::<UpstreamPool>(client), |inputs| &mut inputs.pools, tasks);
+    inputs.follow(untyped::<ProxyRoute>(client), |inputs| &mut inputs.routes, tasks);
+    inputs.follow(Api::<Service>::all(client.clone()), |inputs| &mut inputs.services, tasks);
+    inputs.follow(Api::<EndpointSlice>::all(client.clone()), |inputs| &mut inputs.slices, tasks);
+
+    let mut owned = Mirror::<Owned>::new(watcher::Config::default().labels(FLEET_LABEL));
+    owned.follow(Api::<DaemonSet>::namespaced(client.clone(), namespace), |owned| &mut owned.daemon_sets, tasks);
+    owned.follow(Api::<ControllerRevision>::namespaced(client.clone(), namespace), |owned| &mut owned.revisions, tasks);
+    owned.follow(Api::<Pod>::namespaced(client.clone(), namespace), |owned| &mut owned.pods, tasks);
+    owned.follow(Api::<Service>::namespaced(client.clone(), namespace), |owned| &mut owned.services, tasks);
+    owned.follow(Api::<Secret>::namespaced(client.clone(), namespace), |owned| &mut owned.secrets, tasks);
+
+    (inputs.listed().await, owned.listed().await)
+}
+
+/// Objects are decoded one by one later, so that a malformed one cannot stop the watch.
+fn untyped<K: Resource<DynamicType = ()>>(client: &Client) -> Api<DynamicObject> {
+    Api::all_with(client.clone(), &ApiResource::erase::<K>(&()))
+}
+
+/// A set of tables, each following one kind.
+struct Mirror<Tables> {
+    tables: Sender<Tables>,
+    filter: watcher::Config,
+    /// Each watch holds a receiver until its first list is complete.
+    listing: Sender<()>,
+}
+
+impl<Tables: Default + Send + Sync + 'static> Mirror<Tables> {
+    fn new(filter: watcher::Config) -> Self {
+        Self { tables: Sender::default(), filter, listing: Sender::default() }
+    }
+
+    fn follow<K, T>(&mut self, api: Api<K>, table: fn(&mut Tables) -> &mut Table<T>, tasks: &mut JoinSet<()>)
+    where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+        T: From<K> + PartialEq + Send + Sync + 'static,
+    {
+        let (tables, filter, mut listing) = (self.tables.clone(), self.filter.clone(), Some(self.listing.subscribe()));
+        let entry = |mut object: K| {
+            object.meta_mut().managed_fields = None;
+            (Key::of(object.meta()), Arc::new(T::from(object)))
+        };
+        tasks.spawn(async move {
+            let path = api.resource_url().to_owned();
+            let mut events = pin!(watcher::watcher(api, filter).default_backoff());
+            // A list is swapped in whole, so that nothing seems to be deleted while it is read.
+            let mut list = Table::new();
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(Event::Init) => list.clear(),
+                    Ok(Event::InitApply(object)) => list.extend([entry(object)]),
+                    Ok(Event::InitDone) => {
+                        tables.send_modify(|tables| *table(tables) = std::mem::take(&mut list));
+                        listing.take();
+                    }
+                    Ok(Event::Apply(object)) => {
+                        let (key, new) = entry(object);
+                        tables.send_if_modified(|tables| table(tables).insert(key, new.clone()) != Some(new));
+                    }
+                    Ok(Event::Delete(object)) => {
+                        tables.send_if_modified(|tables| table(tables).remove(&Key::of(object.meta())).is_some());
+                    }
+                    Err(error) => tracing::warn!(path, %error, "cannot watch; trying again"),
+                }
+            }
+        });
+    }
+
+    async fn listed(self) -> Receiver<Tables> {
+        self.listing.closed().await;
+        self.tables.subscribe()
+    }
+}

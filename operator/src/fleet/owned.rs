@@ -1,0 +1,95 @@
+//! The objects that the fleets own, as the cluster has them.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet};
+use k8s_openapi::api::core::v1::{Secret, Service};
+use kube::ResourceExt;
+
+use super::{boot_secret_name, object_name, tls_secret_name};
+use crate::resources::{Key, Table};
+use crate::rollout::{IMAGE_ANNOTATION, ProxyPod, REVISION_LABEL, Stamp, controller_of};
+
+#[derive(Default)]
+pub struct Owned {
+    pub daemon_sets: Table<DaemonSet>,
+    pub revisions: Table<Revision>,
+    pub pods: Table<ProxyPod>,
+    pub services: Table<Service>,
+    pub secrets: Table<Secret>,
+}
+
+/// One template that a DaemonSet has had.
+#[derive(PartialEq)]
+pub struct Revision {
+    owner: String,
+    number: i64,
+    pub hash: String,
+    pub image: String,
+}
+
+impl From<ControllerRevision> for Revision {
+    fn from(revision: ControllerRevision) -> Self {
+        let template = revision.data.as_ref().map(|data| &data.0["spec"]["template"]);
+        let image = template.and_then(|template| template["metadata"]["annotations"][IMAGE_ANNOTATION].as_str());
+        Self {
+            owner: controller_of(&revision.metadata),
+            number: revision.revision,
+            hash: revision.labels().get(REVISION_LABEL).cloned().unwrap_or_default(),
+            image: image.unwrap_or_default().to_owned(),
+        }
+    }
+}
+
+/// The objects of one fleet.
+pub(super) struct Found {
+    pub daemon_set: Option<Arc<DaemonSet>>,
+    pub latest_revision: Option<Arc<Revision>>,
+    pub pods: Vec<Arc<ProxyPod>>,
+    pub service: Option<Arc<Service>>,
+    pub boot_secret: Option<Arc<Secret>>,
+    pub tls_secret: Option<Arc<Secret>>,
+}
+
+impl Owned {
+    pub(super) fn of(&self, namespace: &str, fleet: &str) -> Found {
+        let key = |name: fn(&str) -> String| Key::new(namespace, &name(fleet));
+        let daemon_set = self.daemon_sets.get(&key(object_name)).cloned();
+        let is_ours = |owner: &str| daemon_set.as_ref().is_some_and(|set| set.metadata.uid.as_deref() == Some(owner));
+        let revisions = self.revisions.values().filter(|revision| is_ours(&revision.owner));
+        Found {
+            latest_revision: revisions.max_by_key(|revision| revision.number).cloned(),
+            pods: self.pods.values().filter(|pod| is_ours(&pod.owner)).cloned().collect(),
+            service: self.services.get(&key(object_name)).cloned(),
+            boot_secret: self.secrets.get(&key(boot_secret_name)).cloned(),
+            tls_secret: self.secrets.get(&key(tls_secret_name)).cloned(),
+            daemon_set,
+        }
+    }
+}
+
+impl Found {
+    /// What the DaemonSet makes new pods from.
+    pub fn template(&self) -> Stamp {
+        let metadata = self.daemon_set.as_ref().and_then(|set| set.spec.as_ref()?.template.metadata.as_ref());
+        metadata.map(Stamp::of).unwrap_or_default()
+    }
+
+    pub fn desired_nodes(&self) -> u32 {
+        let status = self.daemon_set.as_ref().and_then(|set| set.status.as_ref());
+        status.map_or(0, |status| status.desired_number_scheduled.unsigned_abs())
+    }
+
+    /// Whether the DaemonSet's own UP-TO-DATE column shows every pod.
+    pub fn counts_all_as_updated(&self) -> bool {
+        let status = self.daemon_set.as_ref().and_then(|set| set.status.as_ref());
+        status.is_some_and(|status| status.updated_number_scheduled == Some(status.desired_number_scheduled))
+    }
+
+    /// Whether the DaemonSet's controller has seen its latest spec.
+    pub fn is_observed(&self) -> bool {
+        self.daemon_set.as_ref().is_some_and(|set| {
+            set.status.as_ref().and_then(|status| status.observed_generation) >= set.metadata.generation
+        })
+    }
+}

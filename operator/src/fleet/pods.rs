@@ -1,0 +1,120 @@
+//! What the operator does to a fleet's pods, and the links that it keeps to them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use serde_json::{Value, json};
+
+use super::applier::{RETRY, refusal};
+use super::daemon_set;
+use crate::link::{Channel, Link, Refusal};
+use crate::resources::{FleetSpec, Problem, Reason, unless_gone};
+use crate::rollout::{Node, ProxyPod, REVISION_LABEL, Step};
+
+pub struct Crew {
+    api: Api<Pod>,
+    channel: Channel,
+    /// By UID.
+    members: BTreeMap<String, Member>,
+    /// The template that was last tried, when, and why it was refused.
+    admission: Option<(Value, Instant, Option<Problem>)>,
+}
+
+struct Member {
+    pod: Arc<ProxyPod>,
+    link: Option<Link>,
+    refused_staging: Option<Refusal>,
+}
+
+impl Crew {
+    pub fn new(api: Api<Pod>, channel: Channel) -> Self {
+        Self { api, channel, members: BTreeMap::new(), admission: None }
+    }
+
+    /// Links to each pod that has an address, and says how they all stand, in the order of their nodes.
+    pub fn muster(&mut self, pods: &[Arc<ProxyPod>]) -> Vec<Node> {
+        let mut before = std::mem::take(&mut self.members);
+        let mut nodes = Vec::new();
+        for pod in pods {
+            let known = before.remove(&pod.uid);
+            let mut member = known.unwrap_or_else(|| Member { pod: pod.clone(), link: None, refused_staging: None });
+            match &member.link {
+                // A change to the pod, such as a staging container that ended, often comes with one inside it.
+                Some(link) if Some(link.address) == pod.control && member.pod != *pod => link.refresh(),
+                Some(link) if Some(link.address) == pod.control => {}
+                _ => member.link = pod.control.map(|address| Link::open(address, self.channel.clone())),
+            }
+            let report = member.link.as_ref().map(Link::report).unwrap_or_default();
+            nodes.push(Node { pod: pod.clone(), report, refused_staging: member.refused_staging.clone() });
+            self.members.insert(pod.uid.clone(), Member { pod: pod.clone(), ..member });
+        }
+        nodes.sort_by(|a, b| a.name().cmp(b.name()));
+        nodes
+    }
+
+    /// Each step is safe to take twice.
+    pub async fn take(&mut self, step: Step, pod: &ProxyPod, spec: &FleetSpec, grace: u32) -> kube::Result<()> {
+        let Some(member) = self.members.get_mut(&pod.uid) else { return Ok(()) };
+        match step {
+            Step::Upgrade(upgrade) => {
+                member.link.iter().for_each(|link| link.order(upgrade.clone()));
+                Ok(())
+            }
+            Step::Stage { container, image, attempt } => {
+                tracing::info!(pod = pod.name, image, "staging");
+                let container = daemon_set::staging_container(spec, &container, &image);
+                let patch = Patch::Strategic(json!({"spec": {"ephemeralContainers": [container]}}));
+                let added =
+                    unless_gone(self.api.patch_ephemeral_containers(&pod.name, &PatchParams::default(), &patch).await);
+                let Some(reason) = added.as_ref().err().and_then(refusal) else { return added };
+                let reason =
+                    format!("the cluster refuses the ephemeral container that an upgrade in place needs: {reason}");
+                member.refused_staging = Some(Refusal { attempt, reason });
+                Ok(())
+            }
+            Step::Replace => {
+                tracing::info!(pod = pod.name, "replacing");
+                let same_pod = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
+                unless_gone(
+                    self.api
+                        .delete(&pod.name, &DeleteParams::default().grace_period(grace).preconditions(same_pod))
+                        .await,
+                )
+            }
+        }
+    }
+
+    /// Makes the DaemonSet count the pod as up to date.
+    pub async fn relabel(&self, pod: &ProxyPod, revision: &str) -> kube::Result<()> {
+        let patch = Patch::Merge(json!({"metadata": {"labels": {REVISION_LABEL: revision}}}));
+        unless_gone(self.api.patch_metadata(&pod.name, &PatchParams::default(), &patch).await)
+    }
+
+    /// Why the cluster would refuse the pods of a DaemonSet, by a dry run. The DaemonSet itself says so only in Events,
+    /// and only once the pod that it replaces is gone.
+    pub async fn admission(&mut self, daemon_set: &Value) -> Option<Problem> {
+        let mut pod = daemon_set["spec"]["template"].clone();
+        pod["metadata"]["name"] = daemon_set["metadata"]["name"].clone();
+        if let Some((_, _, verdict)) =
+            self.admission.as_ref().filter(|(tried, when, _)| *tried == pod && when.elapsed() < RETRY)
+        {
+            return verdict.clone();
+        }
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+        let answer = self.api.create(&dry_run, &serde_json::from_value(pod.clone()).ok()?).await;
+        let verdict = answer.as_ref().err().and_then(refusal).map(|reason| {
+            let advice = match reason.contains("PodSecurity") {
+                true => {
+                    "; hostPort and hostNetwork need the namespace label pod-security.kubernetes.io/enforce=privileged"
+                }
+                false => "",
+            };
+            Problem::new(Reason::PodsRefused, format!("{reason}{advice}"))
+        });
+        self.admission.insert((pod, Instant::now(), verdict)).2.clone()
+    }
+}

@@ -1,0 +1,152 @@
+//! From the outcome of a pass to the fleet's status.
+
+use rota_protocol::control::{Status, WorkerState};
+
+use super::owned::Found;
+use super::{secrets, service};
+use crate::link::Snapshot;
+use crate::resources::{
+    AVAILABLE, FleetStatus, Observation, Phase, Problem, READY, RECONCILING, Reason, Rollout, STALLED,
+};
+use crate::rollout::{Node, Pods};
+
+const BOOT_CONFIG_SAVED: &str = "BootConfigSaved";
+const WORKERS_PINNED: &str = "WorkersPinned";
+
+pub struct Outcome<'a> {
+    pods: Pods<'a>,
+    found: &'a Found,
+    config: Option<&'a Snapshot>,
+    pub proven: Option<String>,
+    pub rollout: Option<Rollout>,
+    /// What stands in the fleet's way, the most basic first.
+    pub obstacles: Vec<Problem>,
+    /// Whether the DaemonSet has the proven image, and counts every pod as up to date.
+    pub daemon_set_agrees: bool,
+}
+
+impl<'a> Outcome<'a> {
+    /// The outcome of a pass that leaves the rollout as it was.
+    pub fn new(before: &FleetStatus, pods: Pods<'a>, found: &'a Found, config: Option<&'a Snapshot>) -> Self {
+        let (proven, rollout) = (before.image.clone(), before.rollout.clone());
+        Self { pods, found, config, proven, rollout, obstacles: Vec::new(), daemon_set_agrees: false }
+    }
+
+    pub fn into_status(self, before: &FleetStatus, seen: Observation) -> FleetStatus {
+        let condition =
+            |name, holds, reason, message: &str| seen.condition(&before.conditions, name, holds, reason, message);
+        // Holds, for the given reason, unless there is a problem.
+        let unless = |name, problem: Option<&Problem>, reason, message: &str| match problem {
+            Some(problem) => condition(name, false, problem.reason, &problem.message),
+            None => condition(name, true, reason, message),
+        };
+        let refusal = self.refused_config();
+        let stalled = self.obstacles.iter().chain(&refusal).find(|problem| problem.reason != Reason::Retrying);
+        let unfinished = stalled.or(self.obstacles.first()).cloned().or_else(|| self.unfinished());
+        let ready =
+            unless(READY, unfinished.as_ref(), Reason::RolledOut, "every worker runs the image and serves the config");
+        let reason = unfinished.as_ref().map_or(Reason::RolledOut, |problem| problem.reason);
+        let mirror = |name, holds| condition(name, holds, reason, if holds { &ready.message } else { "" });
+        let mut conditions = vec![
+            ready.clone(),
+            mirror(RECONCILING, unfinished.is_some() && stalled.is_none()),
+            mirror(STALLED, stalled.is_some()),
+            unless(AVAILABLE, self.shortfall().as_ref(), Reason::Serving, "every node serves"),
+        ];
+        conditions.extend(self.found.boot_secret.as_deref().map(|secret| {
+            let message =
+                "the config is over 1 MiB compressed, so a new pod is not ready until the operator reaches it";
+            let too_large = (!secrets::holds_config(secret)).then(|| Problem::new(Reason::TooLarge, message));
+            unless(BOOT_CONFIG_SAVED, too_large.as_ref(), Reason::Saved, "")
+        }));
+        conditions.extend(self.statuses().next().map(|_| {
+            let unpinned = self.statuses().find_map(|(node, status)| Some((node.name(), status.unpinned.as_ref()?)));
+            let unpinned = unpinned.map(|(node, why)| Problem::new(Reason::NotPinned, format!("{node}: {why}")));
+            unless(WORKERS_PINNED, unpinned.as_ref(), Reason::Pinned, "")
+        }));
+
+        let (nodes, workers) = self.pods.count(self.rollout.as_ref().map_or("", |rollout| &rollout.target_image));
+        FleetStatus {
+            observed_generation: seen.generation,
+            conditions,
+            image: self.proven,
+            config_revision: self.config.map(|config| config.revision.clone()),
+            addresses: self.found.service.as_deref().map(service::addresses).unwrap_or_default(),
+            nodes,
+            workers,
+            rollout: self.rollout,
+        }
+    }
+
+    fn staying(&self) -> impl Iterator<Item = &'a Node> {
+        self.pods.nodes.iter().filter(|node| !node.pod.terminating)
+    }
+
+    fn statuses(&self) -> impl Iterator<Item = (&'a Node, &'a Status)> {
+        self.staying().filter_map(|node| Some((node, node.report.status()?)))
+    }
+
+    fn shortfall(&self) -> Option<Problem> {
+        match self.pods.shortfall() {
+            Some(_) if !self.found.is_observed() => {
+                Some(Problem::new(Reason::NodesUnavailable, "waiting for the DaemonSet"))
+            }
+            shortfall => shortfall,
+        }
+    }
+
+    /// A pod's refusal of the config, unless a rollout is bringing it a release that may understand it.
+    fn refused_config(&self) -> Option<Problem> {
+        let rollout = self.rollout.as_ref()?;
+        let is_leaving = |node: &Node| {
+            !rollout.phase.has_ended() && (!node.runs(&rollout.target_image) || node.is_outdated(self.pods.template))
+        };
+        self.staying().filter(|node| !is_leaving(node)).find_map(|node| {
+            let reason = node.report.refused_config.as_ref()?;
+            Some(Problem::new(Reason::ConfigRefused, format!("{} keeps its last config: {reason}", node.name())))
+        })
+    }
+
+    /// What the fleet is still waiting for.
+    fn unfinished(&self) -> Option<Problem> {
+        let rollout = self.rollout.as_ref()?;
+        let reason = match rollout.phase {
+            Phase::Progressing => Reason::Progressing,
+            Phase::Paused => Reason::Paused,
+            Phase::RollingBack => Reason::RollingBack,
+            Phase::RolledBack => Reason::RolledBack,
+            Phase::Complete => return self.shortfall().or_else(|| self.unsettled()),
+        };
+        Some(Problem::new(reason, &rollout.message))
+    }
+
+    fn unsettled(&self) -> Option<Problem> {
+        if let Some(node) = self.staying().find(|node| !node.is_healthy()) {
+            return Some(Problem::new(Reason::NodesUnavailable, format!("{}: {}", node.name(), node.ailment())));
+        }
+        if let Some((node, _)) =
+            self.statuses().find(|(_, status)| !self.config.is_some_and(|config| serves(status, config)))
+        {
+            return Some(Problem::new(
+                Reason::Configuring,
+                format!("{} does not serve the current config yet", node.name()),
+            ));
+        }
+        let message = "waiting for the DaemonSet to count its pods as up to date";
+        (!self.daemon_set_agrees).then(|| Problem::new(Reason::Progressing, message))
+    }
+}
+
+/// Whether the supervisor and each worker that takes connections have the config.
+pub fn serves(status: &Status, config: &Snapshot) -> bool {
+    let mut workers = status.workers.iter().filter(|worker| worker.state == WorkerState::Ready);
+    status.config_revision == config.revision && workers.all(|worker| worker.config_revision == config.revision)
+}
+
+pub fn log_change(before: &FleetStatus, now: &FleetStatus) {
+    let said =
+        |status: &FleetStatus| status.condition(READY).map(|ready| (ready.reason.clone(), ready.message.clone()));
+    if let Some((reason, message)) = said(now).filter(|now| said(before).as_ref() != Some(now)) {
+        tracing::info!(reason, "{message}");
+    }
+}

@@ -1,0 +1,161 @@
+//! The task behind a link: connect, bring the config up to date, pass on orders, and report.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rota_protocol::client::{Client, Error};
+use rota_protocol::control::{Status, Upgrade, UpgradePhase};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::authority::server_name;
+use super::{Channel, Contact, Refusal, Report, Snapshot};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A new pod waits only a few seconds for its config, so retries stay frequent.
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LAST_RETRY: Duration = Duration::from_secs(1);
+/// How long the last status stands in for a pod that does not answer, as while its supervisor replaces itself.
+const GRACE: Duration = Duration::from_secs(3);
+/// A refusal may be for a passing cause, such as a port that is taken.
+const RESEND_REFUSED: Duration = Duration::from_secs(10);
+
+const POLL_UPGRADING: Duration = Duration::from_millis(25);
+const POLL_UNSETTLED: Duration = Duration::from_millis(100);
+const POLL_IDLE: Duration = Duration::from_secs(2);
+
+pub struct Session {
+    address: SocketAddr,
+    channel: Channel,
+    orders: mpsc::Receiver<Option<Upgrade>>,
+    reporter: watch::Sender<Report>,
+    report: Report,
+    heard: Option<Instant>,
+    /// The config that the pod last confirmed: the base of the next change of endpoints.
+    confirmed: Option<Arc<Snapshot>>,
+    /// The revision that it last refused, and when.
+    refused: Option<(String, Instant)>,
+}
+
+impl Session {
+    pub fn new(
+        address: SocketAddr,
+        channel: Channel,
+        orders: mpsc::Receiver<Option<Upgrade>>,
+        reporter: watch::Sender<Report>,
+    ) -> Self {
+        Self {
+            address,
+            channel,
+            orders,
+            reporter,
+            report: Report::default(),
+            heard: None,
+            confirmed: None,
+            refused: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let mut retry = FIRST_RETRY;
+        loop {
+            let began = Instant::now();
+            let Err(error) = self.converse().await;
+            if self.heard.is_none_or(|heard| heard.elapsed() > GRACE) {
+                self.publish(Contact::Lost(format!("{}: {error:#}", self.address)));
+            }
+            retry = if self.heard > Some(began) { FIRST_RETRY } else { LAST_RETRY.min(retry * 3 / 2) };
+            sleep(retry).await;
+            // Whoever gave these orders will give them again if they are still due.
+            while self.orders.try_recv().is_ok() {}
+        }
+    }
+
+    async fn connect(&self) -> anyhow::Result<Client> {
+        let stream = TcpStream::connect(self.address).await?;
+        stream.set_nodelay(true)?;
+        let name = ServerName::try_from(server_name(&self.channel.fleet))?;
+        Ok(Client::new(self.channel.connector.connect(name, stream).await?).await?)
+    }
+
+    async fn converse(&mut self) -> anyhow::Result<std::convert::Infallible> {
+        let connected = timeout(CONNECT_TIMEOUT, self.connect()).await;
+        let mut client = connected.map_err(|_| anyhow::anyhow!("no connection within {CONNECT_TIMEOUT:?}"))??;
+        let mut status = client.status().await?;
+        loop {
+            status = self.configure(&mut client, status).await?;
+            let pause = self.poll_interval(&status);
+            self.hear(status.clone());
+            status = tokio::select! {
+                Ok(()) = self.channel.config.changed() => status,
+                Some(order) = self.orders.recv() => self.pass_on(&mut client, order).await?,
+                () = sleep(pause) => client.status().await?,
+            };
+        }
+    }
+
+    /// Sends the current config, unless the pod has it or has just refused it.
+    async fn configure(&mut self, client: &mut Client, status: Status) -> Result<Status, Error> {
+        let Some(config) = self.channel.config.borrow_and_update().clone() else { return Ok(status) };
+        let just_refused =
+            |(revision, when): &(String, Instant)| *revision == config.revision && when.elapsed() < RESEND_REFUSED;
+        let answer = match self.confirmed.as_ref().and_then(|base| config.change_from(base)) {
+            _ if status.config_revision == config.revision => Ok(status.clone()),
+            _ if self.refused.as_ref().is_some_and(just_refused) => return Ok(status),
+            Some(change) => match client.change_endpoints(&change).await {
+                Err(Error::Conflict) => client.publish(&config.whole()).await,
+                answer => answer,
+            },
+            None => client.publish(&config.whole()).await,
+        };
+        match answer {
+            Err(Error::Refused(reason)) => {
+                self.refused = Some((config.revision.clone(), Instant::now()));
+                self.report.refused_config = Some(reason);
+                Ok(status)
+            }
+            answer => answer
+                .inspect(|_| (self.confirmed, self.refused, self.report.refused_config) = (Some(config), None, None)),
+        }
+    }
+
+    async fn pass_on(&mut self, client: &mut Client, order: Option<Upgrade>) -> Result<Status, Error> {
+        if let Some(upgrade) = order {
+            match client.upgrade(&upgrade).await {
+                Err(Error::Refused(reason)) => {
+                    self.report.refused_upgrade = Some(Refusal { attempt: upgrade.id, reason })
+                }
+                answer => return answer,
+            }
+        }
+        client.status().await
+    }
+
+    fn poll_interval(&self, status: &Status) -> Duration {
+        let settled = status.ready
+            && status.ready_workers(None) == status.desired_workers
+            && status.workers.iter().all(|worker| worker.config_revision == status.config_revision);
+        match status.upgrade.as_ref().map(|upgrade| upgrade.phase) {
+            Some(UpgradePhase::Progressing | UpgradePhase::RollingBack) => POLL_UPGRADING,
+            _ if settled => POLL_IDLE,
+            _ => POLL_UNSETTLED,
+        }
+    }
+
+    fn hear(&mut self, mut status: Status) {
+        // Traffic is no news.
+        status.workers.iter_mut().for_each(|worker| worker.connections = 0);
+        self.heard = Some(Instant::now());
+        self.publish(Contact::Up(Arc::new(status)));
+    }
+
+    fn publish(&mut self, contact: Contact) {
+        self.report.contact = contact;
+        if self.reporter.send_replace(self.report.clone()) != self.report {
+            self.channel.news.notify_one();
+        }
+    }
+}

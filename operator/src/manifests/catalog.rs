@@ -1,0 +1,152 @@
+//! Sorts objects by kind into the inputs of rendering, and remembers where each came from.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::DynamicObject;
+use rota_protocol::decode::FieldError;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Findings;
+use super::admission::Admission;
+use super::files::Document;
+use crate::crds;
+use crate::render::Inputs;
+use crate::resources::{API_VERSION, GROUP, Key, Stored, Table};
+
+pub struct Catalog {
+    pub inputs: Inputs,
+    kinds: Vec<Admission>,
+    /// The file of each object, by kind and key.
+    files: BTreeMap<(String, Key), String>,
+}
+
+impl Catalog {
+    pub fn new() -> anyhow::Result<Self> {
+        let kinds = crds::all().into_iter().map(Admission::new).collect::<anyhow::Result<_>>()?;
+        Ok(Self { inputs: Inputs::default(), kinds, files: BTreeMap::new() })
+    }
+
+    /// How a message about an object begins.
+    pub fn place(&self, kind: &str, key: &Key) -> String {
+        format!("{}: {kind} {key}", self.files.get(&(kind.to_owned(), key.clone())).map_or("", String::as_str))
+    }
+
+    pub fn add(&mut self, Document { file, number, mut object }: Document, findings: &mut Findings) {
+        drop_nulls(&mut object);
+        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let (Some(version), Some(kind)) = (text(&object["apiVersion"]), text(&object["kind"])) else {
+            let error = format!("{file}: object {number}: apiVersion and kind are required: is this a manifest?");
+            return findings.errors.push(error);
+        };
+        let ours = self.kinds.iter().find(|ours| ours.definition.kind() == kind);
+        let namespace = match ours {
+            Some(ours) if !ours.definition.is_namespaced() => String::new(),
+            _ => text(&object["metadata"]["namespace"]).unwrap_or_else(|| "default".into()),
+        };
+        let name = text(&object["metadata"]["name"]).unwrap_or_else(|| format!("(object {number})"));
+        let key = Key { namespace, name };
+
+        let inputs = &mut self.inputs;
+        let added = match (version.as_str(), kind.as_str(), ours) {
+            ("v1", "Service", _) => add_built_in::<Service, _>(&mut inputs.services, &key, &object),
+            ("discovery.k8s.io/v1", "EndpointSlice", _) => {
+                add_built_in::<EndpointSlice, _>(&mut inputs.slices, &key, &object)
+            }
+            (API_VERSION, _, Some(ours)) => add_resource(inputs, ours, &key, object),
+            (API_VERSION, _, None) => {
+                let kinds = self.kinds.iter().map(|ours| ours.definition.kind()).collect::<Vec<_>>().join(", ");
+                Err(vec![FieldError::new("kind", format!("{GROUP} has no such kind, only {kinds}"))])
+            }
+            _ if is_meant_for_rota(&version, ours.is_some()) => {
+                Err(vec![FieldError::new("apiVersion", format!("must be {API_VERSION}, not {version}"))])
+            }
+            (_, _, Some(_)) => {
+                return findings.warnings.push(format!("{file}: {kind} {key}: skipped, since {version} is not Rota's"));
+            }
+            _ => return,
+        };
+        let place = format!("{file}: {kind} {key}");
+        let first_file = self.files.entry((kind, key)).or_insert(file);
+        match added {
+            Ok(Added::Once) => {}
+            Ok(Added::Twice) => findings.errors.push(format!("{place}: {first_file} defines it too, and differently")),
+            Err(errors) => findings.errors.extend(errors.iter().map(|error| format!("{place}: {error}"))),
+        }
+    }
+}
+
+fn is_meant_for_rota(version: &str, is_our_kind: bool) -> bool {
+    let version = version.to_lowercase();
+    version.split('/').next() == Some(GROUP) || (is_our_kind && (version.starts_with("rota") || !version.contains('/')))
+}
+
+/// The API server reads a null as a field that is not there.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+enum Added {
+    /// It is new, or says the same as before.
+    Once,
+    /// It contradicts an earlier object. Letting either win would make the result depend on the order of the files.
+    Twice,
+}
+
+type Outcome = Result<Added, Vec<FieldError>>;
+
+fn add_resource(inputs: &mut Inputs, admission: &Admission, key: &Key, object: Value) -> Outcome {
+    match admission.definition.kind() {
+        "ProxyFleet" => add_spec(&mut inputs.fleets, admission, key, object),
+        "HeaderBufferPolicy" => add_spec(&mut inputs.header_buffer_policies, admission, key, object),
+        "RolloutPolicy" => add_spec(&mut inputs.rollout_policies, admission, key, object),
+        "UpstreamPool" => add_spec(&mut inputs.pools, admission, key, object),
+        _ => add_spec(&mut inputs.routes, admission, key, object),
+    }
+}
+
+fn add_spec<Spec, Status>(
+    table: &mut Table<Stored<Spec, Status>>,
+    admission: &Admission,
+    key: &Key,
+    mut object: Value,
+) -> Outcome
+where
+    Spec: DeserializeOwned + PartialEq,
+    Status: DeserializeOwned + Default,
+{
+    admission.admit::<Spec>(&mut object)?;
+    let stored = Stored::from(lenient::<DynamicObject>(&object)?);
+    match table.get(key) {
+        Some(earlier) if earlier.spec != stored.spec => return Ok(Added::Twice),
+        // Of a manifest and its copy from a cluster, the copy knows the object's age and claims.
+        Some(earlier) if earlier.created.is_some() => {}
+        _ => drop(table.insert(key.clone(), Arc::new(stored))),
+    }
+    Ok(Added::Once)
+}
+
+fn add_built_in<K: DeserializeOwned, T: From<K> + PartialEq>(
+    table: &mut Table<T>,
+    key: &Key,
+    object: &Value,
+) -> Outcome {
+    let added = Arc::new(T::from(lenient::<K>(object)?));
+    Ok(if *table.entry(key.clone()).or_insert_with(|| added.clone()) == added { Added::Once } else { Added::Twice })
+}
+
+/// A built-in object may come from a Kubernetes that has more fields than this release knows.
+fn lenient<T: DeserializeOwned>(object: &Value) -> Result<T, Vec<FieldError>> {
+    serde_path_to_error::deserialize(object)
+        .map_err(|error| vec![FieldError::new(error.path().to_string(), error.inner().to_string())])
+}

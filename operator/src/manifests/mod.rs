@@ -1,0 +1,83 @@
+//! `rota-operator render`: from manifest files to a fleet's proxy config, without a cluster.
+
+mod admission;
+mod catalog;
+mod files;
+
+use std::path::PathBuf;
+
+use kube::Resource;
+use rota_protocol::config::Config;
+
+use crate::render::{self, Rendering};
+use crate::resources::{Key, Problem, ProxyFleet, ProxyRoute, Reason, UpstreamPool};
+use catalog::Catalog;
+
+/// What there is to say about the manifests. Each line names the file, the object, the field and the reason.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub errors: Vec<String>,
+    /// What may be missing only from the files, or will not stop the proxy from starting.
+    pub warnings: Vec<String>,
+}
+
+/// Renders the config of `fleet`, or of the only one, from files, folders and `-`. There is none if there are errors.
+pub fn render(paths: &[PathBuf], fleet: Option<&str>) -> anyhow::Result<(Option<Config>, Findings)> {
+    let mut findings = Findings::default();
+    let mut catalog = Catalog::new()?;
+    for document in files::read(paths, &mut findings) {
+        catalog.add(document, &mut findings);
+    }
+    // References to an object that was refused would only repeat its error.
+    if !findings.errors.is_empty() {
+        return Ok((None, findings));
+    }
+    let rendering = render::render(&catalog.inputs, |_, _| None);
+    findings.note_verdicts(&rendering, &catalog);
+    let config = choose(rendering, fleet).map_err(|error| findings.errors.push(error)).unwrap_or_default();
+    Ok((config.filter(|_| findings.errors.is_empty()), findings))
+}
+
+fn choose(mut rendering: Rendering, fleet: Option<&str>) -> Result<Option<Config>, String> {
+    let names = rendering.fleets.keys().cloned().collect::<Vec<_>>();
+    let name = match (fleet, names.as_slice()) {
+        (_, []) => return Err("the manifests have no ProxyFleet".into()),
+        (Some(name), _) => name,
+        (None, [only]) => only,
+        (None, _) => return Err(format!("choose a ProxyFleet with --fleet: {}", names.join(", "))),
+    };
+    let unknown = || format!("the manifests have no ProxyFleet {name:?}, only {}", names.join(", "));
+    Ok(rendering.fleets.remove(name).ok_or_else(unknown)?.config)
+}
+
+impl Findings {
+    fn note_verdicts(&mut self, rendering: &Rendering, catalog: &Catalog) {
+        for (name, fleet) in &rendering.fleets {
+            if let Err(problem) = &fleet.policy {
+                self.note(catalog.place(&ProxyFleet::kind(&()), &Key::global(name)), problem, true);
+            }
+        }
+        for (key, pool) in &rendering.verdicts.pools {
+            for problem in &pool.problems {
+                let is_mild = [Reason::ServiceNotFound, Reason::NoEndpoints, Reason::AddressRefused];
+                self.note(catalog.place(&UpstreamPool::kind(&()), key), problem, !is_mild.contains(&problem.reason));
+            }
+        }
+        for (key, route) in &rendering.verdicts.routes {
+            let has_fleet = route.fleets.keys().any(|fleet| rendering.fleets.contains_key(fleet));
+            for problem in route.problems() {
+                let place = catalog.place(&ProxyRoute::kind(&()), key);
+                match problem.reason {
+                    Reason::FleetNotConfigured => {}
+                    Reason::FleetNotFound => self.note(place, &problem, !has_fleet),
+                    _ => self.note(place, &problem, true),
+                }
+            }
+        }
+    }
+
+    fn note(&mut self, place: String, problem: &Problem, is_error: bool) {
+        let lines = if is_error { &mut self.errors } else { &mut self.warnings };
+        lines.push(format!("{place}: {}", problem.message));
+    }
+}

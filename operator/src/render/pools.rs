@@ -1,0 +1,106 @@
+//! From UpstreamPools to the pools and endpoints of a config.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+
+use rota_protocol::config::{self, Backend, Config, Endpoint};
+
+use super::endpoints::Directory;
+use super::{Inputs, PoolVerdict};
+use crate::resources::{Key, PoolSpec, Problem, Reason, ServiceRef};
+
+/// Every pool of the cluster, resolved once for all fleets.
+pub struct Pools {
+    usable: BTreeMap<Key, config::Pool>,
+    endpoints: BTreeMap<String, Vec<Endpoint>>,
+    verdicts: BTreeMap<Key, PoolVerdict>,
+}
+
+impl Pools {
+    pub fn resolve(inputs: &Inputs) -> Self {
+        let directory = Directory::new(inputs);
+        let mut pools = Self { usable: BTreeMap::new(), endpoints: BTreeMap::new(), verdicts: BTreeMap::new() };
+        for (key, pool) in &inputs.pools {
+            let problems = match &pool.spec {
+                Ok(spec) => pools.add(key, spec, &directory),
+                Err(malformed) => vec![Problem::invalid(&malformed.error)],
+            };
+            pools.verdicts.insert(key.clone(), PoolVerdict { source: pool.clone(), problems });
+        }
+        pools
+    }
+
+    /// A backend whose Service is missing has no endpoints, and the pool's other backends still serve.
+    fn add(&mut self, key: &Key, spec: &PoolSpec, directory: &Directory) -> Vec<Problem> {
+        let pool = to_config(&key.namespace, spec);
+        if let Err(error) = pool.check() {
+            return vec![Problem::invalid(&error.within("spec"))];
+        }
+        let mut problems = Vec::new();
+        for (index, backend) in spec.backends.iter().enumerate() {
+            let Some(service) = &backend.service else { continue };
+            let found = directory.endpoints(&key.namespace, service, &format!("spec.backends[{index}].service"));
+            let found = found.map_err(|problem| problems.push(problem)).unwrap_or_default();
+            self.endpoints.insert(service_key(&key.namespace, service), found);
+        }
+        if problems.is_empty() && pool.backends.iter().all(|backend| self.addresses(backend).next().is_none()) {
+            problems.push(Problem::new(Reason::NoEndpoints, "spec.backends: no Service has a ready endpoint"));
+        }
+        self.usable.insert(key.clone(), pool);
+        problems
+    }
+
+    fn addresses<'a>(&'a self, backend: &'a Backend) -> impl Iterator<Item = SocketAddr> + 'a {
+        let endpoints = backend.service.iter().filter_map(|service| self.endpoints.get(service)).flatten();
+        endpoints.map(|endpoint| endpoint.address).chain(backend.address.iter().filter_map(|text| text.parse().ok()))
+    }
+
+    /// Says why a route cannot use the pool that its `field` names, if it cannot.
+    pub fn check(&self, key: &Key, field: &str) -> Result<(), Problem> {
+        match self.verdicts.get(key) {
+            _ if self.usable.contains_key(key) => Ok(()),
+            Some(_) => Err(Problem::new(Reason::PoolInvalid, format!("{field}: the UpstreamPool {key} is invalid"))),
+            None => Err(Problem::new(Reason::PoolNotFound, format!("{field}: there is no UpstreamPool {key}"))),
+        }
+    }
+
+    /// Gives a fleet's config the pools that its routes use, and notes the addresses that it will refuse to dial.
+    pub fn fill(&mut self, fleet: &str, config: &mut Config, used: &BTreeSet<Key>) {
+        (config.pools, config.endpoints) = Default::default();
+        for (key, pool) in used.iter().filter_map(|key| self.usable.get_key_value(key)) {
+            let mut refusals = Vec::new();
+            for (index, backend) in pool.backends.iter().enumerate() {
+                let endpoints = backend.service.as_ref().and_then(|service| self.endpoints.get_key_value(service));
+                config.endpoints.extend(endpoints.map(|(service, endpoints)| (service.clone(), endpoints.clone())));
+                refusals.extend(self.addresses(backend).find_map(|address| {
+                    let why = config.backend_addresses.check(address.ip()).err()?;
+                    let message = format!("spec.backends[{index}]: the fleet {fleet} will not dial {address}: {why}");
+                    Some(Problem::new(Reason::AddressRefused, message))
+                }));
+            }
+            config.pools.insert(key.to_string(), pool.clone());
+            self.verdicts.entry(key.clone()).and_modify(|verdict| verdict.problems.extend(refusals));
+        }
+    }
+
+    pub fn into_verdicts(self) -> BTreeMap<Key, PoolVerdict> {
+        self.verdicts
+    }
+}
+
+fn to_config(namespace: &str, spec: &PoolSpec) -> config::Pool {
+    let backends = spec.backends.iter().map(|backend| Backend {
+        service: backend.service.as_ref().map(|service| service_key(namespace, service)),
+        address: backend.address.clone(),
+        weight: backend.weight,
+    });
+    config::Pool {
+        backends: backends.collect(),
+        connections: spec.connections.clone(),
+        timeouts: spec.timeouts.clone(),
+    }
+}
+
+fn service_key(namespace: &str, service: &ServiceRef) -> String {
+    format!("{namespace}/{}:{}", service.name, service.port)
+}

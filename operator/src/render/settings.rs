@@ -1,0 +1,59 @@
+//! The part of a config that comes from the fleet and its policies.
+
+use rota_protocol::config::{Config, HeaderBuffers, Listener};
+use serde_json::json;
+
+use super::{Fleet, Inputs};
+use crate::resources::{FleetSpec, Key, Problem, Reason, RolloutSpec, Stored, Table};
+
+/// A config without routes, and the fleet's rollout policy.
+pub fn render(fleet: &Fleet, inputs: &Inputs) -> Result<(Config, RolloutSpec), Problem> {
+    let spec = fleet.spec.as_ref().map_err(|malformed| Problem::invalid(&malformed.error))?;
+    let rollout = policy(&inputs.rollout_policies, "RolloutPolicy", "spec.rolloutPolicy", &spec.rollout_policy)?;
+    let rollout = rollout.cloned().unwrap_or_default();
+    let config = Config {
+        workers: spec.workers.clone(),
+        rollout: rollout.workers.clone(),
+        shutdown_delay: spec.shutdown_delay,
+        backend_addresses: spec.backend_addresses.clone(),
+        listeners: listeners(spec, inputs)?,
+        ..Config::default()
+    };
+    Config::read(&json!(config)).map_err(|error| Problem::invalid(&error.within("spec")))?;
+    Ok((config, rollout))
+}
+
+fn listeners(spec: &FleetSpec, inputs: &Inputs) -> Result<Vec<Listener>, Problem> {
+    let buffers = |field: &str, name| policy(&inputs.header_buffer_policies, "HeaderBufferPolicy", field, name);
+    let of_fleet = buffers("spec.headerBufferPolicy", &spec.header_buffer_policy)?;
+    let mut listeners = Vec::new();
+    for (index, listener) in spec.listeners.iter().enumerate() {
+        let own = buffers(&format!("spec.listeners[{index}].headerBufferPolicy"), &listener.header_buffer_policy)?;
+        listeners.push(Listener {
+            name: listener.name.clone(),
+            protocol: listener.protocol,
+            port: listener.port,
+            idle_timeout: listener.idle_timeout,
+            header_buffers: own.or(of_fleet).map_or_else(HeaderBuffers::default, |policy| policy.buffers.clone()),
+        });
+    }
+    Ok(listeners)
+}
+
+/// The policy that `field` names, if it names one.
+fn policy<'a, Spec>(
+    policies: &'a Table<Stored<Spec>>,
+    kind: &str,
+    field: &str,
+    name: &Option<String>,
+) -> Result<Option<&'a Spec>, Problem> {
+    let Some(name) = name else { return Ok(None) };
+    match policies.get(&Key::global(name)).map(|policy| &policy.spec) {
+        Some(Ok(spec)) => Ok(Some(spec)),
+        Some(Err(malformed)) => {
+            let message = format!("{field}: the {kind} {name:?} is invalid: {}", malformed.error);
+            Err(Problem::new(Reason::PolicyInvalid, message))
+        }
+        None => Err(Problem::new(Reason::PolicyNotFound, format!("{field}: there is no {kind} {name:?}"))),
+    }
+}

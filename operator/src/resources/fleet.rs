@@ -1,0 +1,168 @@
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use rota_protocol::config::{self, BackendAddresses, Config, ListenerProtocol, MAX_LISTENERS, ShutdownDelay, Workers};
+use rota_protocol::units::{Port, Timeout};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{DNS_LABEL, FleetStatus, OBJECT_NAME, PodSettings, text};
+
+/// The release that the fleet runs, its workers and its listeners.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "rota.dev", version = "v1alpha1", kind = "ProxyFleet", category = "rota", status = "FleetStatus")]
+#[kube(
+    doc = "One DaemonSet of proxies, whose pods are configured and upgraded in place.",
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Rollout", type_ = "string", json_path = ".status.rollout.phase"),
+    printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes.desired"),
+    printcolumn(name = "Nodes-Updated", type_ = "integer", json_path = ".status.nodes.updated"),
+    printcolumn(name = "Workers", type_ = "integer", json_path = ".status.workers.desired"),
+    printcolumn(name = "Workers-Updated", type_ = "integer", json_path = ".status.workers.updated"),
+    printcolumn(name = "Image", type_ = "string", json_path = ".status.image"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Target", type_ = "string", json_path = ".status.rollout.targetImage", priority = "1"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].message",
+        priority = "1"
+    )
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "self.listeners.all(l, !(l.port in [self.ports.metrics, self.ports.control, self.ports.admin]))",
+        "message": "a listener's port is one of spec.ports (9090, 9091 and 9092 unless set): move one of them",
+        "fieldPath": ".listeners",
+    },
+    {
+        "rule": "!has(self.pod.hostNetwork) || !self.pod.hostNetwork || \
+                 self.listeners.all(l, !has(l.hostPort) || l.hostPort == l.port)",
+        "message": "with pod.hostNetwork, a listener's hostPort can only be its port",
+        "fieldPath": ".listeners",
+    },
+]))]
+pub struct FleetSpec {
+    /// The proxy's image. Changing it upgrades every pod in place, one worker at a time. Unset: the release that the
+    /// chart ships.
+    #[schemars(length(min = 1, max = 1024), regex(pattern = "^[A-Za-z0-9\\[][!-~]*$"))]
+    pub image: Option<String>,
+    /// Holds a rollout where it is. Config and endpoints still flow, and a rollback still finishes.
+    #[serde(default)]
+    pub paused: bool,
+    /// The name of the HeaderBufferPolicy for listeners that name none. Unset: that kind's defaults.
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub header_buffer_policy: Option<String>,
+    /// The name of a RolloutPolicy. Unset: that kind's defaults.
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub rollout_policy: Option<String>,
+    #[serde(default)]
+    pub workers: Workers,
+    /// The ports on which the fleet takes requests.
+    #[schemars(length(min = 1, max = MAX_LISTENERS))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "self.all(a, self.exists_one(b, a.port == b.port))", "message": "two listeners have the same port"},
+        {
+            "rule": "self.all(a, self.exists_one(b, a.port == b.port || \
+                     (has(a.servicePort) ? a.servicePort : a.port) == (has(b.servicePort) ? b.servicePort : b.port)))",
+            "message": "two listeners have the same servicePort",
+        },
+        {
+            "rule": "self.all(a, !has(a.hostPort) || self.exists_one(b, has(b.hostPort) && a.hostPort == b.hostPort))",
+            "message": "two listeners have the same hostPort",
+        },
+    ]))]
+    pub listeners: Vec<Listener>,
+    #[serde(default)]
+    pub backend_addresses: BackendAddresses,
+    #[serde(default)]
+    pub ports: Ports,
+    /// How long a pod goes on accepting after SIGTERM, while it is no longer ready.
+    #[serde(default = "default_shutdown_delay")]
+    pub shutdown_delay: ShutdownDelay,
+    #[serde(default)]
+    pub service: ServiceSettings,
+    #[serde(default)]
+    pub pod: PodSettings,
+}
+
+fn default_shutdown_delay() -> ShutdownDelay {
+    Config::default().shutdown_delay
+}
+
+/// A port on which the fleet takes requests.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Listener {
+    /// What routes call it, and the name of its port in the fleet's Service.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub name: String,
+    /// What clients speak.
+    #[serde(default)]
+    pub protocol: ListenerProtocol,
+    /// The port in the pod.
+    pub port: Port,
+    /// The port in the fleet's Service. Unset: the same as port.
+    pub service_port: Option<Port>,
+    /// A port of each node that leads here. It needs Pod Security `privileged`, and a change replaces pods.
+    pub host_port: Option<Port>,
+    /// The name of a HeaderBufferPolicy that overrides the fleet's.
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub header_buffer_policy: Option<String>,
+    /// How long a client connection may go without progress: between requests, or while a body is sent or read.
+    #[serde(default = "config::Listener::default_idle_timeout")]
+    pub idle_timeout: Timeout,
+}
+
+/// The pod's own ports. A change replaces pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.metrics != self.control && self.metrics != self.admin && self.control != self.admin",
+    "message": "metrics, control and admin must differ",
+}]))]
+pub struct Ports {
+    /// For health probes.
+    pub metrics: Port,
+    /// For the operator alone, behind mutual TLS.
+    pub control: Port,
+    /// For the pod's status, on loopback only.
+    pub admin: Port,
+}
+
+impl Default for Ports {
+    fn default() -> Self {
+        Self { metrics: Port::new(9090), control: Port::new(9091), admin: Port::new(9092) }
+    }
+}
+
+/// The Service in front of the fleet. It is named rota-FLEET, in the operator's namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceSettings {
+    /// How the Service is published.
+    pub r#type: ServiceType,
+    /// For NodePort and LoadBalancer. Local keeps the client's address, and sends nothing to another node.
+    pub external_traffic_policy: TrafficPolicy,
+    /// Annotations of the Service, such as those that a cloud's load balancer reads.
+    #[schemars(extend("maxProperties" = 256, "additionalProperties" = text(262_144)))]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    #[default]
+    #[serde(rename = "ClusterIP")]
+    ClusterIp,
+    NodePort,
+    LoadBalancer,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TrafficPolicy {
+    #[default]
+    Local,
+    Cluster,
+}

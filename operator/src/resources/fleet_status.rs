@@ -1,0 +1,104 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Condition;
+
+/// What the operator last saw. Its size does not grow with the number of nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FleetStatus {
+    /// The generation of the spec that this describes; -1 until the operator has seen the fleet.
+    pub observed_generation: i64,
+    /// Ready: this generation is rolled out, and every worker serves the current config. Reconciling: it is on its
+    /// way there. Stalled: it will not get there unaided. Available: every node serves, on whichever release.
+    /// BootConfigSaved: a pod can start while the operator is down. WorkersPinned: workers have CPUs of their own.
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The image that is proven. New pods start on it, and a failed rollout returns to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub image: Option<String>,
+    /// Names the current config, endpoints included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128))]
+    pub config_revision: Option<String>,
+    /// Where clients reach the fleet: the load balancer's addresses, or else the Service's cluster IPs.
+    #[schemars(length(max = Self::MAX_ADDRESSES), inner(length(max = 253)))]
+    pub addresses: Vec<String>,
+    /// The nodes of the fleet, each with one pod.
+    pub nodes: Counts,
+    /// The worker processes of all pods.
+    pub workers: Counts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+}
+
+impl FleetStatus {
+    pub const MAX_ADDRESSES: usize = 64;
+
+    pub fn condition(&self, name: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Counts {
+    /// How many there should be.
+    #[schemars(extend("format" = "int64"))]
+    pub desired: u32,
+    /// How many serve, on whichever release.
+    #[schemars(extend("format" = "int64"))]
+    pub ready: u32,
+    /// How many serve on the target image, with the current pod settings.
+    #[schemars(extend("format" = "int64"))]
+    pub updated: u32,
+}
+
+/// The latest rollout.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    /// Names this attempt, in the pods' status and in the names of their staging containers.
+    #[schemars(length(max = 32))]
+    pub id: String,
+    /// Where it stands. After RolledBack, the image is not tried again until the spec changes.
+    pub phase: Phase,
+    /// The image that the spec asks for.
+    #[schemars(length(max = 1024))]
+    pub target_image: String,
+    /// What is going on, or why it failed.
+    #[schemars(length(max = 32768))]
+    pub message: String,
+    /// The first of the nodes that are being updated.
+    #[serde(default)]
+    #[schemars(length(max = Self::MAX_ACTIVE_NODES), inner(length(max = 253)))]
+    pub active_nodes: Vec<String>,
+    /// The generation of the spec that it follows, or that it failed on.
+    pub generation: i64,
+    /// When it last moved on. The policy's progressDeadline counts from here.
+    pub last_progress_time: Time,
+}
+
+impl Rollout {
+    pub const MAX_ACTIVE_NODES: usize = 32;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Progressing,
+    Paused,
+    Complete,
+    RollingBack,
+    RolledBack,
+}
+
+impl Phase {
+    pub fn has_failed(self) -> bool {
+        matches!(self, Self::RollingBack | Self::RolledBack)
+    }
+
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Complete | Self::RolledBack)
+    }
+}

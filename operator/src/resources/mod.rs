@@ -1,0 +1,46 @@
+//! The resources of `rota.dev/v1alpha1`. Comments on their fields are what `kubectl explain` shows.
+//!
+//! Validation can be loosened in a later release but never tightened, so every list and string has a maximum.
+
+mod condition;
+mod fleet;
+mod fleet_status;
+mod pod;
+mod policy;
+mod pool;
+mod route;
+mod stored;
+
+pub use condition::{AVAILABLE, Condition, Observation, Problem, READY, RECONCILING, Reason, STALLED};
+pub use fleet::{FleetSpec, ProxyFleet, ServiceType};
+pub use fleet_status::{Counts, FleetStatus, Phase, Rollout};
+pub use pod::PodSettings;
+pub use policy::{HeaderBufferPolicy, HeaderBufferSpec, RolloutPolicy, RolloutSpec};
+pub use pool::{PoolSpec, PoolStatus, PortRef, ServiceRef, UpstreamPool};
+pub use route::{Attachment, ProxyRoute, RouteRule, RouteSpec, RouteStatus};
+pub use stored::{Key, Stored, Table, unless_gone, write_status};
+
+pub const GROUP: &str = "rota.dev";
+pub const API_VERSION: &str = "rota.dev/v1alpha1";
+
+/// The owner of the fields that the operator writes.
+pub const FIELD_MANAGER: &str = "rota-operator";
+
+pub const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+pub const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+
+/// Leaves room for `rota-` before it and a suffix after it in the name of a Service.
+pub const MAX_FLEET_NAME: usize = 40;
+
+/// What the API server would check in the name of a fleet, if it knew where the name ends up.
+pub fn fleet_name_rule() -> serde_json::Value {
+    serde_json::json!({
+        "rule": format!("size(self.metadata.name) <= {MAX_FLEET_NAME} && !self.metadata.name.contains('.')"),
+        "message": format!("metadata.name must have at most {MAX_FLEET_NAME} characters and no dot: it names a Service"),
+    })
+}
+
+/// The schema of the values in a map of strings.
+fn text(max_length: usize) -> serde_json::Value {
+    serde_json::json!({"type": "string", "maxLength": max_length})
+}

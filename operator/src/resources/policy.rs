@@ -1,0 +1,123 @@
+use kube::CustomResource;
+use rota_protocol::config::{HeaderBuffers, WorkerRollout};
+use rota_protocol::units::{Span, Timeout};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "rota.dev", version = "v1alpha1", kind = "HeaderBufferPolicy", category = "rota")]
+#[kube(
+    doc = "How large a request or response head may be, for the fleets and listeners that name it.",
+    printcolumn(name = "Initial", type_ = "string", json_path = ".spec.initialSize"),
+    printcolumn(name = "Large-Count", type_ = "integer", json_path = ".spec.largeBuffers.count"),
+    printcolumn(name = "Large-Size", type_ = "string", json_path = ".spec.largeBuffers.size"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(transparent)]
+pub struct HeaderBufferSpec {
+    pub buffers: HeaderBuffers,
+}
+
+/// The pace of a rollout, and when it is given up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "rota.dev", version = "v1alpha1", kind = "RolloutPolicy", category = "rota")]
+#[kube(
+    doc = "How a new release reaches workers and nodes, for the fleets that name it.",
+    printcolumn(name = "Strategy", type_ = "string", json_path = ".spec.strategy"),
+    printcolumn(name = "Max-Concurrent", type_ = "string", json_path = ".spec.nodes.maxConcurrent"),
+    printcolumn(name = "Deadline", type_ = "string", json_path = ".spec.progressDeadline"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RolloutSpec {
+    /// PerWorker: in place, one worker at a time.
+    pub strategy: Strategy,
+    pub workers: WorkerRollout,
+    pub nodes: NodeRollout,
+    /// How long a rollout may go without one more worker updated. Then it is rolled back.
+    pub progress_deadline: Timeout,
+}
+
+impl Default for RolloutSpec {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::PerWorker,
+            workers: WorkerRollout::default(),
+            nodes: NodeRollout::default(),
+            progress_deadline: Span::seconds(600),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Strategy {
+    PerWorker,
+}
+
+/// How a rollout moves from node to node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeRollout {
+    /// How many nodes are updated at once: a number, or a percentage that is rounded down. It is at least one.
+    #[schemars(schema_with = "Budget::schema")]
+    pub max_concurrent: Budget,
+}
+
+impl Default for NodeRollout {
+    fn default() -> Self {
+        Self { max_concurrent: Budget::Percent(25) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub enum Budget {
+    Nodes(u32),
+    Percent(u32),
+}
+
+impl Budget {
+    const MAX_NODES: u32 = 1_000_000;
+    const EXPECTED: &str = "must be a number from 1 to 1000000, or a percentage from 1% to 100%";
+
+    pub fn of(self, nodes: u32) -> usize {
+        match self {
+            Self::Nodes(count) => count as usize,
+            Self::Percent(percent) => (nodes as usize * percent as usize / 100).max(1),
+        }
+    }
+
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        let max = Self::MAX_NODES;
+        let rule = format!("type(self) == int ? self >= 1 && self <= {max} : self.matches('^(100|[1-9][0-9]?)%$')");
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "maxLength": 20,
+            "x-kubernetes-validations": [{"rule": rule, "message": Self::EXPECTED}],
+        })
+    }
+}
+
+impl TryFrom<Value> for Budget {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let count = value.as_u64().and_then(|count| u32::try_from(count).ok());
+        let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.parse().ok());
+        match (count, percent) {
+            (Some(count @ 1..=Self::MAX_NODES), _) => Ok(Self::Nodes(count)),
+            (_, Some(percent @ 1..=100)) => Ok(Self::Percent(percent)),
+            _ => Err(format!("{}, not {value}", Self::EXPECTED)),
+        }
+    }
+}
+
+impl From<Budget> for Value {
+    fn from(budget: Budget) -> Self {
+        match budget {
+            Budget::Nodes(count) => count.into(),
+            Budget::Percent(percent) => format!("{percent}%").into(),
+        }
+    }
+}

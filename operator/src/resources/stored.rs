@@ -1,0 +1,102 @@
+//! A resource as the operator keeps it: small, and still known by name when its spec cannot be read.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams};
+use kube::{Api, Client};
+use rota_protocol::decode::FieldError;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::FIELD_MANAGER;
+
+/// The objects of one kind.
+pub type Table<T> = BTreeMap<Key, Arc<T>>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    /// Empty for a kind that has none.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn global(name: &str) -> Self {
+        Self::new("", name)
+    }
+
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        Self::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => f.write_str(&self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stored<Spec, Status = ()> {
+    pub uid: String,
+    pub generation: i64,
+    pub created: Option<Timestamp>,
+    pub deleting: bool,
+    pub spec: Result<Spec, Box<Malformed>>,
+    pub status: Status,
+}
+
+/// A spec that was stored under another release's CRD, and that this release cannot read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Malformed {
+    pub error: FieldError,
+    pub spec: Value,
+}
+
+impl<Spec: DeserializeOwned, Status: DeserializeOwned + Default> From<DynamicObject> for Stored<Spec, Status> {
+    /// Unknown fields pass, because a newer CRD adds its defaults to every object while this release still runs.
+    fn from(DynamicObject { metadata, data, .. }: DynamicObject) -> Self {
+        let spec = serde_path_to_error::deserialize(&data["spec"]).map_err(|error| {
+            let field = error.path().to_string();
+            let error = FieldError::new(field.trim_start_matches('.'), error.inner().to_string()).within("spec");
+            tracing::warn!(object = %Key::of(&metadata), %error, "cannot read an object");
+            Box::new(Malformed { error, spec: data["spec"].clone() })
+        });
+        Self {
+            uid: metadata.uid.unwrap_or_default(),
+            generation: metadata.generation.unwrap_or_default(),
+            created: metadata.creation_timestamp.map(|time| time.0),
+            deleting: metadata.deletion_timestamp.is_some(),
+            spec,
+            status: Status::deserialize(&data["status"]).unwrap_or_default(),
+        }
+    }
+}
+
+/// Replaces the status of an object. It is no error if the object has gone meanwhile.
+pub async fn write_status(client: Client, kind: &ApiResource, key: &Key, status: Value) -> kube::Result<()> {
+    let api: Api<DynamicObject> = match key.namespace.as_str() {
+        "" => Api::all_with(client, kind),
+        namespace => Api::namespaced_with(client, namespace, kind),
+    };
+    let patch = Patch::Apply(json!({"apiVersion": kind.api_version, "kind": kind.kind, "status": status}));
+    unless_gone(api.patch_status(&key.name, &PatchParams::apply(FIELD_MANAGER).force(), &patch).await)
+}
+
+/// The outcome of a write to an object whose deletion makes the write needless.
+pub fn unless_gone<T>(outcome: kube::Result<T>) -> kube::Result<()> {
+    match outcome {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}

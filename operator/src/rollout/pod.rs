@@ -1,0 +1,145 @@
+//! What a rollout needs to know of a Pod.
+
+use std::net::SocketAddr;
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+/// The image that the pod was made for. An admission webhook may have rewritten the one in its container.
+pub const IMAGE_ANNOTATION: &str = "rota.dev/image";
+/// A digest of the fleet's settings that only a new pod can take on.
+pub const SETTINGS_ANNOTATION: &str = "rota.dev/pod-settings";
+/// What `kubectl rollout restart` adds to a template.
+const RESTART_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
+/// How a DaemonSet tells whether a pod is up to date.
+pub const REVISION_LABEL: &str = "controller-revision-hash";
+
+pub const CONTAINER: &str = "proxy";
+pub const CONTROL_PORT: &str = "control";
+
+/// Reasons for which a container is waiting that do not pass by themselves.
+const STUCK: [&str; 8] = [
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "ErrImageNeverPull",
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "RunContainerError",
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProxyPod {
+    pub name: String,
+    pub uid: String,
+    /// The UID of its DaemonSet.
+    pub owner: String,
+    /// Empty until it is scheduled.
+    pub node: String,
+    pub stamp: Stamp,
+    pub revision: String,
+    pub control: Option<SocketAddr>,
+    pub ready: bool,
+    pub terminating: bool,
+    /// Why its container does not run, if that will not pass by itself.
+    pub failure: Option<String>,
+    /// Why it has no node, if the scheduler has said.
+    pub unschedulable: Option<String>,
+    /// When its container last ended.
+    pub restarted: Option<Timestamp>,
+    pub ephemeral: Vec<Ephemeral>,
+}
+
+/// What a pod or a template was made from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stamp {
+    pub image: String,
+    pub settings: String,
+    pub restart: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ephemeral {
+    pub name: String,
+    pub failure: Option<String>,
+}
+
+impl Stamp {
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        let annotation =
+            |name| metadata.annotations.as_ref().and_then(|all| all.get(name)).cloned().unwrap_or_default();
+        Self {
+            image: annotation(IMAGE_ANNOTATION),
+            settings: annotation(SETTINGS_ANNOTATION),
+            restart: annotation(RESTART_ANNOTATION),
+        }
+    }
+}
+
+/// The UID of the object that controls this one.
+pub fn controller_of(metadata: &ObjectMeta) -> String {
+    let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+    controller.map(|owner| owner.uid.clone()).unwrap_or_default()
+}
+
+impl From<Pod> for ProxyPod {
+    fn from(pod: Pod) -> Self {
+        let (name, revision) = (pod.name_any(), pod.labels().get(REVISION_LABEL).cloned().unwrap_or_default());
+        let (metadata, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+        let condition = |name| status.conditions.iter().flatten().find(|condition| condition.type_ == name);
+        let container = named(&status.container_statuses, CONTAINER);
+        let ports = spec
+            .containers
+            .iter()
+            .filter(|container| container.name == CONTAINER)
+            .flat_map(|c| c.ports.iter().flatten());
+        let control = ports
+            .filter(|port| port.name.as_deref() == Some(CONTROL_PORT))
+            .find_map(|port| address(&status, port.container_port));
+        let ephemeral = spec.ephemeral_containers.into_iter().flatten().map(|container| Ephemeral {
+            failure: named(&status.ephemeral_container_statuses, &container.name).and_then(failure),
+            name: container.name,
+        });
+        Self {
+            name,
+            owner: controller_of(&metadata),
+            node: spec.node_name.unwrap_or_default(),
+            stamp: Stamp::of(&metadata),
+            revision,
+            control,
+            ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+            terminating: metadata.deletion_timestamp.is_some(),
+            failure: container.and_then(failure),
+            unschedulable: condition("PodScheduled").and_then(|scheduled| scheduled.message.clone()),
+            restarted: container
+                .and_then(|c| Some(c.last_state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0)),
+            ephemeral: ephemeral.collect(),
+            uid: metadata.uid.unwrap_or_default(),
+        }
+    }
+}
+
+fn address(status: &PodStatus, port: i32) -> Option<SocketAddr> {
+    Some(SocketAddr::new(status.pod_ip.as_ref()?.parse().ok()?, port.try_into().ok()?))
+}
+
+fn named<'a>(containers: &'a Option<Vec<ContainerStatus>>, name: &str) -> Option<&'a ContainerStatus> {
+    containers.iter().flatten().find(|container| container.name == name)
+}
+
+fn failure(container: &ContainerStatus) -> Option<String> {
+    let explained = |what: String, message: &Option<String>| match message.as_deref().map(str::trim) {
+        None | Some("") => what,
+        Some(message) => format!("{what}: {message}"),
+    };
+    let state = container.state.as_ref()?;
+    if let Some(ended) = state.terminated.as_ref().filter(|ended| ended.exit_code != 0) {
+        return Some(explained(format!("exit code {}", ended.exit_code), &ended.message));
+    }
+    let waiting = state.waiting.as_ref()?;
+    let reason = waiting.reason.clone().filter(|reason| STUCK.contains(&reason.as_str()))?;
+    Some(explained(reason, &waiting.message))
+}
