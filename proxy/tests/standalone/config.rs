@@ -1,0 +1,136 @@
+//! Config from a file and through the control API.
+
+use std::fs;
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+
+use rota_protocol::client::Error;
+use rota_protocol::control::{EndpointChange, Published};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{BINARY, Backend, Load, Peer, Proxy, eventually, free_address, merged, pool_of, signal};
+
+#[test]
+fn a_bad_config_is_refused_at_the_start_with_its_file_field_and_reason() {
+    let proxy = Proxy::prepare(free_address(), json!({}));
+    for (content, expected) in [
+        ("listeners: [{name: a, prot: 1}]", "config.yaml: listeners[0].prot: unknown field"),
+        ("listeners: [{name: a, port: 1, headerBuffers: {initialSize: 8k}}]", "initialSize: \"8k\" can mean"),
+        ("listeners:\n- a: b\n c", "at line 3"),
+        ("listeners: []\nlisteners: []", "duplicate entry"),
+        ("", "config.yaml: a config is one YAML document, and this has 0"),
+        ("kind: ProxyFleet\n---\nkind: ProxyRoute", "rota-operator render"),
+    ] {
+        fs::write(proxy.path("config.yaml"), content).unwrap();
+        let output = proxy.run_command(Path::new(BINARY)).output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success() && error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_refused_reload_keeps_the_last_good_config() {
+    let backend = Backend::named("web");
+    let mut proxy = Proxy::to(backend.address, json!({}));
+    let (good, before) = (proxy.config.clone(), proxy.status());
+    let taken = TcpListener::bind((proxy.address.ip(), 0)).unwrap();
+    for (change, expected) in [
+        (json!({"pool": {"timeouts": {"conect": "1s"}}}), "config.yaml: pools.web.timeouts.conect: unknown field"),
+        (json!({"listener": {"port": taken.local_addr().unwrap().port()}}), "cannot listen on"),
+    ] {
+        proxy.config = good.clone();
+        proxy.edit(change);
+        signal(proxy.pid(), Signal::HUP);
+        let status =
+            proxy.until("it is refused", |status| status.config_error.iter().any(|error| error.contains(expected)));
+        assert_eq!(status.config_revision, before.config_revision);
+        assert_eq!(proxy.get("/").text(), "web");
+        proxy.has_logged(expected);
+    }
+    proxy.config = good;
+    proxy.reload(json!({"shutdownDelay": "1s"}));
+    assert_eq!(proxy.status().config_error, None);
+}
+
+#[test]
+fn a_route_flips_between_pools_under_load_without_a_failure() {
+    let (blue, green) = (Backend::echo(), Backend::echo());
+    let mut proxy = Proxy::to(blue.address, json!({"workers": {"count": 2, "threads": 2}}));
+    let (workers, load) = (proxy.ready_workers(2), Load::start(proxy.address));
+    for (name, backend) in [("green", &green), ("blue", &blue)].into_iter().cycle().take(100) {
+        proxy.config["pools"] = json!({name: pool_of(&[backend.address])});
+        proxy.reload(json!({"routes": [{"name": "web", "rules": [{"pools": [{"name": name}]}]}]}));
+    }
+    load.finish();
+    assert_eq!(proxy.ready_workers(2), workers);
+    assert!(green.accepted() > 0);
+    eventually("the pool that is gone has no connections", || green.open() == 0);
+}
+
+#[test]
+fn listeners_come_and_go_and_each_has_its_own_routes() {
+    let backend = Backend::named("web");
+    let mut proxy = Proxy::to(backend.address, json!({}));
+    let first = proxy.config["listeners"][0].clone();
+    let second: SocketAddr = TcpListener::bind((proxy.address.ip(), 0)).unwrap().local_addr().unwrap();
+    let routes = |listener| json!([{"name": "web", "listeners": [listener], "rules": [{"pools": [{"name": "web"}]}]}]);
+    proxy.reload(json!({"listeners": [first, {"name": "new", "port": second.port()}], "routes": routes("new")}));
+    let mut client = Peer::connect(second).unwrap();
+    assert_eq!((client.get("/").status(), proxy.get("/").status()), (200, 404));
+
+    proxy.reload(json!({"listeners": [first], "routes": routes("http")}));
+    assert_eq!(proxy.get("/").status(), 200);
+    assert!(client.is_closed());
+    assert!(Peer::connect(second).is_err());
+}
+
+#[test]
+fn an_endpoint_change_travels_alone_and_reaches_later_workers_too() {
+    let [a, b] = ["a", "b"].map(Backend::named);
+    let by_service = json!({"pool": {"backends": [{"service": "web:80"}]}, "endpoints": {"web:80": []}});
+    let proxy = Proxy::to(a.address, by_service);
+    let send = |base: &str, revision: &str, endpoints: Value| {
+        let change = EndpointChange {
+            base: base.into(),
+            revision: revision.into(),
+            endpoints: [("web:80".into(), endpoints)].into(),
+        };
+        proxy.call(async |client| client.change_endpoints(&change).await)?;
+        Ok(proxy.until("the worker has it", |status| status.workers[0].config_revision == revision))
+    };
+    let (ready, leaving) = (json!({"address": a.address}), json!({"address": b.address, "terminating": true}));
+    assert_eq!(proxy.get("/").status(), 503);
+
+    send(&proxy.status().config_revision, "1", json!([ready, leaving])).unwrap();
+    assert!((0..10).all(|_| proxy.get("/").text() == "a"));
+    let worker = send("1", "2", json!([leaving])).unwrap().workers[0].pid;
+    assert_eq!(proxy.get("/").text(), "b");
+    eventually("the endpoint that is gone has no connections", || a.open() == 0);
+    assert!(matches!(send("1", "3", json!([])), Err(Error::Conflict)));
+
+    signal(worker, Signal::KILL);
+    proxy.until("there is a new worker", |status| status.workers.first().is_some_and(|new| new.pid != worker));
+    assert_eq!(proxy.get("/").text(), "b");
+}
+
+#[test]
+fn a_route_from_a_newer_operator_answers_503_and_the_others_serve() {
+    let backend = Backend::named("web");
+    let proxy = Proxy::to(backend.address, json!({}));
+    let novel =
+        json!({"name": "new", "rules": [{"match": {"pathPrefix": "/new"}, "pools": [{"name": "web"}], "novelty": 1}]});
+    let config = merged(proxy.config.clone(), json!({"routes": [proxy.config["routes"][0], novel]}));
+    proxy.call(async |client| client.publish(&Published { revision: "new".into(), config }).await).unwrap();
+    proxy.until("the worker has it", |status| status.workers[0].config_revision == "new");
+    assert_eq!((proxy.get("/new/x").status(), proxy.get("/").status()), (503, 200));
+}
+
+#[test]
+fn the_admin_port_shows_status_and_takes_no_orders() {
+    let proxy = Proxy::to(free_address(), json!({}));
+    let mut admin = Peer::connect(proxy.admin).unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&admin.get("/v1/status").body).unwrap()["pid"], proxy.pid());
+    let published = json!({"revision": "x", "config": proxy.config}).to_string();
+    assert_eq!(admin.send_body("PUT", "/v1/config", &published).status(), 404);
+}

@@ -1,0 +1,138 @@
+//! Either end of an HTTP/1.1 connection, with a parser of its own that shares nothing with the proxy's.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use super::PATIENCE;
+
+pub struct Peer(BufReader<TcpStream>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Message {
+    pub head: String,
+    pub body: Vec<u8>,
+}
+
+impl Message {
+    fn word(&self, index: usize) -> &str {
+        self.head.split(' ').nth(index).unwrap()
+    }
+
+    pub fn method(&self) -> &str {
+        self.word(0)
+    }
+
+    pub fn target(&self) -> &str {
+        self.word(1)
+    }
+
+    pub fn status(&self) -> u16 {
+        self.word(1).parse().unwrap()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let mut fields = self.head.lines().skip(1).filter_map(|line| line.split_once(':'));
+        fields.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+    }
+
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+
+    /// The status of an answer that the proxy made itself, and the error that it names.
+    pub fn failure(&self) -> (u16, &str) {
+        (self.status(), self.header("proxy-status").and_then(|value| value.strip_prefix("rota; error=")).unwrap_or(""))
+    }
+}
+
+impl Peer {
+    pub fn new(stream: TcpStream) -> Self {
+        stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    pub fn connect(address: SocketAddr) -> io::Result<Self> {
+        TcpStream::connect(address).map(Self::new)
+    }
+
+    pub fn stream(&self) -> &TcpStream {
+        self.0.get_ref()
+    }
+
+    pub fn write(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+        self.stream().write_all(bytes.as_ref())
+    }
+
+    pub fn answer(&mut self, body: impl AsRef<[u8]>) -> io::Result<()> {
+        let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.as_ref().len());
+        self.write([head.as_bytes(), body.as_ref()].concat())
+    }
+
+    /// Sends a request, and reads its answer.
+    #[track_caller]
+    pub fn ask(&mut self, request: impl AsRef<[u8]>) -> Message {
+        self.write(request).unwrap();
+        self.read().unwrap()
+    }
+
+    #[track_caller]
+    pub fn get(&mut self, target: &str) -> Message {
+        self.ask(format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n"))
+    }
+
+    #[track_caller]
+    pub fn send_body(&mut self, method: &str, target: &str, body: &str) -> Message {
+        self.ask(format!("{method} {target} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}", body.len()))
+    }
+
+    /// A message with a length, with chunks, or without a body.
+    pub fn read(&mut self) -> io::Result<Message> {
+        let mut message = self.read_head()?;
+        if let Some(length) = message.header("content-length") {
+            message.body = self.read_bytes(length.parse().unwrap())?;
+        } else if message.header("transfer-encoding").is_some() {
+            while let chunk @ [_, ..] = self.read_chunk()?.as_slice() {
+                message.body.extend(chunk);
+            }
+        }
+        Ok(message)
+    }
+
+    pub fn read_head(&mut self) -> io::Result<Message> {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            head += &self.read_line()?;
+        }
+        Ok(Message { head, body: Vec::new() })
+    }
+
+    /// Empty at the end of the body.
+    pub fn read_chunk(&mut self) -> io::Result<Vec<u8>> {
+        let size = usize::from_str_radix(self.read_line()?.trim_end(), 16).unwrap();
+        let chunk = self.read_bytes(size)?;
+        while self.read_line()? != "\r\n" {}
+        Ok(chunk)
+    }
+
+    pub fn read_bytes(&mut self, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.0.read_exact(&mut bytes).map(|()| bytes)
+    }
+
+    pub fn read_to_end(&mut self) -> io::Result<String> {
+        io::read_to_string(&mut self.0)
+    }
+
+    /// Waits for the other side to close, and says whether it did so without another word.
+    pub fn is_closed(&mut self) -> bool {
+        self.read_to_end().map_or_else(|error| error.kind() == io::ErrorKind::ConnectionReset, |rest| rest.is_empty())
+    }
+
+    fn read_line(&mut self) -> io::Result<String> {
+        let mut line = String::new();
+        self.0.read_line(&mut line)?;
+        if line.ends_with('\n') { Ok(line) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+    }
+}

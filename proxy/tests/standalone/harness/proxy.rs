@@ -1,0 +1,178 @@
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Output};
+
+use rota_protocol::client::{Client, Error};
+use rota_protocol::control::{Status, WorkerState};
+use rota_protocol::release::Release;
+use rustix::process::{Pid, Signal};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Message, Peer, eventually, free_address, merged, pool_of};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_rota-proxy");
+
+/// `rota-proxy run`, with one listener, one worker, and one route to the pool `web`, unless changed.
+pub struct Proxy {
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    pub config: Value,
+    folder: TempDir,
+    process: Option<Child>,
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+/// The release that a process really runs.
+pub fn digest_of(pid: u32) -> Release {
+    Release::of(File::open(format!("/proc/{pid}/exe")).unwrap()).unwrap()
+}
+
+impl Proxy {
+    pub fn to(backend: SocketAddr, changes: Value) -> Self {
+        let mut proxy = Self::prepare(backend, changes);
+        proxy.start(Path::new(BINARY));
+        proxy
+    }
+
+    /// In `changes`, `listener` stands for the one listener, and `pool` for the pool `web`.
+    pub fn prepare(backend: SocketAddr, changes: Value) -> Self {
+        let address = free_address();
+        let config = json!({
+            "workers": {"count": 1},
+            "shutdownDelay": "0s",
+            "backendAddresses": {"allow": ["127.0.0.0/8", "::1/128"]},
+            "listeners": [{"name": "http", "port": address.port()}],
+            "routes": [{"name": "web", "rules": [{"pools": [{"name": "web"}]}]}],
+            "pools": {"web": pool_of(&[backend])},
+        });
+        let mut proxy = Self { address, admin: free_address(), config, folder: TempDir::new().unwrap(), process: None };
+        proxy.edit(changes);
+        proxy
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn run_command(&self, binary: &Path) -> Command {
+        let mut command = Command::new(binary);
+        command.args(["run", "--config", "config.yaml", "--state-dir", "state"]).current_dir(self.folder.path());
+        command.args(["--bind", &self.address.ip().to_string(), "--admin", &self.admin.to_string()]);
+        command
+    }
+
+    pub fn start(&mut self, binary: &Path) {
+        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
+        self.process = Some(self.run_command(binary).stderr(log).spawn().unwrap());
+        eventually("the proxy is ready", || self.try_status().is_some_and(|status| status.ready));
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
+        eventually("the supervisor exits", || self.process.as_mut().unwrap().try_wait().unwrap().is_some());
+        self.process.take().unwrap().wait().unwrap()
+    }
+
+    /// Changes the config file, without telling the proxy.
+    pub fn edit(&mut self, mut changes: Value) {
+        for (alias, pointer) in [("listener", "/listeners/0"), ("pool", "/pools/web")] {
+            if let Some(change) = changes.as_object_mut().unwrap().remove(alias) {
+                let section = self.config.pointer_mut(pointer).unwrap();
+                *section = merged(section.take(), change);
+            }
+        }
+        self.config = merged(self.config.take(), changes);
+        fs::write(self.path("config.yaml"), rota_protocol::yaml::to_string(&self.config).unwrap()).unwrap();
+    }
+
+    /// Changes the config, and waits until every worker serves it.
+    pub fn reload(&mut self, changes: Value) {
+        let before = self.status().config_revision;
+        self.edit(changes);
+        signal(self.pid(), Signal::HUP);
+        self.until("every worker has the new config", |status| {
+            let is_current = status.workers.iter().all(|worker| worker.config_revision == status.config_revision);
+            status.config_revision != before && is_current
+        });
+    }
+
+    /// Runs a subcommand on this proxy's state folder.
+    pub fn command(&self, name: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Output {
+        Command::new(BINARY).args([name, "--state-dir"]).arg(self.path("state")).args(arguments).output().unwrap()
+    }
+
+    /// Makes one call of the control API.
+    pub fn call(&self, call: impl AsyncFnOnce(&mut Client) -> Result<Status, Error>) -> Result<Status, Error> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let stream = tokio::net::UnixStream::connect(self.path("state/control.sock")).await;
+            call(&mut Client::new(stream.map_err(|error| Error::Transport(error.to_string()))?).await?).await
+        })
+    }
+
+    fn try_status(&self) -> Option<Status> {
+        self.call(async |client| client.status().await).ok()
+    }
+
+    pub fn status(&self) -> Status {
+        self.until("the supervisor answers", |_| true)
+    }
+
+    #[track_caller]
+    pub fn until(&self, what: &str, holds: impl Fn(&Status) -> bool) -> Status {
+        let mut status = None;
+        eventually(what, || {
+            status = self.try_status().filter(&holds);
+            status.is_some()
+        });
+        status.unwrap()
+    }
+
+    /// Waits until there are exactly `count` workers, all of them ready, and returns their process ids by slot.
+    #[track_caller]
+    pub fn ready_workers(&self, count: usize) -> Vec<u32> {
+        let status = self.until("the workers are ready", |status| {
+            status.workers.len() == count && status.workers.iter().all(|worker| worker.state == WorkerState::Ready)
+        });
+        status.workers.iter().map(|worker| worker.pid).collect()
+    }
+
+    pub fn connect(&self) -> Peer {
+        Peer::connect(self.address).unwrap()
+    }
+
+    #[track_caller]
+    pub fn get(&self, target: &str) -> Message {
+        self.connect().get(target)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn has_logged(&self, text: &str) {
+        eventually(&format!("the log says {text:?}"), || self.log().contains(text));
+    }
+}
+
+impl Drop for Proxy {
+    /// The workers end by themselves once their supervisor is gone.
+    fn drop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+        if std::thread::panicking() {
+            eprintln!("{}", self.log().lines().take(200).collect::<Vec<_>>().join("\n"));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Header buffers, and the waits for a client.
+
+use serde_json::json;
+
+use crate::harness::{Backend, Proxy};
+
+fn with_cookie(size: usize) -> String {
+    format!("GET / HTTP/1.1\r\nHost: test\r\nCookie: {}\r\n\r\n", "s".repeat(size))
+}
+
+#[test]
+fn a_new_policy_changes_what_is_refused_with_the_same_workers_and_connections() {
+    let backend = Backend::named("web");
+    let mut proxy = Proxy::to(backend.address, json!({"workers": {"count": 2}}));
+    let (workers, mut lasting) = (proxy.ready_workers(2), proxy.connect());
+    assert_eq!(lasting.ask(with_cookie(15 << 10)).status(), 200);
+    assert_eq!(proxy.connect().ask(with_cookie(20 << 10)).status(), 431);
+
+    proxy.reload(json!({"listener": {"headerBuffers": {"largeBuffers": {"size": "32Ki"}}}}));
+    assert_eq!(lasting.ask(with_cookie(20 << 10)).status(), 200);
+    assert_eq!(proxy.connect().ask(with_cookie(40 << 10)).status(), 431);
+    assert_eq!(proxy.get(&format!("/{}", "u".repeat(40 << 10))).status(), 414);
+    assert_eq!(proxy.ready_workers(2), workers);
+
+    proxy.has_logged("the header \"Cookie\" is over 32768 bytes: raise the HeaderBufferPolicy's largeBuffers.size");
+    assert!(!proxy.log().contains("ssss"));
+}
+
+#[test]
+fn a_head_may_fill_all_its_buffers_and_no_more() {
+    let backend = Backend::named("web");
+    let buffers = json!({"initialSize": "1Ki", "largeBuffers": {"count": 4, "size": "8Ki"}, "maxFields": 8});
+    let proxy = Proxy::to(backend.address, json!({"listener": {"headerBuffers": buffers}}));
+    let status = |lines: String| proxy.connect().ask(format!("GET / HTTP/1.1\r\nHost: test\r\n{lines}\r\n")).status();
+    let large = format!("A: {}\r\n", "x".repeat(8184));
+    assert_eq!(status(format!("{large}b: 1\r\n").repeat(3)), 200);
+    assert_eq!(status(large.repeat(4)), 200);
+    assert_eq!(status(large.repeat(5)), 431);
+    assert_eq!(status("b: 1\r\n".repeat(8)), 431);
+}
+
+#[test]
+fn a_large_response_head_passes_whole_until_it_is_over_the_limit() {
+    let fields = (0..150).map(|number| format!("Set-Cookie: c{number}={}\r\n", "x".repeat(200))).collect::<String>();
+    let head = format!("HTTP/1.1 302 Found\r\n{fields}Content-Length: 0\r\n\r\n");
+    let sent = head.clone();
+    let backend = Backend::script(move |peer| peer.read().and_then(|_| peer.write(&sent)));
+    let mut proxy = Proxy::to(backend.address, json!({}));
+    assert_eq!(proxy.get("/").head, head);
+
+    proxy.reload(json!({"listener": {"headerBuffers": {"maxResponseHeadSize": "16Ki"}}}));
+    assert_eq!(proxy.get("/").failure(), (502, "http_response_header_section_size"));
+    proxy.has_logged("maxResponseHeadSize");
+}
+
+#[test]
+fn a_slow_head_gets_408() {
+    let backend = Backend::named("web");
+    let proxy = Proxy::to(backend.address, json!({"listener": {"headerBuffers": {"readTimeout": "50ms"}}}));
+    assert_eq!(proxy.connect().ask("GET / HTTP/1.1\r\nHo").status(), 408);
+}
+
+#[test]
+fn a_client_that_makes_no_progress_is_let_go() {
+    let backend = Backend::named("web");
+    let proxy = Proxy::to(backend.address, json!({"listener": {"idleTimeout": "1s"}}));
+    let mut idle = proxy.connect();
+    assert_eq!(proxy.connect().ask("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\nhalf").status(), 408);
+    assert!(idle.is_closed());
+}

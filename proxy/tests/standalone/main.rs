@@ -1,0 +1,10 @@
+//! The real `rota-proxy`, with real sockets, processes and nginx.
+#![allow(clippy::unwrap_used)]
+
+mod config;
+mod harness;
+mod http;
+mod limits;
+mod pools;
+mod upgrade;
+mod workers;
