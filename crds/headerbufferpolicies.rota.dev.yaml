@@ -49,9 +49,9 @@ spec:
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 8k, write 8Ki'
-                  rule: '!(type(self) == string && !self.matches(''^[0-9]+(Ki|Mi|Gi)?$''))'
+                  rule: string(self).matches('^[0-9]+(Ki|Mi|Gi)?$')
                 - message: must be from 128 to 16Mi
-                  rule: '(type(self) == string && !self.matches(''^[0-9]+(Ki|Mi|Gi)?$'')) || (type(self) == int ? self >= 128 && self <= 16777216 : !quantity(self).isLessThan(quantity(''128'')) && !quantity(self).isGreaterThan(quantity(''16Mi'')))'
+                  rule: '!string(self).matches(''^[0-9]+(Ki|Mi|Gi)?$'') || (!quantity(string(self)).isLessThan(quantity(''128'')) && !quantity(string(self)).isGreaterThan(quantity(''16Mi'')))'
               largeBuffers:
                 default: {}
                 description: Room for larger heads, like nginx's large_client_header_buffers. It is taken on demand and released after the request.
@@ -70,9 +70,9 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 8k, write 8Ki'
-                      rule: '!(type(self) == string && !self.matches(''^[0-9]+(Ki|Mi|Gi)?$''))'
+                      rule: string(self).matches('^[0-9]+(Ki|Mi|Gi)?$')
                     - message: must be from 128 to 16Mi
-                      rule: '(type(self) == string && !self.matches(''^[0-9]+(Ki|Mi|Gi)?$'')) || (type(self) == int ? self >= 128 && self <= 16777216 : !quantity(self).isLessThan(quantity(''128'')) && !quantity(self).isGreaterThan(quantity(''16Mi'')))'
+                      rule: '!string(self).matches(''^[0-9]+(Ki|Mi|Gi)?$'') || (!quantity(string(self)).isLessThan(quantity(''128'')) && !quantity(string(self)).isGreaterThan(quantity(''16Mi'')))'
                 type: object
               maxFields:
                 default: 1000
@@ -88,9 +88,9 @@ spec:
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 8k, write 8Ki'
-                  rule: '!(type(self) == string && !self.matches(''^[0-9]+(Ki|Mi|Gi)?$''))'
+                  rule: string(self).matches('^[0-9]+(Ki|Mi|Gi)?$')
                 - message: must be from 1Ki to 16Mi
-                  rule: '(type(self) == string && !self.matches(''^[0-9]+(Ki|Mi|Gi)?$'')) || (type(self) == int ? self >= 1024 && self <= 16777216 : !quantity(self).isLessThan(quantity(''1Ki'')) && !quantity(self).isGreaterThan(quantity(''16Mi'')))'
+                  rule: '!string(self).matches(''^[0-9]+(Ki|Mi|Gi)?$'') || (!quantity(string(self)).isLessThan(quantity(''1Ki'')) && !quantity(string(self)).isGreaterThan(quantity(''16Mi'')))'
               readTimeout:
                 default: 60s
                 description: 'The time for a whole request head, from its first byte. Over: 408.'

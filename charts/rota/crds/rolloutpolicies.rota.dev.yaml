@@ -46,8 +46,8 @@ spec:
                     maxLength: 20
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
-                    - message: must be a number from 1 to 1000000, or a percentage from 1% to 100%
-                      rule: 'type(self) == int ? self >= 1 && self <= 1000000 : self.matches(''^(100|[1-9][0-9]?)%$'')'
+                    - message: must be a number from 1 to 999999, or a percentage from 1% to 100%
+                      rule: string(self).matches('^([1-9][0-9]{0,5}|(100|[1-9][0-9]?)%)$')
                 type: object
               progressDeadline:
                 default: 10m

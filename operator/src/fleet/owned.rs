@@ -86,6 +86,11 @@ impl Found {
         status.is_some_and(|status| status.updated_number_scheduled == Some(status.desired_number_scheduled))
     }
 
+    /// Whether the DaemonSet's controller has counted the nodes.
+    pub fn has_status(&self) -> bool {
+        self.daemon_set.as_ref().and_then(|set| set.status.as_ref()?.observed_generation).is_some()
+    }
+
     /// Whether the DaemonSet's controller has seen its latest spec.
     pub fn is_observed(&self) -> bool {
         self.daemon_set.as_ref().is_some_and(|set| {

@@ -114,8 +114,9 @@ impl Reconciler {
             return self.write_status(outcome.into_status(&self.status, seen), view).await;
         };
         let target = spec.image.clone().unwrap_or_else(|| self.context.default_image.clone());
-        let template_is_current = found.is_observed()
-            && template.settings == daemon_set::settings_digest(spec)
+        let template_has_settings = found.has_status() && template.settings == daemon_set::settings_digest(spec);
+        let template_is_current = template_has_settings
+            && found.is_observed()
             && template.image == *self.status.image.as_ref().unwrap_or(&target);
         let refusal = self.admission(spec, policy, pods, template_is_current).await;
         let plan = rollout::plan(&Situation {
@@ -125,7 +126,7 @@ impl Reconciler {
             policy,
             fleet: pods,
             may_replace: template_is_current && refusal.is_none(),
-            template_is_current,
+            template_has_settings,
             before: &self.status,
             now: seen.now,
             watching_since: self.started,

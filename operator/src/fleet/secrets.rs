@@ -1,12 +1,13 @@
 //! The two Secrets that a fleet's pods mount: the control port's credentials, and a config to start on while the
 //! operator is down.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use rota_protocol::config::Config;
+use rota_protocol::config::{Config, Route, Rule};
 use rota_protocol::pod::{self, BOOT_CONFIG, TLS_CA, TLS_CERTIFICATE, TLS_KEY};
 use serde_json::json;
 
@@ -18,6 +19,7 @@ use crate::rollout::controller_of;
 
 const REVISION_ANNOTATION: &str = "rota.dev/config-revision";
 const OUTLINE_ANNOTATION: &str = "rota.dev/config-outline";
+const TOO_LARGE_ANNOTATION: &str = "rota.dev/config-too-large";
 
 /// What the API server allows in one Secret.
 const MAX_SIZE: usize = 1 << 20;
@@ -65,7 +67,7 @@ impl Secrets {
         self.tls.apply(context, self.issued.insert(secret), live).await
     }
 
-    /// Saves the config when that is due. One that does not fit leaves the Secret empty rather than ever more stale.
+    /// Saves the config when that is due. If it does not fit, the last one that did stays.
     pub async fn keep_boot(
         &mut self,
         context: &Context,
@@ -83,19 +85,32 @@ impl Secrets {
         if has(REVISION_ANNOTATION, &config.revision) || self.boot_written.is_some_and(|when| when.elapsed() < pause) {
             return Ok(());
         }
-        let packed = pod::pack(&config.whole()).map_err(|error| failed("compress the config", error))?;
-        let fields = json!({
-            "metadata": {"annotations": {REVISION_ANNOTATION: config.revision, OUTLINE_ANNOTATION: config.outline}},
-            "data": if packed.len() <= MAX_SIZE { json!({BOOT_CONFIG: ByteString(packed)}) } else { json!({}) },
-        });
+        let pack = |config: &Snapshot| pod::pack(&config.whole()).map_err(|error| failed("compress the config", error));
+        let mut annotations = json!({REVISION_ANNOTATION: config.revision, OUTLINE_ANNOTATION: config.outline});
+        let mut packed = pack(config)?;
+        if packed.len() > MAX_SIZE {
+            annotations[TOO_LARGE_ANNOTATION] = "true".into();
+            packed = match ours.and_then(|secret| entry(secret, BOOT_CONFIG)) {
+                Some(last) => last.to_vec(),
+                None => pack(&Snapshot::new(placeholder(&config.config)))?,
+            };
+        }
+        let fields = json!({"metadata": {"annotations": annotations}, "data": {BOOT_CONFIG: ByteString(packed)}});
         self.boot.apply(context, &owner.object::<Secret>(&boot_secret_name(&owner.name), fields), live).await?;
         self.boot_written = Some(Instant::now());
         Ok(())
     }
 }
 
-pub fn holds_config(boot_secret: &Secret) -> bool {
-    entry(boot_secret, BOOT_CONFIG).is_some()
+/// A pod cannot start without some config. This one answers 503 until the operator sends the real one.
+fn placeholder(config: &Config) -> Config {
+    let rule = Rule { unavailable: Some("waiting for the operator's config".into()), ..Rule::default() };
+    let route = Route { name: "boot".into(), listeners: Vec::new(), hosts: Vec::new(), rules: vec![rule] };
+    Config { routes: vec![route], pools: BTreeMap::new(), endpoints: BTreeMap::new(), ..config.clone() }
+}
+
+pub fn is_outgrown(boot_secret: &Secret) -> bool {
+    boot_secret.annotations().contains_key(TOO_LARGE_ANNOTATION)
 }
 
 pub fn saved_config(boot_secret: &Secret) -> Option<Config> {

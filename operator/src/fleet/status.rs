@@ -55,8 +55,8 @@ impl<'a> Outcome<'a> {
         ];
         conditions.extend(self.found.boot_secret.as_deref().map(|secret| {
             let message =
-                "the config is over 1 MiB compressed, so a new pod is not ready until the operator reaches it";
-            let too_large = (!secrets::holds_config(secret)).then(|| Problem::new(Reason::TooLarge, message));
+                "the config is over 1 MiB compressed, so a pod that starts while the operator is down lacks it";
+            let too_large = secrets::is_outgrown(secret).then(|| Problem::new(Reason::TooLarge, message));
             unless(BOOT_CONFIG_SAVED, too_large.as_ref(), Reason::Saved, "")
         }));
         conditions.extend(self.statuses().next().map(|_| {
@@ -88,7 +88,7 @@ impl<'a> Outcome<'a> {
 
     fn shortfall(&self) -> Option<Problem> {
         match self.pods.shortfall() {
-            Some(_) if !self.found.is_observed() => {
+            Some(_) if !self.found.has_status() => {
                 Some(Problem::new(Reason::NodesUnavailable, "waiting for the DaemonSet"))
             }
             shortfall => shortfall,

@@ -1,1 +1,59 @@
+use super::*;
+use crate::resources::FleetSpec;
 
+fn spec(mut fields: Value) -> FleetSpec {
+    let fields = fields.as_object_mut().unwrap();
+    fields.entry("listeners").or_insert(json!([{"name": "http", "port": 8080}]));
+    serde_json::from_value(json!(fields)).unwrap()
+}
+
+fn pod_of(fields: Value) -> Value {
+    let owner = Owner { name: "edge".into(), uid: "1".into() };
+    daemon_set::build(&owner, &spec(fields), &RolloutSpec::default(), "image")["spec"]["template"]["spec"].take()
+}
+
+/// If this fails, upgrading the operator would replace every pod of every fleet.
+#[test]
+fn the_digest_of_pod_settings_is_the_same_in_every_release() {
+    let chosen = json!({
+        "listeners": [{"name": "http", "port": 8080, "hostPort": 80}],
+        "pod": {"resources": {"limits": {"cpu": 2}}, "tolerations": [{"operator": "Exists"}], "labels": {"a": "b"}},
+    });
+    assert_eq!(
+        [json!({}), chosen].map(|fields| daemon_set::settings_digest(&spec(fields))),
+        ["027bb3a3a4271728", "585c784452c812b2"]
+    );
+}
+
+#[test]
+fn only_what_takes_a_new_pod_changes_the_digest() {
+    let changes = |fields| daemon_set::settings_digest(&spec(fields)) != daemon_set::settings_digest(&spec(json!({})));
+    assert!(changes(json!({"ports": {"admin": 7000}})));
+    assert!(changes(json!({"pod": {"nodeSelector": {"edge": "true"}}})));
+    assert!(changes(json!({"listeners": [{"name": "http", "port": 8080, "hostPort": 80}]})));
+    assert!(!changes(json!({"listeners": [{"name": "a", "port": 1}, {"name": "b", "port": 2}]})));
+    assert!(!changes(json!({"image": "new", "shutdownDelay": "1h", "workers": {"count": 9}, "pod": {"labels": {}}})));
+}
+
+#[test]
+fn the_grace_period_covers_the_delay_the_drain_and_the_lingering() {
+    assert_eq!(pod_of(json!({}))["terminationGracePeriodSeconds"], 600);
+    assert_eq!(pod_of(json!({"shutdownDelay": "1h"}))["terminationGracePeriodSeconds"], 3600 + 5 + 90 + 10);
+}
+
+#[test]
+fn only_a_guaranteed_pod_with_whole_cpus_is_told_that_they_may_be_its_own() {
+    let cases = [
+        (json!({"limits": {"cpu": 2, "memory": "1Gi"}}), Some("2")),
+        (json!({"limits": {"cpu": "2000m", "memory": "1Gi"}, "requests": {"cpu": 2, "memory": "1024Mi"}}), Some("2")),
+        (json!({"limits": {"cpu": "1500m", "memory": "1Gi"}}), None),
+        (json!({"limits": {"cpu": 2, "memory": "1Gi"}, "requests": {"memory": "1G"}}), None),
+        (json!({"limits": {"cpu": 2}}), None),
+    ];
+    for (resources, expected) in cases {
+        let pod = pod_of(json!({"pod": {"resources": resources}}));
+        let mut variables = pod["containers"][0]["env"].as_array().unwrap().iter();
+        let variable = variables.find(|variable| variable["name"] == rota_protocol::pod::EXCLUSIVE_CPUS_VARIABLE);
+        assert_eq!(variable.and_then(|variable| variable["value"].as_str()), expected, "{resources}");
+    }
+}

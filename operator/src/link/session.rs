@@ -36,8 +36,15 @@ pub struct Session {
     heard: Option<Instant>,
     /// The config that the pod last confirmed: the base of the next change of endpoints.
     confirmed: Option<Arc<Snapshot>>,
-    /// The revision that it last refused, and when.
-    refused: Option<(String, Instant)>,
+    refused: Option<RefusedConfig>,
+    /// The whole config is due, whichever revision the pod has.
+    must_send: bool,
+}
+
+struct RefusedConfig {
+    revision: String,
+    reason: String,
+    when: Instant,
 }
 
 impl Session {
@@ -56,6 +63,7 @@ impl Session {
             heard: None,
             confirmed: None,
             refused: None,
+            must_send: false,
         }
     }
 
@@ -85,6 +93,8 @@ impl Session {
         let connected = timeout(CONNECT_TIMEOUT, self.connect()).await;
         let mut client = connected.map_err(|_| anyhow::anyhow!("no connection within {CONNECT_TIMEOUT:?}"))??;
         let mut status = client.status().await?;
+        // A pod that has just started waits to be told, even if its boot config is current.
+        self.must_send = !status.ready || status.config_error.is_some();
         loop {
             status = self.configure(&mut client, status).await?;
             let pause = self.poll_interval(&status);
@@ -100,25 +110,37 @@ impl Session {
     /// Sends the current config, unless the pod has it or has just refused it.
     async fn configure(&mut self, client: &mut Client, status: Status) -> Result<Status, Error> {
         let Some(config) = self.channel.config.borrow_and_update().clone() else { return Ok(status) };
-        let just_refused =
-            |(revision, when): &(String, Instant)| *revision == config.revision && when.elapsed() < RESEND_REFUSED;
-        let answer = match self.confirmed.as_ref().and_then(|base| config.change_from(base)) {
-            _ if status.config_revision == config.revision => Ok(status.clone()),
-            _ if self.refused.as_ref().is_some_and(just_refused) => return Ok(status),
+        let has_it = status.config_revision == config.revision && !self.must_send;
+        let has_refused_it = self
+            .refused
+            .as_ref()
+            .is_some_and(|last| last.revision == config.revision && last.when.elapsed() < RESEND_REFUSED);
+        if has_refused_it {
+            return Ok(status);
+        }
+        match if has_it { Ok(status.clone()) } else { self.send(client, &config).await } {
+            Ok(status) => {
+                (self.confirmed, self.refused, self.must_send) = (Some(config), None, false);
+                Ok(status)
+            }
+            Err(Error::Refused(reason)) => {
+                self.refused = Some(RefusedConfig { revision: config.revision.clone(), reason, when: Instant::now() });
+                // Even a return to the config that it kept has to be sent, to clear the error in its status.
+                self.must_send = true;
+                Ok(status)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn send(&self, client: &mut Client, config: &Snapshot) -> Result<Status, Error> {
+        let base = self.confirmed.as_ref().filter(|_| !self.must_send);
+        match base.and_then(|base| config.change_from(base)) {
             Some(change) => match client.change_endpoints(&change).await {
                 Err(Error::Conflict) => client.publish(&config.whole()).await,
                 answer => answer,
             },
             None => client.publish(&config.whole()).await,
-        };
-        match answer {
-            Err(Error::Refused(reason)) => {
-                self.refused = Some((config.revision.clone(), Instant::now()));
-                self.report.refused_config = Some(reason);
-                Ok(status)
-            }
-            answer => answer
-                .inspect(|_| (self.confirmed, self.refused, self.report.refused_config) = (Some(config), None, None)),
         }
     }
 
@@ -149,6 +171,9 @@ impl Session {
         // Traffic is no news.
         status.workers.iter_mut().for_each(|worker| worker.connections = 0);
         self.heard = Some(Instant::now());
+        // A worker can refuse what its supervisor took.
+        self.report.refused_config =
+            self.refused.as_ref().map(|last| last.reason.clone()).or(status.config_error.clone());
         self.publish(Contact::Up(Arc::new(status)));
     }
 

@@ -27,7 +27,9 @@ struct Envelope<Spec> {
 
 pub struct Admission {
     pub definition: Definition,
-    validator: jsonschema::Validator,
+    keywords: jsonschema::Validator,
+    rules: cel::CompiledSchema,
+    interpreter: cel::Validator,
 }
 
 impl Admission {
@@ -38,8 +40,13 @@ impl Admission {
             "name": {"maxLength": 253, "pattern": OBJECT_NAME},
             "namespace": {"maxLength": 63, "pattern": format!("^$|{DNS_LABEL}")},
         }});
-        let validator = jsonschema::options().with_draft(Draft::Draft4).build(&schema)?;
-        Ok(Self { definition, validator })
+        let keywords = jsonschema::options().with_draft(Draft::Draft4).build(&schema)?;
+        Ok(Self {
+            keywords,
+            rules: cel::compile_schema(definition.schema()),
+            interpreter: cel::Validator::new(),
+            definition,
+        })
     }
 
     /// Each step assumes the one before. Decoding goes first, since it finds unknown fields and words errors best.
@@ -49,10 +56,10 @@ impl Admission {
         strict::<Envelope<Spec>>(object).map_err(|error| vec![error])?;
 
         let mut submitted = json!({"metadata": object["metadata"], "spec": object["spec"]});
-        let mut errors: Vec<_> = self.validator.iter_errors(&submitted).map(describe).collect();
+        let mut errors: Vec<_> = self.keywords.iter_errors(&submitted).map(describe).collect();
         visit(schema, &mut submitted, "", &mut |schema, value, field| errors.extend(misfit(schema, value, field)));
         if errors.is_empty() {
-            let broken = cel::Validator::new().validate(schema, &submitted, None).err().into_iter().flatten();
+            let broken = self.interpreter.validate_compiled(&self.rules, &submitted, None).err().into_iter().flatten();
             errors.extend(broken.map(|error| FieldError::new(error.field_path, error.message)));
         }
         if errors.is_empty() { Ok(()) } else { Err(errors) }

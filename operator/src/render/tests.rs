@@ -1,1 +1,197 @@
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::DynamicObject;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
+use super::*;
+use crate::resources::Reason;
+
+/// Stores an object as a watch would. `path` is `namespace/name`, or a name.
+fn put<K: DeserializeOwned, T: From<K>>(table: &mut Table<T>, path: &str, mut object: Value) {
+    let (namespace, name) = path.split_once('/').unwrap_or(("", path));
+    object["metadata"]["name"] = name.into();
+    table.insert(Key::new(namespace, name), Arc::new(serde_json::from_value::<K>(object).unwrap().into()));
+}
+
+/// The fleet `edge`, and a pool `web` in the namespaces `a` and `b`.
+fn cluster() -> Inputs {
+    let mut inputs = Inputs::default();
+    set_fleet(&mut inputs, json!({}));
+    for path in ["a/web", "b/web"] {
+        set_pool(&mut inputs, path, json!({"address": "10.0.0.1:80"}));
+    }
+    inputs
+}
+
+fn set_fleet(inputs: &mut Inputs, mut spec: Value) {
+    spec["listeners"] = json!([{"name": "http", "port": 8080}]);
+    put::<DynamicObject, _>(&mut inputs.fleets, "edge", json!({"spec": spec}));
+}
+
+fn set_pool(inputs: &mut Inputs, path: &str, backend: Value) {
+    put::<DynamicObject, _>(&mut inputs.pools, path, json!({"spec": {"backends": [backend]}}));
+}
+
+/// A route of `edge` to `web`, with `fields` in its spec, that was created in `year` and has been granted `held`.
+fn set_route(inputs: &mut Inputs, path: &str, year: u32, fields: Value, held: &[&str]) {
+    let mut spec = json!({"fleets": ["edge"], "rules": [{"pools": [{"name": "web"}]}]});
+    spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    let route = json!({
+        "metadata": {"creationTimestamp": format!("{year}-01-01T00:00:00Z")},
+        "spec": spec,
+        "status": {"fleets": [{"name": "edge", "hosts": held, "conditions": []}]},
+    });
+    put::<DynamicObject, _>(&mut inputs.routes, path, route);
+}
+
+/// The config of `edge`, which the proxy must accept, and the verdicts.
+fn rendered(inputs: &Inputs) -> (Value, Verdicts) {
+    let rendering = render(inputs, |_, _| None);
+    let config = json!(rendering.fleets["edge"].config);
+    Config::read(&config).unwrap();
+    (config, rendering.verdicts)
+}
+
+fn reasons(verdicts: &Verdicts, namespace: &str, name: &str) -> Vec<Reason> {
+    verdicts.routes[&Key::new(namespace, name)].problems().iter().map(|problem| problem.reason).collect()
+}
+
+#[test]
+fn endpoints_follow_the_named_port_through_every_slice() {
+    let mut inputs = cluster();
+    set_route(&mut inputs, "a/site", 2020, json!({}), &[]);
+    let ports = json!([{"name": "dns", "port": 80, "protocol": "UDP"}, {"name": "http", "port": 80}]);
+    put::<Service, _>(&mut inputs.services, "a/app", json!({"spec": {"ports": ports}}));
+    let endpoint = |ip, conditions| json!({"addresses": [ip], "conditions": conditions});
+    let leaving = |serving| json!({"ready": false, "serving": serving, "terminating": true});
+    let first = json!([
+        endpoint("10.0.0.2", json!({})),
+        endpoint("10.0.0.1", leaving(true)),
+        endpoint("10.0.0.3", leaving(true)),
+        endpoint("10.0.0.4", leaving(false)),
+        endpoint("10.0.0.5", json!({"ready": false})),
+    ]);
+    let slices = [
+        ("a/1", json!([{"name": "dns", "port": 53}, {"name": "http", "port": 8000}]), first),
+        ("a/2", json!([{"name": "http", "port": 8000}]), json!([endpoint("10.0.0.1", json!({"ready": true}))])),
+        ("a/3", json!([{"name": "http", "port": 9000}]), json!([endpoint("fd00::1", json!({}))])),
+        ("a/4", json!([{"name": "http"}]), json!([endpoint("10.0.0.6", json!({}))])),
+        ("a/5", json!(null), json!([endpoint("10.0.0.7", json!({}))])),
+        ("b/1", json!([{"name": "http", "port": 8000}]), json!([endpoint("10.0.0.8", json!({}))])),
+    ];
+    for (path, ports, endpoints) in slices {
+        let metadata = json!({"labels": {"kubernetes.io/service-name": "app"}});
+        let slice = json!({"metadata": metadata, "addressType": "IPv4", "ports": ports, "endpoints": endpoints});
+        put::<EndpointSlice, _>(&mut inputs.slices, path, slice);
+    }
+    let expected = json!([
+        {"address": "10.0.0.1:8000"},
+        {"address": "10.0.0.2:8000"},
+        {"address": "10.0.0.3:8000", "terminating": true},
+        {"address": "[fd00::1]:9000"},
+    ]);
+    for (port, key) in [(json!(80), "a/app:80"), (json!("http"), "a/app:http")] {
+        set_pool(&mut inputs, "a/web", json!({"service": {"name": "app", "port": port}}));
+        assert_eq!(rendered(&inputs).0["endpoints"], json!({key: expected}));
+    }
+
+    set_pool(&mut inputs, "a/web", json!({"service": {"name": "app", "port": 8000}}));
+    let problem = &rendered(&inputs).1.pools[&Key::new("a", "web")].problems[0];
+    assert!(problem.message.ends_with("has no TCP port 8000; its ports are [http 80]"), "{problem:?}");
+}
+
+#[test]
+fn a_rule_keeps_its_match_and_is_unavailable_while_a_pool_with_a_share_is() {
+    let mut inputs = cluster();
+    set_pool(&mut inputs, "a/broken", json!({"address": "10.0.0.1:80", "weight": -1}));
+    set_pool(&mut inputs, "b/theirs", json!({"address": "10.0.0.1:80"}));
+    let rules = json!([
+        {"match": {"path": "/1"}, "pools": [{"name": "web"}, {"name": "theirs"}]},
+        {"match": {"path": "/2"}, "pools": [{"name": "broken"}]},
+        {"pools": [{"name": "web"}, {"name": "retired", "weight": 0}]},
+    ]);
+    set_route(&mut inputs, "a/site", 2020, json!({"rules": rules}), &[]);
+    let (config, verdicts) = rendered(&inputs);
+    let expected = json!([
+        {"match": {"path": "/1"}, "unavailable": "spec.rules[0].pools[1].name: there is no UpstreamPool a/theirs"},
+        {"match": {"path": "/2"}, "unavailable": "spec.rules[1].pools[0].name: the UpstreamPool a/broken is invalid"},
+        {"pools": [{"name": "a/web", "weight": 1}]},
+    ]);
+    assert_eq!(config["routes"][0]["rules"], expected);
+    assert_eq!(reasons(&verdicts, "a", "site"), [Reason::PoolNotFound, Reason::PoolInvalid, Reason::PoolNotFound]);
+}
+
+#[test]
+fn a_route_that_the_crd_would_refuse_keeps_its_matches_and_harms_no_other() {
+    let good = json!({"match": {"pathPrefix": "/good"}, "pools": [{"name": "web"}]});
+    for bad in [
+        json!({"pools": [{"name": "web", "weight": -1}]}),
+        json!({"pools": []}),
+        json!({"match": {"path": "no-slash"}, "pools": [{"name": "web"}]}),
+        json!({"match": {"path": "/a", "pathPrefix": "/b"}, "pools": [{"name": "web"}]}),
+    ] {
+        let mut inputs = cluster();
+        set_route(&mut inputs, "a/site", 2020, json!({"rules": [good, bad]}), &[]);
+        set_route(&mut inputs, "b/site", 2021, json!({}), &[]);
+        let (config, verdicts) = rendered(&inputs);
+        let rule = &config["routes"][0]["rules"][0];
+        assert_eq!(rule["match"], good["match"]);
+        assert!(rule["unavailable"].as_str().unwrap().starts_with("spec.rules[1]."), "{rule}");
+        assert_eq!((reasons(&verdicts, "a", "site"), reasons(&verdicts, "b", "site")), (vec![Reason::Invalid], vec![]));
+    }
+}
+
+#[test]
+fn a_route_that_loses_all_its_hosts_or_listeners_does_not_become_a_catch_all() {
+    let mut inputs = cluster();
+    set_route(&mut inputs, "a/first", 2020, json!({"hosts": ["x.test"]}), &[]);
+    set_route(&mut inputs, "b/host", 2021, json!({"hosts": ["x.test"]}), &[]);
+    set_route(&mut inputs, "b/listener", 2021, json!({"listeners": ["https"]}), &[]);
+    set_route(&mut inputs, "b/fleet", 2021, json!({"fleets": ["other"]}), &[]);
+    let (config, verdicts) = rendered(&inputs);
+    assert_eq!(config["routes"].as_array().unwrap().len(), 1);
+    assert_eq!(reasons(&verdicts, "b", "host"), [Reason::HostTaken]);
+    assert_eq!(reasons(&verdicts, "b", "listener"), [Reason::ListenerNotFound]);
+    assert_eq!(reasons(&verdicts, "b", "fleet"), [Reason::FleetNotFound]);
+}
+
+#[test]
+fn a_host_belongs_to_the_namespace_that_was_granted_it_first() {
+    // The hosts that an older route in `a` and a younger one in `b` ask for, hold, and are given.
+    type Claim = (&'static [&'static str], &'static [&'static str], &'static [&'static str]);
+    let cases: [(Claim, Claim); 5] = [
+        ((&["x.test"], &[], &["x.test"]), (&["x.test", "y.test"], &[], &["y.test"])),
+        ((&["x.test"], &[], &[]), (&["x.test"], &["x.test"], &["x.test"])),
+        ((&["*.test"], &[], &["*.test"]), (&["w.x.test", "*.x.test", "test"], &[], &["test"])),
+        ((&["*.test"], &["*.test"], &["*.test"]), (&["x.test"], &["x.test"], &["x.test"])),
+        ((&["y.test"], &["x.test"], &["y.test"]), (&["x.test"], &[], &["x.test"])),
+    ];
+    for (older, younger) in cases {
+        let mut inputs = cluster();
+        set_route(&mut inputs, "a/site", 2020, json!({"hosts": older.0}), older.1);
+        set_route(&mut inputs, "b/site", 2021, json!({"hosts": younger.0}), younger.1);
+        let verdicts = rendered(&inputs).1;
+        let given = |namespace| verdicts.routes[&Key::new(namespace, "site")].fleets["edge"].hosts.clone();
+        assert_eq!([given("a"), given("b")], [older.2, younger.2]);
+    }
+}
+
+#[test]
+fn a_missing_or_invalid_policy_keeps_the_running_settings_while_routes_still_flow() {
+    let mut inputs = cluster();
+    set_fleet(&mut inputs, json!({"headerBufferPolicy": "sso"}));
+    put::<DynamicObject, _>(&mut inputs.header_buffer_policies, "sso", json!({"spec": {"maxFields": 7}}));
+    let running = Config::read(&rendered(&inputs).0).unwrap();
+    assert_eq!(running.listeners[0].header_buffers.max_fields.get(), 7);
+    set_route(&mut inputs, "a/site", 2020, json!({}), &[]);
+
+    put::<DynamicObject, _>(&mut inputs.header_buffer_policies, "sso", json!({"spec": {"accounting": "Novel"}}));
+    for reason in [Reason::PolicyInvalid, Reason::PolicyNotFound] {
+        let fleet = render(&inputs, |_, _| Some(running.clone())).fleets.remove("edge").unwrap();
+        let config = fleet.config.unwrap();
+        assert_eq!(fleet.policy.unwrap_err().reason, reason);
+        assert_eq!((&config.listeners, config.routes.len()), (&running.listeners, 1));
+        inputs.header_buffer_policies.clear();
+    }
+}

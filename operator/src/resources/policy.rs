@@ -78,8 +78,8 @@ pub enum Budget {
 }
 
 impl Budget {
-    const MAX_NODES: u32 = 1_000_000;
-    const EXPECTED: &str = "must be a number from 1 to 1000000, or a percentage from 1% to 100%";
+    const MAX_NODES: u32 = 999_999;
+    const EXPECTED: &str = "must be a number from 1 to 999999, or a percentage from 1% to 100%";
 
     pub fn of(self, nodes: u32) -> usize {
         match self {
@@ -89,8 +89,7 @@ impl Budget {
     }
 
     fn schema(_: &mut SchemaGenerator) -> Schema {
-        let max = Self::MAX_NODES;
-        let rule = format!("type(self) == int ? self >= 1 && self <= {max} : self.matches('^(100|[1-9][0-9]?)%$')");
+        let rule = "string(self).matches('^([1-9][0-9]{0,5}|(100|[1-9][0-9]?)%)$')";
         json_schema!({
             "x-kubernetes-int-or-string": true,
             "maxLength": 20,
@@ -103,8 +102,8 @@ impl TryFrom<Value> for Budget {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        let count = value.as_u64().and_then(|count| u32::try_from(count).ok());
-        let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.parse().ok());
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let (count, percent) = (text.parse().ok(), text.strip_suffix('%').and_then(|number| number.parse().ok()));
         match (count, percent) {
             (Some(count @ 1..=Self::MAX_NODES), _) => Ok(Self::Nodes(count)),
             (_, Some(percent @ 1..=100)) => Ok(Self::Percent(percent)),

@@ -33,7 +33,7 @@ pub struct Situation<'a> {
     /// Whether a deleted pod would come back, and from a template that has the spec's settings.
     pub may_replace: bool,
     /// Whether the template has the spec's settings, so that it shows which pods are outdated.
-    pub template_is_current: bool,
+    pub template_has_settings: bool,
     pub before: &'a FleetStatus,
     pub now: Timestamp,
     /// When this operator began to look. Time without one does not count towards the deadline.

@@ -49,7 +49,7 @@ impl<'a> Survey<'a> {
 
     fn examine(&self, position: usize, node: &'a Node, rollout: &Rollout) -> Option<Pending<'a>> {
         let begun = node.has_begun(&self.goal) || (self.on_trial && rollout.active_nodes.contains(&node.pod.node));
-        let crashed = node.has_begun(&self.goal) && node.pod.restarted >= Some(rollout.last_progress_time.0);
+        let crashed = begun && node.pod.restarted >= Some(rollout.last_progress_time.0);
         let need = match node.need(&self.goal) {
             _ if node.is_outdated(self.situation.fleet.template) => Need::NewPod,
             _ if !self.has_proven_image && node.pod.stamp.image != self.goal.image => Need::NewPod,
@@ -106,7 +106,7 @@ impl<'a> Survey<'a> {
         // wait for them.
         let in_place = self.pending.iter().filter(|pending| pending.need != Need::NewPod);
         let (mut active, waiting): (Vec<_>, Vec<_>) = in_place.partition(|pending| pending.begun);
-        let pods_come_first = self.replacements().next().is_some() || !self.situation.template_is_current;
+        let pods_come_first = self.replacements().next().is_some() || !self.situation.template_has_settings;
         if !self.is_paused() && (self.phase == Phase::RollingBack || !pods_come_first) {
             let room = budget.saturating_sub(active.len());
             active.extend(waiting.into_iter().filter(|pending| pending.need != Need::Contact).take(room));
@@ -178,7 +178,7 @@ impl<'a> Survey<'a> {
         let is_done = match self.phase {
             Phase::RollingBack if !is_idle => return Phase::RollingBack,
             Phase::RollingBack | Phase::RolledBack => return Phase::RolledBack,
-            _ if !is_idle || !self.situation.template_is_current => false,
+            _ if !is_idle || !self.situation.template_has_settings => false,
             _ if self.on_trial => fleet.nodes.iter().any(|node| node.is_healthy() && node.runs(&self.goal.image)),
             Phase::Complete => true,
             _ => self.has_proven_image && fleet.shortfall().is_none(),
@@ -200,7 +200,7 @@ impl<'a> Survey<'a> {
         });
         // A pod that the image on trial broke is the rollback's to mend.
         let failing =
-            self.failing_pod().filter(|_| self.situation.template_is_current && self.phase != Phase::RollingBack);
+            self.failing_pod().filter(|_| self.situation.template_has_settings && self.phase != Phase::RollingBack);
         let late = self.overdue && matches!(self.next_phase(), Phase::Progressing | Phase::RollingBack);
         (unstaged.map(|message| Problem::new(Reason::StagingFailed, message)))
             .or_else(|| {
@@ -216,7 +216,7 @@ impl<'a> Survey<'a> {
         match phase {
             Phase::Complete => format!("{image} is rolled out"),
             Phase::Paused => "paused: set spec.paused to false to go on".into(),
-            _ if !self.situation.template_is_current => "waiting for the DaemonSet to take its new template".into(),
+            _ if !self.situation.template_has_settings => "waiting for the DaemonSet".into(),
             _ if active_nodes.is_empty() => match (self.situation.fleet.shortfall(), self.pending.first()) {
                 (Some(shortfall), _) => shortfall.message,
                 (None, Some(Pending { node, need: Need::Contact, .. })) => {

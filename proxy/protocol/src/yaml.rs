@@ -17,7 +17,8 @@ pub enum Error {
 
 /// Every document of a file, but for the empty ones.
 pub fn documents(file: &[u8]) -> Result<Vec<Value>, Error> {
-    let text = text(file).ok_or(Error::Encoding)?;
+    // Files that were joined with `cat` bring their byte order marks along.
+    let text = text(file).ok_or(Error::Encoding)?.replace("\n\u{feff}", "\n");
     // YAML reads most JSON, but not tabs as indentation, escaped surrogate pairs or several values in a row.
     if let Ok(values) = serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<Vec<Value>, _>>() {
         return Ok(values.into_iter().filter(|value| !value.is_null()).collect());

@@ -31,20 +31,20 @@ impl<const MIN: u64, const MAX: u64> JsonSchema for Size<MIN, MAX> {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         let (min, max) = (Self::new(MIN), Self::new(MAX));
-        let malformed = "type(self) == string && !self.matches('^[0-9]+(Ki|Mi|Gi)?$')";
+        let is_size = "string(self).matches('^[0-9]+(Ki|Mi|Gi)?$')";
         let in_range = format!(
-            "type(self) == int ? self >= {MIN} && self <= {MAX} : \
-             !quantity(self).isLessThan(quantity('{min}')) && !quantity(self).isGreaterThan(quantity('{max}'))"
+            "!quantity(string(self)).isLessThan(quantity('{min}')) && \
+             !quantity(string(self)).isGreaterThan(quantity('{max}'))"
         );
         json_schema!({
             "x-kubernetes-int-or-string": true,
             "maxLength": 20,
             "x-kubernetes-validations": [
                 {
-                    "rule": format!("!({malformed})"),
+                    "rule": is_size,
                     "message": "must be a whole number of bytes, Ki, Mi or Gi: for nginx's 8k, write 8Ki",
                 },
-                {"rule": format!("({malformed}) || ({in_range})"), "message": format!("must be from {min} to {max}")},
+                {"rule": format!("!{is_size} || ({in_range})"), "message": format!("must be from {min} to {max}")},
             ],
         })
     }

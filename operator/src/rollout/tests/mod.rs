@@ -1,0 +1,181 @@
+mod model;
+
+use std::sync::Arc;
+
+use k8s_openapi::jiff::SignedDuration;
+use rota_protocol::control::UpgradePhase;
+
+use super::*;
+use crate::link::{Contact, Refusal};
+use model::Fleet;
+
+#[test]
+fn a_new_image_reaches_every_node_in_place_and_only_then_the_template() {
+    let mut fleet = Fleet::new(5, "one:1", 2);
+    assert_eq!(fleet.log, []);
+    fleet.set_image("two:1");
+    fleet.run_until_workers_updated(9);
+    assert_eq!(fleet.template.image, "one:1");
+    fleet.settle();
+    fleet.assert_ended(Phase::Complete, "two:1");
+    assert_eq!(fleet.status.workers, Counts { desired: 10, ready: 10, updated: 10 });
+    assert_eq!((fleet.log.len(), fleet.replaced()), (10, vec![]));
+}
+
+#[test]
+fn another_tag_of_the_same_binary_replaces_no_worker() {
+    let mut fleet = Fleet::new(2, "one:1", 1);
+    fleet.set_image("one:2");
+    fleet.settle();
+    fleet.assert_ended(Phase::Complete, "one:2");
+    assert!(fleet.log.iter().all(|(_, step)| matches!(step, Step::Stage { .. })));
+}
+
+#[test]
+fn a_faulty_image_stops_at_the_first_node_and_is_tried_again_only_after_a_change() {
+    for (image, why) in [("missing:1", "staged on node0: ErrImagePull"), ("crashing:1", "on node0: a worker crashed")] {
+        let mut fleet = Fleet::new(3, "one:1", 1);
+        fleet.set_image(image);
+        fleet.settle();
+        fleet.assert_ended(Phase::RolledBack, "one:1");
+        assert!(fleet.obstacle.as_ref().unwrap().message.ends_with(why), "{:?}", fleet.obstacle);
+        assert!(fleet.log.iter().all(|(position, _)| *position == 0));
+
+        fleet.log.clear();
+        fleet.settle();
+        assert_eq!(fleet.log, []);
+        fleet.generation += 1;
+        fleet.settle();
+        assert_eq!(fleet.log.len(), 1);
+        fleet.set_image("one:1");
+        fleet.settle();
+        fleet.assert_ended(Phase::Complete, "one:1");
+    }
+}
+
+#[test]
+fn a_failure_on_a_later_node_brings_the_earlier_ones_back() {
+    let faults: [fn(&mut Fleet); 2] = [
+        |fleet| {
+            let refusal = Refusal { attempt: fleet.rollout().id.clone(), reason: "forbidden".into() };
+            fleet.nodes[2].refused_staging = Some(refusal);
+        },
+        |fleet| Arc::make_mut(&mut fleet.nodes[1].pod).restarted = Some(fleet.now + SignedDuration::from_secs(1)),
+    ];
+    for fault in faults {
+        let mut fleet = Fleet::new(3, "one:1", 1);
+        fleet.set_image("two:1");
+        fleet.run_until_workers_updated(3);
+        fault(&mut fleet);
+        fleet.settle();
+        fleet.assert_ended(Phase::RolledBack, "one:1");
+        assert_eq!(fleet.replaced(), [0; 0]);
+    }
+}
+
+#[test]
+fn a_rollout_without_progress_is_rolled_back_at_its_deadline() {
+    let mut fleet = Fleet::new(2, "one:1", 1);
+    fleet.set_image("slow:1");
+    fleet.settle();
+    assert_eq!(fleet.rollout().phase, Phase::Progressing);
+    fleet.now += SignedDuration::from_mins(10);
+    fleet.settle();
+    fleet.assert_ended(Phase::RolledBack, "one:1");
+    assert_eq!(fleet.rollout().message, "slow:1 made no progress for 10m: node0: it is still being staged");
+}
+
+#[test]
+fn a_pause_holds_a_pod_between_workers_for_longer_than_the_deadline() {
+    let mut fleet = Fleet::new(3, "one:1", 1);
+    fleet.set_image("two:1");
+    fleet.pass();
+    fleet.pass();
+    fleet.set_paused(true);
+    fleet.settle();
+    fleet.now += SignedDuration::from_hours(1);
+    fleet.settle();
+    assert_eq!((fleet.rollout().phase, fleet.status.workers.updated), (Phase::Paused, 1));
+    assert_eq!(fleet.nodes[0].upgrade_in_flight().unwrap().phase, UpgradePhase::Held);
+    assert!(fleet.log.iter().all(|(position, _)| *position == 0));
+    fleet.set_paused(false);
+    fleet.settle();
+    fleet.assert_ended(Phase::Complete, "two:1");
+}
+
+#[test]
+fn another_image_or_the_old_one_takes_over_in_mid_rollout() {
+    for image in ["three:1", "one:1"] {
+        let mut fleet = Fleet::new(3, "one:1", 1);
+        fleet.set_image("two:1");
+        fleet.run_until_workers_updated(3);
+        fleet.set_image(image);
+        fleet.settle();
+        fleet.assert_ended(Phase::Complete, image);
+    }
+}
+
+#[test]
+fn a_fleet_whose_first_image_was_bad_recovers_when_it_is_corrected() {
+    let mut fleet = Fleet::new(3, "missing:1", 1);
+    assert_eq!((&fleet.status.image, fleet.obstacle.as_ref().unwrap().reason), (&None, Reason::PodFailing));
+    fleet.set_image("one:1");
+    fleet.settle();
+    fleet.assert_ended(Phase::Complete, "one:1");
+    assert_eq!((fleet.replaced(), &fleet.obstacle), (vec![0, 1, 2], &None));
+}
+
+#[test]
+fn new_settings_replace_pods_within_the_budget_and_stop_at_one_that_cannot_start() {
+    let mut fleet = Fleet::new(5, "one:1", 2);
+    fleet.template.settings = "bad".into();
+    fleet.settle();
+    assert_eq!((fleet.replaced(), fleet.obstacle.as_ref().unwrap().reason), (vec![0, 1], Reason::PodFailing));
+    fleet.template.settings = "good".into();
+    fleet.settle();
+    fleet.assert_ended(Phase::Complete, "one:1");
+    assert_eq!(fleet.replaced(), [0, 1, 0, 1, 2, 3, 4]);
+}
+
+#[test]
+fn kubectl_rollout_restart_replaces_each_pod_once() {
+    let mut fleet = Fleet::new(3, "one:1", 1);
+    fleet.template.restart = "2026-01-01T00:00:00Z".into();
+    fleet.settle();
+    assert_eq!(fleet.replaced(), [0, 1, 2]);
+}
+
+#[test]
+fn a_pod_with_a_hundred_ephemeral_containers_is_replaced_and_then_upgraded() {
+    let mut fleet = Fleet::new(2, "one:1", 1);
+    Arc::make_mut(&mut fleet.nodes[1].pod).ephemeral = vec![Ephemeral { name: "old".into(), failure: None }; 100];
+    fleet.set_image("two:1");
+    fleet.settle();
+    fleet.assert_ended(Phase::Complete, "two:1");
+    assert_eq!(fleet.replaced(), [1]);
+}
+
+#[test]
+fn a_node_that_is_down_is_passed_over_and_catches_up_later() {
+    let mut fleet = Fleet::new(3, "one:1", 1);
+    let healthy = fleet.nodes[0].clone();
+    fleet.nodes[0].report.contact = Contact::Lost("timed out".into());
+    Arc::make_mut(&mut fleet.nodes[0].pod).ready = false;
+    fleet.set_image("two:1");
+    fleet.settle();
+    assert_eq!((fleet.status.image.as_deref(), fleet.status.nodes.updated), (Some("two:1"), 2));
+    fleet.nodes[0] = healthy;
+    fleet.settle();
+    fleet.assert_ended(Phase::Complete, "two:1");
+}
+
+#[test]
+fn a_lost_status_is_read_back_from_the_template_and_the_pods() {
+    let mut fleet = Fleet::new(2, "one:1", 1);
+    fleet.set_image("two:1");
+    fleet.settle();
+    (fleet.status, fleet.log) = Default::default();
+    fleet.settle();
+    fleet.assert_ended(Phase::Complete, "two:1");
+    assert_eq!(fleet.log, []);
+}
