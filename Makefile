@@ -12,9 +12,6 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 OUT = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)/$(PROFILE:dev=debug)
 SCRIPTS = $(shell grep -rlE '^\#!.*[/ ](ba)?sh$$|^\# shellcheck shell=' .ci charts docs e2e operator proxy)
 
-# $(call image,FOLDER,BINARY): the context is the Dockerfile and that one binary.
-image = tar -c -C $(1) Dockerfile -C $(abspath $(OUT)) $(2) | docker build --quiet --tag $(2):$(VERSION) -
-
 .PHONY: help build images crds check test kind-test demo down bench
 .NOTPARALLEL:
 
@@ -28,9 +25,9 @@ build: ## Build rota-proxy, rota-operator and kubectl-rota into bin/
 	@install -D -t bin $(OUT)/{rota-proxy,rota-operator,kubectl-rota}
 
 images: build ## Build the container images
-	$(call image,proxy,rota-proxy)
-	$(call image,operator,rota-operator)
-	$(call image,e2e,rota-backend)
+	@e2e/build-image.sh proxy/Dockerfile $(OUT)/rota-proxy rota-proxy:$(VERSION)
+	@e2e/build-image.sh operator/Dockerfile $(OUT)/rota-operator rota-operator:$(VERSION)
+	@e2e/build-image.sh e2e/Dockerfile $(OUT)/rota-backend rota-backend:$(VERSION)
 
 crds: ## Generate crds/ from the Rust types
 	@e2e/install.sh cargo cc

@@ -1,7 +1,6 @@
 //! The images that `make images` builds, and further releases of the proxy.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result};
 use rota_protocol::release::Release;
@@ -27,12 +26,10 @@ impl ProxyImage {
     pub fn build(suffix: &str) -> Result<Self> {
         let name = format!("rota-proxy:{VERSION}-{suffix}");
         let binary = [&binary()?, suffix.as_bytes()].concat();
-        let context = tempfile::tempdir()?;
-        let copy = context.path().join("rota-proxy");
+        let folder = tempfile::tempdir()?;
+        let copy = folder.path().join("rota-proxy");
         fs::write(&copy, &binary)?;
-        fs::set_permissions(&copy, fs::Permissions::from_mode(0o755))?;
-        fs::copy(root().join("proxy/Dockerfile"), context.path().join("Dockerfile"))?;
-        command(&format!("docker build --quiet --tag {name}")).arg(context.path()).run()?;
+        command("e2e/build-image.sh proxy/Dockerfile").arg(copy).arg(&name).run()?;
         Ok(Self { name, release: Release::of(&binary[..])? })
     }
 }

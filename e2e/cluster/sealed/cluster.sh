@@ -42,7 +42,8 @@ connect_sealed_nodes() {
         kubectl wait nodes --all --for=jsonpath='{.spec.podCIDR}' --timeout=5m
     } >/dev/null
 
-    table=$(kubectl get nodes --no-headers -o custom-columns=:.metadata.name,:.spec.podCIDR,:.status.addresses[0].address)
+    table=$(kubectl get nodes --no-headers \
+        --output custom-columns=:.metadata.name,:.spec.podCIDR,:.status.addresses[0].address)
     for node in $(kind get nodes --name "$CLUSTER"); do
         awk -v self="$node" 'NF && $1 != self { print "route replace", $2, "via", $3 }' <<<"$table" |
             docker exec --interactive "$node" sh -c 'cat >/etc/pod-routes && ip -batch /etc/pod-routes'

@@ -24,7 +24,8 @@ fn editing_a_header_buffer_policy_changes_what_the_same_workers_refuse() -> Resu
               spec: {largeBuffers: {size: 32Ki}}}",
         )?;
         site.fleet().edit(json!({"headerBufferPolicy": "sso"}))?;
-        site.wait_for(&with_cookie(20)?, 200)?;
+        site.fleet().wait_until_ready()?;
+        site.expect(&with_cookie(20)?, 200)?;
         site.expect(&long_url, 200)?;
         site.expect(&with_cookie(40)?, 431)?;
 

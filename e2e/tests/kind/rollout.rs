@@ -136,7 +136,10 @@ fn a_rollout_to_an_image_that_does_not_exist_fails_while_traffic_goes_on() -> Re
     let missing = "registry.invalid/rota-proxy:missing";
 
     site.without_a_failed_request(|| {
-        site.apply("---\n{apiVersion: rota.dev/v1alpha1, kind: RolloutPolicy, metadata: {name: hasty}, spec: {progressDeadline: 15s}}")?;
+        site.apply(
+            "---\n{apiVersion: rota.dev/v1alpha1, kind: RolloutPolicy, metadata: {name: hasty},
+              spec: {progressDeadline: 15s}}",
+        )?;
         fleet.edit(json!({"image": missing, "rolloutPolicy": "hasty"}))?;
         let refusal = fleet.rollout_status().refusal()?;
         assert!(refusal.contains(missing) && refusal.to_lowercase().contains("pull"), "{refusal}");

@@ -112,7 +112,7 @@ impl Server {
         let folder = tempfile::tempdir()?;
         fs::write(folder.path().join("config"), config.replace("@PORT@", &address.port().to_string()))?;
         let mut taskset = command(&format!("taskset -c {cpu}"));
-        let mut process = taskset.args(program.arguments()).current_dir(&folder).env("RUST_LOG", "warn").start()?;
+        let mut process = taskset.args(program.arguments()).current_dir(&folder).env("ROTA_LOG", "warn").start()?;
         let exit = wait::until(&format!("{program} answers"), || match process.0.try_wait()? {
             None => client::get(address, "/page").map(|_| None),
             exit => Ok(exit),
