@@ -78,7 +78,10 @@ fn proxy_container(spec: &FleetSpec, image: &str) -> Value {
     ];
     ports
         .extend(host_ports(spec).iter().map(|(port, host_port)| json!({"containerPort": port, "hostPort": host_port})));
-    let probe = |path, period, failures| json!({"httpGet": {"path": path, "port": "metrics"}, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures});
+    let probe = |path, period, failures| {
+        let request = json!({"path": path, "port": "metrics"});
+        json!({"httpGet": request, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures})
+    };
     let mut liveness = probe(pod::LIVE_PATH, 10, 6);
     // A supervisor that does not answer will not drain either.
     liveness["terminationGracePeriodSeconds"] = 30.into();

@@ -10,14 +10,14 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use super::applier::Applier;
-use super::owned::{Found, Owned};
+use super::owned::{Found, Owned, Revision};
 use super::pods::Crew;
 use super::secrets::Secrets;
 use super::status::{self, Outcome};
 use super::{Context, Desired, Owner, daemon_set, service};
 use crate::link::{Channel, Contact, Snapshot};
 use crate::resources::{FleetSpec, FleetStatus, Key, Observation, Problem, ProxyFleet, RolloutSpec, write_status};
-use crate::rollout::{self, Node, Pods, Situation};
+use crate::rollout::{self, Node, Pods, ProxyPod, Situation};
 
 /// For deadlines and retries. A pass that finds nothing to do makes no request.
 const TICK: Duration = Duration::from_secs(1);
@@ -136,12 +136,8 @@ impl Reconciler {
         outcome.obstacles.extend(self.apply(view, spec, policy, image).await.err().into_iter().chain(refusal));
         outcome.obstacles.extend(plan.obstacle);
         let revision = found.latest_revision.as_ref().filter(|latest| template_is_current && latest.image == image);
-        let unlabelled = |node: &&Node| {
-            let is_current = !node.pod.terminating && !node.is_outdated(&template) && node.runs(image);
-            is_current && revision.is_some_and(|revision| revision.hash != node.pod.revision)
-        };
-        let unlabelled: Vec<_> = nodes.iter().filter(unlabelled).collect();
-        outcome.daemon_set_agrees = revision.is_some() && unlabelled.is_empty() && found.counts_all_as_updated();
+        let mislabelled = revision.map(|revision| mislabelled(pods, revision)).unwrap_or_default();
+        outcome.daemon_set_agrees = revision.is_some() && mislabelled.is_empty() && found.counts_all_as_updated();
         (outcome.proven, outcome.rollout) = (plan.proven.clone(), Some(plan.rollout));
 
         // The status goes first: no pod is set on its way by an attempt that a restarted operator would not know of.
@@ -149,8 +145,8 @@ impl Reconciler {
         for (position, step) in plan.steps {
             self.crew.take(step, &nodes[position].pod, spec, daemon_set::grace_seconds(spec, policy)).await?;
         }
-        for (node, revision) in unlabelled.iter().zip(revision.iter().cycle()) {
-            self.crew.relabel(&node.pod, &revision.hash).await?;
+        for (pod, hash) in mislabelled {
+            self.crew.relabel(pod, hash).await?;
         }
         Ok(())
     }
@@ -199,6 +195,14 @@ impl Reconciler {
         (self.status, self.status_written) = (status, Some(Instant::now()));
         Ok(())
     }
+}
+
+/// The pods that are as good as new ones from `revision` but carry an older one's hash, each with the right hash.
+fn mislabelled<'a>(pods: Pods<'a>, revision: &'a Revision) -> Vec<(&'a ProxyPod, &'a str)> {
+    let is_current =
+        |node: &&Node| !node.pod.terminating && !node.is_outdated(pods.template) && node.runs(&revision.image);
+    let current = pods.nodes.iter().filter(is_current).map(|node| (&*node.pod, revision.hash.as_str()));
+    current.filter(|(pod, hash)| pod.revision != *hash).collect()
 }
 
 impl View {

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use rota_protocol::config::{Config, Route, Rule};
 use rota_protocol::pod::{self, BOOT_CONFIG, TLS_CA, TLS_CERTIFICATE, TLS_KEY};
 use serde_json::json;
+use tokio::task::block_in_place;
 
 use super::applier::{Applier, failed};
 use super::{Context, Owner, boot_secret_name, tls_secret_name};
@@ -85,7 +86,10 @@ impl Secrets {
         if has(REVISION_ANNOTATION, &config.revision) || self.boot_written.is_some_and(|when| when.elapsed() < pause) {
             return Ok(());
         }
-        let pack = |config: &Snapshot| pod::pack(&config.whole()).map_err(|error| failed("compress the config", error));
+        // Compressing a large config takes a while, and the links must not wait for it.
+        let pack = |config: &Snapshot| {
+            block_in_place(|| pod::pack(&config.whole())).map_err(|error| failed("compress the config", error))
+        };
         let mut annotations = json!({REVISION_ANNOTATION: config.revision, OUTLINE_ANNOTATION: config.outline});
         let mut packed = pack(config)?;
         if packed.len() > MAX_SIZE {

@@ -39,7 +39,7 @@ pub struct Report {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Contact {
-    /// The first attempt is still under way.
+    /// The first attempts are still under way.
     #[default]
     Pending,
     Up(Arc<Status>),

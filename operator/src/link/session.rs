@@ -18,7 +18,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A new pod waits only a few seconds for its config, so retries stay frequent.
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(1);
-/// How long the last status stands in for a pod that does not answer, as while its supervisor replaces itself.
+/// How long a pod may fail to answer before that is reported. A supervisor is silent while it replaces itself.
 const GRACE: Duration = Duration::from_secs(3);
 /// A refusal may be for a passing cause, such as a port that is taken.
 const RESEND_REFUSED: Duration = Duration::from_secs(10);
@@ -68,11 +68,11 @@ impl Session {
     }
 
     pub async fn run(mut self) {
-        let mut retry = FIRST_RETRY;
+        let (opened, mut retry) = (Instant::now(), FIRST_RETRY);
         loop {
             let began = Instant::now();
             let Err(error) = self.converse().await;
-            if self.heard.is_none_or(|heard| heard.elapsed() > GRACE) {
+            if self.heard.unwrap_or(opened).elapsed() > GRACE {
                 self.publish(Contact::Lost(format!("{}: {error:#}", self.address)));
             }
             retry = if self.heard > Some(began) { FIRST_RETRY } else { LAST_RETRY.min(retry * 3 / 2) };

@@ -68,7 +68,8 @@ async fn serve(authority: &Authority, fleet: &str, supervisor: Arc<Mutex<Supervi
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(async move {
-        while let Ok(stream) = acceptor.accept(listener.accept().await.unwrap().0).await {
+        while let Ok((stream, _)) = listener.accept().await {
+            let Ok(stream) = acceptor.accept(stream).await else { continue };
             let service = service_fn(|request| answer(request, supervisor.clone()));
             drop(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await);
         }

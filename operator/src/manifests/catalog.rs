@@ -36,7 +36,7 @@ impl Catalog {
     }
 
     pub fn add(&mut self, Document { file, number, mut object }: Document, findings: &mut Findings) {
-        drop_nulls(&mut object);
+        normalise(&mut object);
         let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
         let (Some(version), Some(kind)) = (text(&object["apiVersion"]), text(&object["kind"])) else {
             let error = format!("{file}: object {number}: apiVersion and kind are required: is this a manifest?");
@@ -84,14 +84,19 @@ fn is_meant_for_rota(version: &str, is_our_kind: bool) -> bool {
     version.split('/').next() == Some(GROUP) || (is_our_kind && (version.starts_with("rota") || !version.contains('/')))
 }
 
-/// The API server reads a null as a field that is not there.
-fn drop_nulls(value: &mut Value) {
+/// The API server reads a null as a field that is not there, and 80.0 as 80.
+fn normalise(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            fields.values_mut().for_each(normalise);
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => items.iter_mut().for_each(normalise),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(Ok(whole)) = number.to_string().strip_suffix(".0").map(str::parse::<i64>) {
+                *value = whole.into();
+            }
+        }
         _ => {}
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Validation can be loosened in a later release but never tightened, so every list and string has a maximum.
 
+#![expect(clippy::duplicated_attributes, reason = "printer columns of the same type are no duplicates")]
+
 mod condition;
 mod fleet;
 mod fleet_status;
@@ -34,10 +36,9 @@ pub const MAX_FLEET_NAME: usize = 40;
 
 /// What the API server would check in the name of a fleet, if it knew where the name ends up.
 pub fn fleet_name_rule() -> serde_json::Value {
-    serde_json::json!({
-        "rule": format!("size(self.metadata.name) <= {MAX_FLEET_NAME} && !self.metadata.name.contains('.')"),
-        "message": format!("metadata.name must have at most {MAX_FLEET_NAME} characters and no dot: it names a Service"),
-    })
+    let rule = format!("size(self.metadata.name) <= {MAX_FLEET_NAME} && !self.metadata.name.contains('.')");
+    let message = format!("metadata.name must have at most {MAX_FLEET_NAME} characters and no dot: it names a Service");
+    serde_json::json!({"rule": rule, "message": message})
 }
 
 /// The schema of the values in a map of strings.

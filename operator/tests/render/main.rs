@@ -67,7 +67,8 @@ fn manifests_as_people_save_them_render_the_same() {
         object["metadata"]["managedFields"] = json!([{"manager": "kubectl", "fieldsV1": {"f:spec": {}}}]);
         object["status"] = json!({"observedGeneration": -1, "novelty": true});
     }
-    let forms: [Vec<u8>; 10] = [
+    let forms: [Vec<u8>; 11] = [
+        edited("port: 8080", "port: 8080.0").into(),
         format!("---\n# nothing\n---\n{SITE}\n---\n...\n").into(),
         format!("\u{feff}{}", SITE.replace('\n', "\r\n")).into(),
         format!("\u{feff}{SITE}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -144,6 +145,7 @@ fn an_error_names_the_file_the_object_the_field_and_the_reason() {
         ("kind: ProxyRoute", "kind: ProxyRoutes", "ProxyRoutes default/shop: kind: rota.dev has no such kind"),
         ("v1alpha1", "v1", "ProxyFleet edge: apiVersion: must be rota.dev/v1alpha1, not rota.dev/v1"),
         ("kind: ConfigMap", "", "object 9: apiVersion and kind are required"),
+        ("  name: edge", "\tname: edge", "line 5 is indented with a tab"),
         ("{count: 2}", "{count: 2", "did not find expected ',' or '}' at line 11"),
     ];
     for (from, to, expected) in cases {

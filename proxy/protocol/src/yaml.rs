@@ -9,6 +9,8 @@ use serde_json::Value;
 pub enum Error {
     #[error("not text in UTF-8, or in UTF-16 with a byte order mark")]
     Encoding,
+    #[error("line {0} is indented with a tab, and YAML takes only spaces")]
+    Tab(usize),
     #[error(transparent)]
     Syntax(#[from] serde_yaml::Error),
     #[error(transparent)]
@@ -25,7 +27,7 @@ pub fn documents(file: &[u8]) -> Result<Vec<Value>, Error> {
     }
     let mut values = Vec::new();
     for document in serde_yaml::Deserializer::from_str(&text) {
-        let mut value = serde_yaml::Value::deserialize(document)?;
+        let mut value = serde_yaml::Value::deserialize(document).map_err(|error| explain(error, &text))?;
         value.apply_merge()?;
         if !value.is_null() {
             values.push(serde_json::to_value(value)?);
@@ -36,6 +38,14 @@ pub fn documents(file: &[u8]) -> Result<Vec<Value>, Error> {
 
 pub fn to_string(value: &impl Serialize) -> Result<String, Error> {
     Ok(serde_yaml::to_string(value)?)
+}
+
+fn explain(error: serde_yaml::Error, text: &str) -> Error {
+    let has_tab = |line: &str| line.trim_start_matches(' ').starts_with('\t');
+    match error.location().map(|location| location.line()) {
+        Some(number) if text.lines().nth(number.saturating_sub(1)).is_some_and(has_tab) => Error::Tab(number),
+        _ => Error::Syntax(error),
+    }
 }
 
 fn text(file: &[u8]) -> Option<Cow<'_, str>> {
