@@ -5,6 +5,8 @@
 
 mod cli;
 mod cpu;
+mod dns;
+mod egress;
 mod exchange;
 mod http1;
 mod link;

@@ -8,6 +8,20 @@ use bytes::BytesMut;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
+/// The most that is read of a body at once. Nothing more is read until it has been written, which bounds memory.
+pub const READ_SIZE: usize = 64 << 10;
+
+/// One side of an exchange: a [`Wire`], or something that stands in for one.
+pub trait Stream: Send {
+    /// What has been read and not used yet.
+    fn input(&mut self) -> &mut BytesMut;
+
+    /// Reads more input, into a buffer that grows by `room` when it is nearly full. Zero means the end.
+    fn poll_fill(&mut self, cx: &mut Context, room: usize) -> Poll<io::Result<usize>>;
+
+    fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>>;
+}
+
 #[derive(Debug)]
 pub struct Wire {
     pub stream: TcpStream,
@@ -18,27 +32,6 @@ pub struct Wire {
 impl Wire {
     pub fn new(stream: TcpStream) -> Self {
         Self { stream, input: BytesMut::new() }
-    }
-
-    /// Reads more input, into a buffer that grows by `room` when it is nearly full. Zero means the end.
-    pub fn poll_fill(&mut self, cx: &mut Context, room: usize) -> Poll<io::Result<usize>> {
-        let mut read = || {
-            ready!(self.stream.poll_read_ready(cx))?;
-            if self.input.capacity() - self.input.len() < room / 2 {
-                self.input.reserve(room);
-            }
-            // Unlike `try_read`, this takes a short read as proof that the socket is empty, and saves asking again.
-            pin!(self.stream.read_buf(&mut self.input)).poll(cx)
-        };
-        let result = read();
-        if result.is_pending() {
-            self.release_buffer();
-        }
-        result
-    }
-
-    pub fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
     /// Whether the peer has neither spoken nor closed, as far as the runtime has heard. If so, `cx` is woken when
@@ -60,5 +53,31 @@ impl Wire {
         if self.input.is_empty() {
             self.input = BytesMut::new();
         }
+    }
+}
+
+impl Stream for Wire {
+    fn input(&mut self) -> &mut BytesMut {
+        &mut self.input
+    }
+
+    fn poll_fill(&mut self, cx: &mut Context, room: usize) -> Poll<io::Result<usize>> {
+        let mut read = || {
+            ready!(self.stream.poll_read_ready(cx))?;
+            if self.input.capacity() - self.input.len() < room / 2 {
+                self.input.reserve(room);
+            }
+            // Unlike `try_read`, this takes a short read as proof that the socket is empty, and saves asking again.
+            pin!(self.stream.read_buf(&mut self.input)).poll(cx)
+        };
+        let result = read();
+        if result.is_pending() {
+            self.release_buffer();
+        }
+        result
+    }
+
+    fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 }

@@ -14,6 +14,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::config::Endpoint;
+use crate::decode::strict;
 use crate::release::Release;
 
 pub const STATUS_PATH: &str = "/v1/status";
@@ -42,8 +44,15 @@ pub struct EndpointChange {
     pub base: String,
     /// The revision that it results in.
     pub revision: String,
-    /// For each changed Service port, its whole list of [`Endpoint`](crate::config::Endpoint)s.
+    /// For each changed Service port, its whole list of [`Endpoint`]s.
     pub endpoints: BTreeMap<String, Value>,
+}
+
+impl EndpointChange {
+    /// A list that this release does not understand counts as empty, as it does in a whole config.
+    pub fn lists(&self) -> BTreeMap<String, Vec<Endpoint>> {
+        self.endpoints.iter().map(|(service, list)| (service.clone(), strict(list).unwrap_or_default())).collect()
+    }
 }
 
 /// Asks for every worker, and then the supervisor, to run a staged release.
@@ -84,6 +93,9 @@ pub struct Status {
     /// The release of each image that has been staged and is still on disk.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<String, Release>,
+    /// The pools of which there is something to say.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pools: BTreeMap<String, PoolStatus>,
     /// The latest attempt since the container started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<UpgradeStatus>,
@@ -113,6 +125,20 @@ pub struct WorkerStatus {
     pub connections: u64,
     /// The config that it serves; empty until it has one.
     pub config_revision: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolStatus {
+    /// `connections.max` as it is in effect, if that is more than was asked for: every worker may open one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub raised_max: Option<u32>,
+    /// The endpoints that fail their health check.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unhealthy: Vec<String>,
+    /// The DNS names of backends that have no address.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unresolved: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

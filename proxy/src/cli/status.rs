@@ -27,6 +27,16 @@ fn table(status: &Status, mut out: impl Write) -> io::Result<()> {
     if let Some(reason) = &status.unpinned {
         writeln!(out, "Unpinned:   {reason}")?;
     }
+    for (name, pool) in &status.pools {
+        if let Some(max) = pool.raised_max {
+            writeln!(out, "Pool {name}: connections.max is in effect {max}, one for each worker")?;
+        }
+        for (what, list) in [("unhealthy", &pool.unhealthy), ("no address for", &pool.unresolved)] {
+            if !list.is_empty() {
+                writeln!(out, "Pool {name}: {what} {}", list.join(", "))?;
+            }
+        }
+    }
     writeln!(out, "\nSLOT  PID      STATE     RELEASE       THREADS  CONNECTIONS  CPUS")?;
     for worker in &status.workers {
         let (state, release, cpus) = (format!("{:?}", worker.state), worker.release.short(), ranges(&worker.cpus));

@@ -6,44 +6,72 @@ use std::time::Duration;
 
 use super::flow::{Broken, Flow};
 use super::{Client, Failure};
-use crate::http1::{HeadScanner, Response};
-use crate::wire::Wire;
+use crate::http1::{HeadError, HeadScanner, MAX_INTERIM, Request, Response, Version};
+use crate::wire::Stream;
 
 /// The first read of a response. Most fit, head and body.
 const FIRST_READ: usize = 16 << 10;
 
-/// How long each side may go without progress.
+/// What an attempt is held to.
 #[derive(Clone, Copy)]
-pub struct Patience {
-    pub client: Duration,
-    pub backend: Duration,
+pub struct Terms {
+    /// How long the client may go without progress.
+    pub client_timeout: Duration,
+    /// How long the backend may.
+    pub backend_timeout: Duration,
+    pub max_response_head: usize,
 }
 
-pub struct Attempt<'a> {
-    pub client: &'a mut Client,
-    pub backend: &'a mut Wire,
+/// How much of an answer the client has been sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Answered {
+    Nothing,
+    Interim,
+    Part { ends_by_close: bool },
+}
+
+pub struct Attempt<'a, C, B> {
+    pub client: &'a mut Client<C>,
+    pub request: &'a Request,
+    pub backend: &'a mut B,
     pub upload: &'a mut Flow,
-    pub patience: Patience,
-    /// The backend has stopped reading. It may have answered before it did.
-    pub upload_is_refused: bool,
+    pub answered: &'a mut Answered,
+    pub terms: Terms,
 }
 
-impl Attempt<'_> {
-    /// Waits for the next head, final or interim.
-    pub async fn response(&mut self, max_size: usize, to_head: bool) -> Result<Response, Failure> {
-        let mut scanner = HeadScanner::for_response(max_size);
+impl<C: Stream, B: Stream> Attempt<'_, C, B> {
+    /// Waits for the final head, and passes on any interim ones before it.
+    pub async fn response(&mut self) -> Result<Response, Failure> {
+        let request = self.request;
+        for _ in 0..=MAX_INTERIM {
+            let response = self.next_head(request.is_head()).await?;
+            if !response.is_interim() {
+                return Ok(response);
+            } else if request.version == Version::Http11 {
+                let mut head = Vec::new();
+                response.write(&mut head, request.version, true);
+                *self.answered = Answered::Interim;
+                self.client.flush(&mut Flow::of(head)).await?;
+            }
+        }
+        Err(Failure::BadResponse(HeadError::Invalid("over 100 interim responses")))
+    }
+
+    async fn next_head(&mut self, to_head: bool) -> Result<Response, Failure> {
+        let mut scanner = HeadScanner::for_response(self.terms.max_response_head);
         let mut progressed = true;
         poll_fn(|cx| {
             self.push_upload(cx)?;
             loop {
-                if !self.backend.input.is_empty()
+                let input = self.backend.input();
+                if !input.is_empty()
                     && let Some(response) =
-                        Response::take(&mut self.backend.input, &mut scanner, to_head).map_err(Failure::BadResponse)?
+                        Response::take(input, &mut scanner, to_head).map_err(Failure::BadResponse)?
                 {
                     return Poll::Ready(Ok(response));
                 }
                 match self.backend.poll_fill(cx, FIRST_READ) {
-                    Poll::Ready(Ok(0) | Err(_)) => return Poll::Ready(Err(Failure::Unanswered)),
+                    Poll::Ready(Ok(0) | Err(_)) => return Poll::Ready(Err(Failure::Unanswered { is_routine: false })),
                     Poll::Ready(Ok(_)) => progressed = true,
                     Poll::Pending => return self.poll_patience(cx, std::mem::take(&mut progressed), false).map(Err),
                 }
@@ -54,7 +82,6 @@ impl Attempt<'_> {
 
     /// Streams the response until the backend has sent all of it. Its last part may still have to be flushed.
     pub async fn relay(&mut self, download: &mut Flow) -> Result<(), Failure> {
-        download.progressed = true;
         poll_fn(|cx| {
             self.push_upload(cx)?;
             match download.poll_read(cx, self.backend, &mut self.client.wire) {
@@ -69,23 +96,13 @@ impl Attempt<'_> {
         .await
     }
 
-    /// Whether the backend has been sent the whole request.
-    pub fn upload_is_complete(&self) -> bool {
-        self.upload.is_read() && self.upload.is_flushed()
-    }
-
     fn push_upload(&mut self, cx: &mut Context) -> Result<(), Failure> {
-        if self.upload_is_refused || self.upload_is_complete() {
-            return Ok(());
-        }
-        let mut push = || {
-            ready!(self.upload.poll_read(cx, &mut self.client.wire, self.backend))?;
-            self.upload.poll_flush(cx, self.backend)
-        };
-        match push() {
-            Poll::Ready(Err(Broken::Source(error))) => return Err(Failure::BadBody(error)),
-            Poll::Ready(Err(Broken::Sink)) => self.upload_is_refused = true,
-            Poll::Ready(Ok(())) | Poll::Pending => {}
+        if !self.upload.is_refused && !self.upload.is_complete() {
+            match self.upload.poll_all(cx, &mut self.client.wire, self.backend) {
+                Poll::Ready(Err(Broken::Source(error))) => return Err(Failure::BadBody(error)),
+                Poll::Ready(Err(Broken::Sink)) => self.upload.is_refused = true,
+                Poll::Ready(Ok(())) | Poll::Pending => {}
+            }
         }
         Ok(())
     }
@@ -93,7 +110,7 @@ impl Attempt<'_> {
     /// Runs the timer of whichever side is being waited for.
     fn poll_patience(&mut self, cx: &mut Context, progressed: bool, client_is_full: bool) -> Poll<Failure> {
         let awaits_client = client_is_full || !self.upload.is_read() && self.upload.is_flushed();
-        let timeout = if awaits_client { self.patience.client } else { self.patience.backend };
+        let timeout = if awaits_client { self.terms.client_timeout } else { self.terms.backend_timeout };
         if std::mem::take(&mut self.upload.progressed) || progressed {
             self.client.timer.restart(timeout);
         }

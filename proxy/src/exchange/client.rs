@@ -3,29 +3,48 @@
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
-use tracing::info;
 
+use super::flow::Flow;
+use super::own::OwnConnections;
 use super::{Drain, Failure, Listener, Then};
-use crate::http1::{HeadScanner, Request, Version};
+use crate::http1::{Form, HeadScanner, Request, Version};
+use crate::pool::Pool;
 use crate::timer::Timer;
-use crate::wire::Wire;
+use crate::wire::{READ_SIZE, Stream, Wire};
 
 /// How long a closing connection waits for the client to stop sending: between two reads, and in all.
 const LINGER_READ: Duration = Duration::from_secs(5);
 const LINGER_TOTAL: Duration = Duration::from_secs(30);
 
-pub struct Client {
-    pub wire: Wire,
+/// A stand-in for a client waits for the answers before its own, and the real client's timer watches over those.
+const STAND_IN_PATIENCE: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub struct Client<S = Wire> {
+    pub wire: S,
     pub timer: Timer,
     pub address: SocketAddr,
     pub listener: Arc<Listener>,
+    pub own: OwnConnections,
+    is_stand_in: bool,
 }
 
 impl Client {
+    pub fn new(wire: Wire, address: SocketAddr, listener: Arc<Listener>) -> Self {
+        let timer = Timer::new(listener.site.load().idle_timeout);
+        Self { wire, timer, address, listener, own: OwnConnections::default(), is_stand_in: false }
+    }
+
+    /// The same client, for a request whose answer goes to `wire` first.
+    pub(super) fn stand_in<S>(&self, wire: S) -> Client<S> {
+        let (timer, listener) = (Timer::new(STAND_IN_PATIENCE), self.listener.clone());
+        Client { wire, timer, address: self.address, listener, own: OwnConnections::default(), is_stand_in: true }
+    }
+
     pub(super) async fn read_request(&mut self) -> Result<Request, Failure> {
         let policy = self.listener.site.load().header_buffers.clone();
         let mut scanner = HeadScanner::for_request(&policy);
@@ -46,35 +65,28 @@ impl Client {
         timer.limit(timeout, head).await.unwrap_or(Err(Failure::SlowHead(timeout)))
     }
 
-    /// Whether the connection may stay open after the answer to `request`.
-    pub(super) fn may_stay(&self, request: &Request) -> bool {
-        request.keep_alive && self.listener.drain.get() != Some(&Drain::Close)
-    }
-
     /// Answers a request whose head could not be read.
     pub(super) async fn refuse(&mut self, failure: Failure) -> Then {
         if matches!(failure, Failure::ClientGone) {
             return Then::Close;
         }
-        info!(client = %self.address, status = failure.verdict().0.as_u16(), "{failure}");
-        self.send(&failure.answer(Version::Http11, false, true)).await.map_or(Then::Close, |()| Then::CloseInStages)
-    }
-
-    /// Writes something short.
-    pub(super) async fn send(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        let timeout = self.listener.site.load().idle_timeout;
-        match self.timer.limit(timeout, self.wire.stream.write_all(bytes)).await {
-            Some(Ok(())) => Ok(()),
-            _ => Err(Failure::ClientGone),
-        }
+        failure.log(self.address, None, None, None);
+        let answer = failure.answer(Version::Http11, false, true);
+        self.flush(&mut Flow::of(answer)).await.map_or(Then::Close, |()| Then::CloseInStages)
     }
 
     /// Returns whether the connection stays open.
     pub(super) async fn conclude(&mut self, then: Then) -> bool {
+        if then == Then::KeepAlive {
+            return true;
+        }
+        self.own = OwnConnections::default();
         match then {
-            Then::KeepAlive => return true,
+            Then::KeepAlive => {}
             Then::Close if self.wire.input.is_empty() => {}
-            Then::Close | Then::CloseInStages => drop(tokio::time::timeout(LINGER_TOTAL, self.linger()).await),
+            Then::Close | Then::CloseInStages => {
+                drop(Box::pin(tokio::time::timeout(LINGER_TOTAL, self.linger())).await)
+            }
             Then::Reset => drop(SockRef::from(&self.wire.stream).set_linger(Some(Duration::ZERO))),
         }
         false
@@ -84,8 +96,51 @@ impl Client {
     async fn linger(&mut self) {
         let _ = self.wire.stream.shutdown().await;
         let Self { wire, timer, .. } = self;
-        while let Some(Ok(1..)) = timer.limit(LINGER_READ, poll_fn(|cx| wire.poll_fill(cx, 64 << 10))).await {
+        while let Some(Ok(1..)) = timer.limit(LINGER_READ, poll_fn(|cx| wire.poll_fill(cx, READ_SIZE))).await {
             wire.input.clear();
         }
+    }
+}
+
+impl<S: Stream> Client<S> {
+    /// How long it may go without progress.
+    pub(super) fn patience(&self) -> Duration {
+        if self.is_stand_in { STAND_IN_PATIENCE } else { self.listener.site.load().idle_timeout }
+    }
+
+    /// Whether the connection may stay open after the answer to `request`.
+    pub(super) fn may_stay(&self, request: &Request) -> bool {
+        request.keep_alive && self.listener.drain.get() != Some(&Drain::Close)
+    }
+
+    /// Answers a request that goes to no backend.
+    pub(super) async fn decline(&mut self, request: &Request, failure: Failure, pool: Option<&Pool>) -> Then {
+        failure.log(self.address, Some(request), pool, None);
+        let mut body = Flow::of_request(request.framing, None);
+        // What follows a CONNECT may be meant for the tunnel, and must not be taken for a request.
+        let is_read = body.absorb(self.wire.input()).is_ok() && body.is_read() && request.form != Form::Authority;
+        self.answer(request, &failure, is_read).await
+    }
+
+    pub(super) async fn answer(&mut self, request: &Request, failure: &Failure, request_is_read: bool) -> Then {
+        let keep_alive = request_is_read && self.may_stay(request);
+        let mut answer = Flow::of(failure.answer(request.version, keep_alive, !request.is_head()));
+        self.flush(&mut answer).await.map_or(Then::Close, |()| Then::after_answer(keep_alive, request_is_read))
+    }
+
+    /// Writes what is left of a message whose body has been read.
+    pub(super) async fn flush(&mut self, flow: &mut Flow) -> Result<(), Failure> {
+        flow.progressed = true;
+        poll_fn(|cx| {
+            if let Poll::Ready(flushed) = flow.poll_flush(cx, &mut self.wire) {
+                return Poll::Ready(flushed.map_err(|_| Failure::ClientGone));
+            }
+            let timeout = self.patience();
+            if std::mem::take(&mut flow.progressed) {
+                self.timer.restart(timeout);
+            }
+            self.timer.poll(cx).map(|()| Err(Failure::SlowClient(timeout)))
+        })
+        .await
     }
 }

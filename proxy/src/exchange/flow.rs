@@ -2,11 +2,10 @@
 
 use std::task::{Context, Poll, ready};
 
-use crate::http1::{BodyError, Transcoder};
-use crate::wire::Wire;
+use bytes::BytesMut;
 
-/// The most that is read at once. Nothing more is read until it has been written, which bounds memory.
-const READ_SIZE: usize = 64 << 10;
+use crate::http1::{BodyError, Framing, Transcoder, Version};
+use crate::wire::{READ_SIZE, Stream};
 
 pub enum Broken {
     Source(BodyError),
@@ -18,39 +17,52 @@ pub struct Flow {
     /// What is to be written, from `sent` on.
     pending: Vec<u8>,
     sent: usize,
-    held: Option<Held>,
+    /// While `pending` is the whole message so far, the size of its head.
+    head: Option<usize>,
+    /// How much of a body is kept once it has been written. `None`: nothing is kept, not even the head.
+    max_kept: Option<usize>,
+    /// The other side has stopped reading. It may have answered before it did.
+    pub is_refused: bool,
     /// Set whenever a byte moves, for the timer.
     pub progressed: bool,
 }
 
-/// Says that `pending` is still the whole message so far, so that it can be sent again.
-#[derive(Clone, Copy)]
-struct Held {
-    head: usize,
-    max_body: usize,
-}
-
 impl Flow {
     pub fn new(head: Vec<u8>, body: Transcoder) -> Self {
-        Self { body, pending: head, sent: 0, held: None, progressed: false }
+        Self { body, pending: head, sent: 0, head: None, max_kept: None, is_refused: false, progressed: true }
     }
 
-    /// A flow that keeps a body of up to `max_body` bytes, and gets its head from [`Self::restart`].
-    pub fn repeatable(body: Transcoder, max_body: usize) -> Self {
-        Self { held: Some(Held { head: 0, max_body }), ..Self::new(Vec::new(), body) }
+    /// A message that is already whole.
+    pub fn of(message: Vec<u8>) -> Self {
+        Self::new(message, Transcoder::new(Framing::Length(0), Version::Http11))
     }
 
+    /// A request's flow, which gets its head from [`Self::restart`]. It can be sent again if `replay_buffer` is given
+    /// and the body fits in it.
+    pub fn of_request(framing: Framing, replay_buffer: Option<usize>) -> Self {
+        let max_kept = replay_buffer.filter(|&max| !matches!(framing, Framing::Length(length) if length > max as u64));
+        Self { head: Some(0), max_kept, ..Self::new(Vec::new(), Transcoder::new(framing, Version::Http11)) }
+    }
+
+    /// Whether it could be sent again after having been written, as far as is known yet.
+    pub fn is_repeatable(&self) -> bool {
+        self.head.zip(self.max_kept).is_some_and(|(head, max)| self.pending.len() - head <= max)
+    }
+
+    /// Whether it can be sent from its start: none of it has been written, or it is repeatable.
     pub fn can_restart(&self) -> bool {
-        self.held.is_some()
+        self.head.is_some() && self.sent == 0 || self.is_repeatable()
     }
 
-    /// Goes back to the start of the message, with a new head.
-    pub fn restart(&mut self, mut head: Vec<u8>) {
-        if let Some(held) = &mut self.held {
-            let body = &self.pending[std::mem::replace(&mut held.head, head.len())..];
-            head.extend_from_slice(body);
-            (self.pending, self.sent) = (head, 0);
-        }
+    /// Goes back to the start of the message, with the head that `write` writes in about `size` bytes.
+    pub fn restart(&mut self, size: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        let Some(head) = &mut self.head else { return };
+        let body = &self.pending[*head..];
+        let mut message = Vec::with_capacity(size + body.len());
+        write(&mut message);
+        *head = message.len();
+        message.extend_from_slice(body);
+        (self.pending, self.sent, self.is_refused) = (message, 0, false);
     }
 
     /// Whether the source has nothing more to give.
@@ -63,15 +75,22 @@ impl Flow {
         self.sent == self.pending.len()
     }
 
-    /// Takes in what `from` has already received of the body, so that it goes out in one write with the head.
-    pub fn absorb(&mut self, from: &mut Wire) -> Result<(), BodyError> {
-        self.body.transcode(&mut from.input, &mut self.pending)?;
-        self.held = self.held.filter(|held| self.pending.len() - held.head <= held.max_body);
-        Ok(())
+    pub fn is_complete(&self) -> bool {
+        self.is_read() && self.is_flushed()
+    }
+
+    /// Takes in what has already arrived of the body, so that it goes out in one write with the head.
+    pub fn absorb(&mut self, input: &mut BytesMut) -> Result<(), BodyError> {
+        self.body.transcode(input, &mut self.pending)
     }
 
     /// Streams until the whole body has been read. Its last part may still have to be flushed.
-    pub fn poll_read(&mut self, cx: &mut Context, from: &mut Wire, to: &mut Wire) -> Poll<Result<(), Broken>> {
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context,
+        from: &mut impl Stream,
+        to: &mut impl Stream,
+    ) -> Poll<Result<(), Broken>> {
         while !self.is_read() {
             ready!(self.poll_flush(cx, to))?;
             let filled = from.poll_fill(cx, READ_SIZE);
@@ -81,7 +100,7 @@ impl Flow {
             self.progressed |= filled.is_ready();
             match ready!(filled) {
                 Ok(0) => self.body.close(&mut self.pending),
-                Ok(_) => self.absorb(from),
+                Ok(_) => self.absorb(from.input()),
                 Err(_) => Err(BodyError::Truncated),
             }
             .map_err(Broken::Source)?;
@@ -89,15 +108,26 @@ impl Flow {
         Poll::Ready(Ok(()))
     }
 
-    pub fn poll_flush(&mut self, cx: &mut Context, to: &mut Wire) -> Poll<Result<(), Broken>> {
+    pub fn poll_flush(&mut self, cx: &mut Context, to: &mut impl Stream) -> Poll<Result<(), Broken>> {
         while !self.is_flushed() {
             self.sent += ready!(to.poll_write(cx, &self.pending[self.sent..])).map_err(|_| Broken::Sink)?;
             self.progressed = true;
         }
-        if self.held.is_none() {
+        if !self.is_repeatable() {
             self.pending.clear();
-            self.sent = 0;
+            (self.sent, self.head) = (0, None);
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// Streams until the whole body has been read and written.
+    pub fn poll_all(
+        &mut self,
+        cx: &mut Context,
+        from: &mut impl Stream,
+        to: &mut impl Stream,
+    ) -> Poll<Result<(), Broken>> {
+        ready!(self.poll_read(cx, from, to))?;
+        self.poll_flush(cx, to)
     }
 }

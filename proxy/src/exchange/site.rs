@@ -6,14 +6,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use rota_protocol::config::{self, HeaderBuffers, Route};
+use rota_protocol::config::{self, Config, HeaderBuffers};
 use tokio::sync::Notify;
 
 use super::Failure;
-use crate::http1::Request;
+use crate::egress::Egress;
+use crate::http1::{Form, HeadError, Request};
 use crate::pool::{Pool, Registry};
 use crate::route::Table;
 use crate::wheel::Wheel;
+
+/// A request that has been through Rota this often is going round in circles.
+const MAX_PASSES: usize = 16;
 
 /// One port of a worker, as its connections see it.
 pub struct Listener {
@@ -38,6 +42,14 @@ pub struct Site {
     pub idle_timeout: Duration,
     pub header_buffers: HeaderBuffers,
     rules: Table<Rule>,
+    /// Set for a forward proxy, which has no rules.
+    pub(super) egress: Option<Arc<Egress>>,
+}
+
+/// A request, and where it goes.
+pub(super) struct Routed {
+    pub request: Request,
+    pub pool: Result<Arc<Pool>, Failure>,
 }
 
 struct Rule {
@@ -48,11 +60,16 @@ struct Rule {
 }
 
 impl Site {
-    pub fn new(listener: &config::Listener, routes: &[Route], pools: &Registry) -> Self {
+    /// `previous` is what the listener had before, if anything.
+    pub fn new(listener: &config::Listener, config: &Config, pools: &Registry, previous: Option<&Self>) -> Self {
+        let egress = listener.forward.as_ref().map(|rules| {
+            let previous = previous.and_then(|site| site.egress.as_deref());
+            Arc::new(Egress::new(rules, config.resolver.as_ref(), pools.findings(), previous))
+        });
+        let is_attached =
+            |route: &&config::Route| route.listeners.is_empty() || route.listeners.contains(&listener.name);
         let mut rules = Table::default();
-        for route in
-            routes.iter().filter(|route| route.listeners.is_empty() || route.listeners.contains(&listener.name))
-        {
+        for route in config.routes.iter().filter(is_attached).filter(|_| egress.is_none()) {
             let name: Arc<str> = route.name.as_str().into();
             for rule in &route.rules {
                 let weighted = rule.pools.iter().filter_map(|to| Some((pools.get(&to.name)?.clone(), to.weight.get())));
@@ -60,10 +77,24 @@ impl Site {
                 rules.insert(&route.hosts, &rule.r#match, Rule { route: name.clone(), pools, turn: AtomicU64::new(0) });
             }
         }
-        Self { idle_timeout: listener.idle_timeout.get(), header_buffers: listener.header_buffers.clone(), rules }
+        Self {
+            idle_timeout: listener.idle_timeout.get(),
+            header_buffers: listener.header_buffers.clone(),
+            rules,
+            egress,
+        }
     }
 
-    pub(super) fn pool_for(&self, request: &Request) -> Result<Arc<Pool>, Failure> {
+    pub(super) fn route(&self, request: Request) -> Routed {
+        Routed { pool: self.pool_for(&request), request }
+    }
+
+    fn pool_for(&self, request: &Request) -> Result<Arc<Pool>, Failure> {
+        if request.form == Form::Authority {
+            return Err(Failure::BadHead(HeadError::Unsupported("CONNECT on a listener that is no forward proxy")));
+        } else if request.passes >= MAX_PASSES {
+            return Err(Failure::Loop(request.passes));
+        }
         let rule = self.rules.find(request.authority(), request.path())?;
         let unavailable = |reason: &str| Failure::Unavailable { route: rule.route.clone(), reason: reason.into() };
         let pools = rule.pools.as_ref().map_err(|reason| unavailable(reason))?;

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use httparse::Header;
@@ -38,6 +39,9 @@ pub enum Role {
     ContentLength,
     TransferEncoding,
     Connection,
+    KeepAlive,
+    Upgrade,
+    Via,
     /// About this connection alone, and never passed on (RFC 9110 §7.6.1).
     HopByHop,
     EndToEnd,
@@ -48,10 +52,11 @@ impl Role {
         let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
         match name.len() {
             2 if is("te") => Self::HopByHop,
+            3 if is("via") => Self::Via,
             4 if is("host") => Self::Host,
-            7 if is("upgrade") => Self::HopByHop,
+            7 if is("upgrade") => Self::Upgrade,
             10 if is("connection") => Self::Connection,
-            10 if is("keep-alive") => Self::HopByHop,
+            10 if is("keep-alive") => Self::KeepAlive,
             14 if is("content-length") => Self::ContentLength,
             16 if is("proxy-connection") => Self::HopByHop,
             17 if is("transfer-encoding") => Self::TransferEncoding,
@@ -116,7 +121,11 @@ pub struct Summary {
     /// `None` when no field gives it.
     pub framing: Option<Framing>,
     pub keep_alive: bool,
+    pub has_upgrade: bool,
     pub host: Option<Place>,
+    pub idle_timeout: Option<Duration>,
+    /// How many times `Via` names Rota.
+    pub passes: usize,
 }
 
 impl Fields {
@@ -130,8 +139,8 @@ impl Fields {
 
     /// Checks the fields that frame the message, and marks those that `Connection` names as hop-by-hop.
     pub fn summarize(&mut self, version: Version) -> Result<Summary, HeadError> {
-        let (mut framing, mut host) = (None, None);
-        let (mut close, mut keep_alive, mut named) = (false, version == Version::Http11, 0);
+        let (mut framing, mut host, mut idle_timeout, mut passes) = (None, None, None, 0);
+        let (mut close, mut keep_alive, mut has_upgrade, mut named) = (false, version == Version::Http11, false, 0);
         for position in 0..self.index.len() {
             let field = self.index[position];
             let value = &self.bytes[field.value.range()];
@@ -157,16 +166,21 @@ impl Fields {
                         }
                     }
                 }
+                Role::KeepAlive => idle_timeout = keep_alive_timeout(value),
+                Role::Via => passes += value.split(|&byte| byte == b',').filter(|hop| hop.ends_with(b" rota")).count(),
+                Role::Upgrade => has_upgrade = true,
                 Role::HopByHop | Role::EndToEnd => {}
             }
         }
-        Ok(Summary { framing, keep_alive: keep_alive && !close, host })
+        Ok(Summary { framing, keep_alive: keep_alive && !close, has_upgrade, host, idle_timeout, passes })
     }
 
     /// Writes the fields that are for the next hop too, and that `keep` wants, in their own case and order.
     pub fn write(&self, out: &mut Vec<u8>, keep: impl Fn(Role, &[u8]) -> bool) {
         for field in &self.index {
-            if !matches!(field.role, Role::Connection | Role::HopByHop) && keep(field.role, self.at(field.name)) {
+            if !matches!(field.role, Role::Connection | Role::KeepAlive | Role::Upgrade | Role::HopByHop)
+                && keep(field.role, self.at(field.name))
+            {
                 let end = field.value.end.max(field.name.end + 1);
                 out.extend_from_slice(self.at(Place { start: field.name.start, end }));
                 out.extend_from_slice(b"\r\n");
@@ -174,9 +188,15 @@ impl Fields {
         }
     }
 
-    /// The size of the head as it was received.
-    pub fn size(&self) -> usize {
-        self.bytes.len()
+    /// The values of the fields of this name, in order.
+    pub fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        let named = self.index.iter().filter(|field| self.at(field.name).eq_ignore_ascii_case(name.as_bytes()));
+        named.map(|field| self.at(field.value))
+    }
+
+    /// The head as it was received.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
     }
 }
 
@@ -195,6 +215,13 @@ fn content_length(value: &[u8]) -> Result<u64, HeadError> {
         return Err(HeadError::Invalid("a Content-Length that is not a number"));
     }
     Ok(value.iter().fold(0, |length, digit| length * 10 + u64::from(digit - b'0')))
+}
+
+/// From `Keep-Alive: timeout=5, max=100`.
+fn keep_alive_timeout(value: &[u8]) -> Option<Duration> {
+    let parameters = str::from_utf8(value).ok()?.split(',').filter_map(|parameter| parameter.split_once('='));
+    let (_, seconds) = parameters.into_iter().find(|(name, _)| name.trim().eq_ignore_ascii_case("timeout"))?;
+    Some(Duration::from_secs(seconds.trim().parse::<u32>().ok()?.into()))
 }
 
 fn transfer_encoding(value: &[u8], version: Version) -> Result<Framing, HeadError> {

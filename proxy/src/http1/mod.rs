@@ -15,8 +15,8 @@ mod tests;
 pub use body::{BodyError, Framing, Transcoder};
 pub use fields::HeadError;
 pub use limits::HeadScanner;
-pub use request::Request;
-pub use response::Response;
+pub use request::{Form, Request};
+pub use response::{MAX_INTERIM, Response};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {

@@ -3,10 +3,22 @@ use std::net::SocketAddr;
 use bytes::BytesMut;
 use httparse::ParserConfig;
 use memchr::{memchr, memchr2};
+use rota_protocol::config::SetHeaders;
 
-use super::fields::{self, Fields, Place, Role, write_field};
+use super::fields::{self, Fields, Place, Role, Summary, write_field};
 use super::limits::Extent;
 use super::{Framing, HeadError, HeadScanner, Version};
+
+/// How a request names its target (RFC 9112 §3.2).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// A path, or `*`.
+    Origin,
+    HttpUrl,
+    HttpsUrl,
+    /// The host and port of a CONNECT.
+    Authority,
+}
 
 #[derive(Debug)]
 pub struct Request {
@@ -16,10 +28,13 @@ pub struct Request {
     target: Place,
     /// From the target if that is a whole URL, and otherwise from `Host` (RFC 9112 §3.2.2).
     authority: Option<Place>,
-    is_absolute: bool,
+    pub form: Form,
     pub version: Version,
     pub framing: Framing,
     pub keep_alive: bool,
+    pub asks_for_upgrade: bool,
+    /// How many times it has been through Rota before.
+    pub passes: usize,
 }
 
 impl Request {
@@ -47,29 +62,25 @@ impl Request {
                 _ => Err(HeadError::Invalid("a malformed head")),
             }
         })?;
-        let (url_authority, target) = split_target(method, target)?;
-        let url_authority = url_authority.map(|authority| Place::of(authority, &bytes));
+        let (form, own_authority, target) = split_target(method, target)?;
+        let own_authority = (form != Form::Origin).then(|| Place::of(own_authority, &bytes));
         let (method, target) = (Place::of(method.as_bytes(), &bytes), Place::of(target, &bytes));
 
         let mut fields = Fields::new(bytes, index);
         let summary = fields.summarize(version)?;
-        if summary.host.is_none() && version == Version::Http11 {
+        if summary.host.is_none() && version == Version::Http11 && form != Form::Authority {
             return Err(HeadError::Invalid("no Host header"));
         }
-        let authority = url_authority.or(summary.host);
+        let framing = summary.framing.unwrap_or(Framing::Length(0));
+        if form == Form::Authority && framing != Framing::Length(0) {
+            return Err(HeadError::Invalid("a CONNECT with a body"));
+        }
+        let authority = own_authority.or(summary.host);
         if authority.is_some_and(|authority| !is_authority(fields.at(authority))) {
             return Err(HeadError::Invalid("a malformed host"));
         }
-        Ok(Self {
-            fields,
-            method,
-            target,
-            authority,
-            is_absolute: url_authority.is_some(),
-            version,
-            framing: summary.framing.unwrap_or(Framing::Length(0)),
-            keep_alive: summary.keep_alive,
-        })
+        let Summary { keep_alive, has_upgrade: asks_for_upgrade, passes, .. } = summary;
+        Ok(Self { fields, method, target, authority, form, version, framing, keep_alive, asks_for_upgrade, passes })
     }
 
     pub fn method(&self) -> &[u8] {
@@ -83,11 +94,30 @@ impl Request {
 
     /// Whether sending it twice does no more than sending it once (RFC 9110 §9.2.2).
     pub fn has_idempotent_method(&self) -> bool {
-        matches!(self.method(), b"GET" | b"HEAD" | b"OPTIONS" | b"TRACE" | b"PUT" | b"DELETE")
+        self.has_safe_method() || matches!(self.method(), b"PUT" | b"DELETE")
+    }
+
+    /// Whether it asks for nothing to change (RFC 9110 §9.2.1).
+    pub fn has_safe_method(&self) -> bool {
+        matches!(self.method(), b"GET" | b"HEAD" | b"OPTIONS" | b"TRACE")
+    }
+
+    /// The path and query.
+    pub fn target(&self) -> &[u8] {
+        self.fields.at(self.target)
+    }
+
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.fields.values(name).next()
+    }
+
+    pub fn cookie(&self, name: &str) -> Option<&[u8]> {
+        let mut pairs = self.fields.values("cookie").flat_map(|line| line.split(|&byte| byte == b';'));
+        pairs.find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
     }
 
     pub fn path(&self) -> &[u8] {
-        let target = self.fields.at(self.target);
+        let target = self.target();
         match &target[..memchr(b'?', target).unwrap_or(target.len())] {
             b"" | b"*" => b"/",
             path => path,
@@ -101,46 +131,55 @@ impl Request {
 
     /// The size of the head as it was received.
     pub fn size(&self) -> usize {
-        self.fields.size()
+        self.fields.as_bytes().len()
     }
 
-    /// Writes the head for the backend at `address`.
-    pub fn write(&self, out: &mut Vec<u8>, address: SocketAddr) {
-        let target = self.fields.at(self.target);
-        let gap: &[u8] = if matches!(target, [] | [b'?', ..]) { b" /" } else { b" " };
-        for part in [self.method(), gap, target, b" HTTP/1.1\r\n"] {
+    /// Writes the head for the backend at `address`. A forward proxy keeps its own credentials to itself.
+    pub fn write(&self, out: &mut Vec<u8>, address: SocketAddr, set: &SetHeaders, as_forward_proxy: bool) {
+        let gap: &[u8] = if matches!(self.target(), [] | [b'?', ..]) { b" /" } else { b" " };
+        for part in [self.method(), gap, self.target(), b" HTTP/1.1\r\n"] {
             out.extend_from_slice(part);
         }
-        if self.is_absolute {
-            write_field(out, b"Host", self.authority());
-        } else if self.authority.is_none() {
-            write_field(out, b"Host", address.to_string().as_bytes());
+        let is_set = |name: &[u8]| set.keys().any(|set| set.as_bytes().eq_ignore_ascii_case(name));
+        match self.authority {
+            _ if is_set(b"host") => {}
+            Some(_) if self.form == Form::Origin => {}
+            Some(_) => write_field(out, b"Host", self.authority()),
+            None => write_field(out, b"Host", address.to_string().as_bytes()),
         }
-        self.fields.write(out, |role, _| !(self.is_absolute && role == Role::Host));
-        out.extend_from_slice(b"\r\n");
+        set.iter().for_each(|(name, value)| write_field(out, name.as_bytes(), value.as_bytes()));
+        self.fields.write(out, |role, name| {
+            let is_ours = as_forward_proxy && name.eq_ignore_ascii_case(b"proxy-authorization");
+            !(is_ours || is_set(name) || role == Role::Host && self.form != Form::Origin)
+        });
+        out.extend_from_slice(match self.version {
+            Version::Http10 => b"Via: 1.0 rota\r\n\r\n",
+            Version::Http11 => b"Via: 1.1 rota\r\n\r\n",
+        });
     }
 }
 
-/// Splits a request target into the authority that it may have, and its path and query (RFC 9112 §3.2).
-fn split_target<'a>(method: &str, target: &'a str) -> Result<(Option<&'a [u8]>, &'a [u8]), HeadError> {
+/// Splits a request target into its authority, and its path and query. Either may be empty.
+fn split_target<'a>(method: &str, target: &'a str) -> Result<(Form, &'a [u8], &'a [u8]), HeadError> {
     let bytes = target.as_bytes();
     if method == "CONNECT" {
-        return Err(HeadError::Unsupported("CONNECT"));
+        return Ok((Form::Authority, bytes, b""));
     }
     // A backend might end the path at a #, and so see another path than the one that was routed.
     if memchr2(b'?', b'#', bytes).is_some_and(|first| bytes[first] == b'#') {
         return Err(HeadError::Invalid("a fragment in the path"));
     }
     if target.starts_with('/') || (target, method) == ("*", "OPTIONS") {
-        return Ok((None, bytes));
+        return Ok((Form::Origin, b"", bytes));
     }
-    let is_http = |scheme: &str| scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https");
-    match target.split_once("://").filter(|(scheme, _)| is_http(scheme)).map(|(_, rest)| rest.as_bytes()) {
-        Some(rest @ [first, ..]) if !matches!(first, b'/' | b'?') => {
-            let (authority, path) = rest.split_at(memchr2(b'/', b'?', rest).unwrap_or(rest.len()));
-            Ok((Some(authority), path))
-        }
-        _ => Err(HeadError::Invalid("a target that is neither a path nor an http URL")),
+    let (form, rest) = match target.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (Form::HttpUrl, rest.as_bytes()),
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (Form::HttpsUrl, rest.as_bytes()),
+        _ => return Err(HeadError::Invalid("a target that is neither a path nor an http URL")),
+    };
+    match rest.split_at(memchr2(b'/', b'?', rest).unwrap_or(rest.len())) {
+        ([], _) => Err(HeadError::Invalid("a URL without a host")),
+        (authority, path) => Ok((form, authority, path)),
     }
 }
 

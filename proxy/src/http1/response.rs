@@ -1,9 +1,14 @@
+use std::time::Duration;
+
 use bytes::BytesMut;
 use httparse::ParserConfig;
 
 use super::fields::{self, Fields, Place, Role};
 use super::limits::Extent;
 use super::{Framing, HeadError, HeadScanner, Transcoder, Version};
+
+/// How many 1xx responses may come before the final one.
+pub const MAX_INTERIM: usize = 100;
 
 #[derive(Debug)]
 pub struct Response {
@@ -13,6 +18,8 @@ pub struct Response {
     pub framing: Framing,
     /// Whether the backend takes another request on this connection.
     pub keep_alive: bool,
+    /// How long the backend says that it keeps an idle connection.
+    pub idle_timeout: Option<Duration>,
 }
 
 impl Response {
@@ -51,7 +58,8 @@ impl Response {
             _ if to_head => Framing::Length(0),
             _ => summary.framing.unwrap_or(Framing::UntilClose),
         };
-        Ok(Self { fields, reason, status, framing, keep_alive: summary.keep_alive && framing != Framing::UntilClose })
+        let keep_alive = summary.keep_alive && framing != Framing::UntilClose;
+        Ok(Self { fields, reason, status, framing, keep_alive, idle_timeout: summary.idle_timeout })
     }
 
     /// Whether another response to the same request follows.
@@ -84,8 +92,14 @@ impl Response {
         Transcoder::new(self.framing, client)
     }
 
-    /// The size of the head as it was received.
-    pub fn size(&self) -> usize {
-        self.fields.size()
+    /// The size of the head, and of as much as `max_body` of a body whose length it gives.
+    pub fn expected_size(&self, max_body: usize) -> usize {
+        let body = if let Framing::Length(length) = self.framing { length.min(max_body as u64) } else { 0 };
+        self.as_bytes().len() + body as usize
+    }
+
+    /// The head as it was received.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.fields.as_bytes()
     }
 }

@@ -1,7 +1,7 @@
 use bytes::BytesMut;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rota_protocol::config::HeaderBuffers;
+use rota_protocol::config::{HeaderBuffers, SetHeaders};
 use serde_json::json;
 
 use super::*;
@@ -27,10 +27,14 @@ fn request(head: &str) -> Result<Request, HeadError> {
     request_in_steps(head.as_bytes(), usize::MAX).map(Option::unwrap)
 }
 
+/// The head that a backend gets, without the `Via` that ends it.
 fn forwarded(head: &str) -> String {
     let mut out = Vec::new();
-    request(head).unwrap().write(&mut out, "10.0.0.1:80".parse().unwrap());
-    String::from_utf8(out).unwrap()
+    request(head).unwrap().write(&mut out, "10.0.0.1:80".parse().unwrap(), &SetHeaders::new(), false);
+    let forwarded = String::from_utf8(out).unwrap();
+    let (rest, via) = forwarded.rsplit_once("Via: 1.").unwrap();
+    assert_eq!(&via[1..], " rota\r\n\r\n");
+    format!("{rest}\r\n")
 }
 
 /// What a client gets of a response after which the backend closes.

@@ -7,6 +7,8 @@ use rota_protocol::control::{EndpointChange, Published};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::pool::Findings;
+
 /// From the supervisor to a worker.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -19,9 +21,11 @@ pub enum Order<'a> {
     /// With the listening socket of each of `ports`, in that order.
     Configure {
         published: Cow<'a, Published>,
+        findings: Cow<'a, Findings>,
         ports: Vec<u16>,
     },
     ChangeEndpoints(Cow<'a, EndpointChange>),
+    Findings(Cow<'a, Findings>),
     /// With the client's socket.
     Adopt(Connection),
     /// Stop accepting, and exit when no client is left. Clients are handed over if others will go on serving.

@@ -1,70 +1,96 @@
 //! Persistent connections to backends. A worker has one pool for each UpstreamPool, shared by all its threads.
 //!
-//! A request borrows a connection and uses it in its own task, so nothing stands between client and backend.
+//! A request borrows a connection and uses it in its own task, so nothing stands between client and backend. Only
+//! a pipelined connection, which several requests use at once, has a task of its own.
 
+mod balance;
+mod connection;
+mod endpoint;
 mod janitor;
+mod lease;
 mod members;
+mod pipeline;
+mod queue;
 mod registry;
 mod state;
 
-use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::task::Waker;
 
 use parking_lot::Mutex;
-use rota_protocol::config::Timeouts;
-use tokio::net::TcpStream;
+use rota_protocol::config;
 
+pub use self::connection::{Connection, DialError};
+pub use self::lease::{Access, Lease, Outcome};
+pub use self::members::{Directory, Findings, Member, Standing, Target};
+pub use self::pipeline::{Loss, Ticket};
+pub use self::queue::Denial;
 pub use self::registry::Registry;
-use self::state::State;
-use crate::wire::Wire;
+use self::state::{Limits, State};
 
+/// A pool as one config describes it. The next config makes another around the same connections.
 pub struct Pool {
-    pub name: Box<str>,
-    state: Mutex<State>,
-    /// Wakes the task that closes idle connections.
-    janitor: Waker,
+    pub settings: config::Pool,
+    core: Arc<Core>,
 }
 
-/// The right to one connection to one endpoint. Dropping it closes the connection.
-pub struct Lease {
-    pool: Arc<Pool>,
-    /// The endpoint's key in the pool's state.
-    endpoint: usize,
-    pub address: SocketAddr,
-    pub timeouts: Timeouts,
-    /// Set while the connection can go back to the pool.
-    reusable: Option<Wire>,
+/// What outlives config changes.
+struct Core {
+    name: Box<str>,
+    state: Mutex<State>,
+}
+
+/// What a request asks of the pool.
+#[derive(Clone, Default)]
+pub struct Wish {
+    /// Chooses the endpoint, in a pool that hashes.
+    pub hash: Option<u64>,
+    /// Endpoints that have failed this request. They are used again only if there is no other.
+    pub avoid: Vec<Arc<Target>>,
+    /// It has had its turn already, and goes before the queue.
+    pub is_retry: bool,
+    /// A connection that has never been idle, and so cannot be about to be closed.
+    pub needs_fresh: bool,
+    /// It can be sent again, so a connection that is closed under it does no harm.
+    pub is_repeatable: bool,
+    pub may_pipeline: bool,
+}
+
+/// Which of a pod's workers this is, since they divide each limit among them.
+#[derive(Clone, Copy, Default)]
+pub struct Share {
+    pub slot: u32,
+    pub slots: u32,
 }
 
 impl Pool {
-    /// Chooses an endpoint, if possible not one of `tried`, and takes an idle connection to it if there is one.
-    pub fn lease(self: &Arc<Self>, tried: &[SocketAddr], fresh: bool) -> Option<(Lease, Option<Wire>)> {
-        let mut state = self.state.lock();
-        let endpoint = state.choose(tried)?;
-        let (address, idle) = state.check_out(endpoint, fresh, &self.janitor);
-        let timeouts = state.settings.timeouts.clone();
-        Some((Lease { pool: self.clone(), endpoint, address, timeouts, reusable: None }, idle))
-    }
-}
-
-impl Lease {
-    pub async fn dial(&self) -> io::Result<Wire> {
-        let stream = TcpStream::connect(self.address).await?;
-        stream.set_nodelay(true)?;
-        Ok(Wire::new(stream))
+    /// A pool without endpoints. It takes over the connections of `predecessor`.
+    pub fn new(name: &str, settings: config::Pool, predecessor: Option<&Pool>) -> Self {
+        let core = predecessor
+            .map_or_else(|| Core::start(name, Limits::new(&settings, Share::default())), |pool| pool.core.clone());
+        Self { settings, core }
     }
 
-    /// Ends the lease, and keeps `wire` for another request.
-    pub fn give_back(mut self, mut wire: Wire) {
-        wire.release_buffer();
-        self.reusable = Some(wire);
+    pub fn name(&self) -> &str {
+        &self.core.name
     }
-}
 
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.pool.state.lock().check_in(self.endpoint, self.reusable.take(), &self.pool.janitor);
+    /// Endpoints that stay keep their connections. `None`: they are not known yet, and requests wait for them.
+    pub fn set_members(&self, members: Option<Vec<Member>>, share: Share) {
+        self.core.state.lock().configure(members, Limits::new(&self.settings, share));
+    }
+
+    /// From now on the pool serves the requests that still come, but keeps no connection for later ones.
+    pub fn retire(&self) {
+        self.core.state.lock().retire();
+    }
+
+    /// Whether there is an endpoint besides these.
+    pub fn has_other_than(&self, targets: &[Arc<Target>]) -> bool {
+        self.core.state.lock().has_other_than(targets)
+    }
+
+    /// Whether a request or a client holds a connection, or is about to.
+    pub fn is_in_use(&self) -> bool {
+        self.core.state.lock().is_in_use()
     }
 }

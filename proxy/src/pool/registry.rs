@@ -2,21 +2,34 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use rota_protocol::config::{self, BackendAddresses, Endpoint};
+use rota_protocol::config::{self, Address, BackendAddresses, Endpoint, Host};
+use tracing::warn;
 
-use super::Pool;
-use super::members::Directory;
+use super::{Directory, Findings, Pool, Share, Standing};
 
 #[derive(Default)]
 pub struct Registry {
-    pools: BTreeMap<String, (config::Pool, Arc<Pool>)>,
-    directory: Directory,
+    slot: u32,
+    pools: BTreeMap<String, Arc<Pool>>,
+    services: BTreeMap<String, Vec<Endpoint>>,
+    rules: BackendAddresses,
+    findings: Findings,
+    is_retired: bool,
 }
 
 impl Registry {
+    pub fn new(slot: u32) -> Self {
+        Self { slot, ..Self::default() }
+    }
+
     pub fn get(&self, name: &str) -> Option<&Arc<Pool>> {
-        self.pools.get(name).map(|(_, pool)| pool)
+        self.pools.get(name)
+    }
+
+    pub fn findings(&self) -> &Findings {
+        &self.findings
     }
 
     pub fn configure(
@@ -24,36 +37,69 @@ impl Registry {
         pools: BTreeMap<String, config::Pool>,
         services: BTreeMap<String, Vec<Endpoint>>,
         rules: BackendAddresses,
+        findings: Findings,
     ) {
-        self.directory = Directory { services, rules };
+        (self.services, self.rules, self.findings) = (services, rules, findings);
         let mut previous = std::mem::take(&mut self.pools);
         for (name, settings) in pools {
-            let pool = previous.remove(&name).map_or_else(|| Pool::start(&name), |(_, pool)| pool);
-            self.refresh(&settings, &pool);
-            self.pools.insert(name, (settings, pool));
+            let pool = Pool::new(&name, settings, previous.remove(&name).as_deref());
+            self.pools.insert(name, Arc::new(pool));
         }
-        for (_, pool) in previous.into_values() {
-            pool.state.lock().retire();
-            pool.janitor.wake_by_ref();
+        previous.values().for_each(|pool| pool.retire());
+        if self.is_retired {
+            self.retire();
         }
+        self.refresh(|_| true);
     }
 
     /// Touches only the pools that use one of the `changed` Service ports.
     pub fn change_endpoints(&mut self, changed: BTreeMap<String, Vec<Endpoint>>) {
-        let is_changed = |backend: &config::Backend| backend.service.as_ref().is_some_and(|s| changed.contains_key(s));
-        let affected: Vec<_> =
-            self.pools.values().filter(|(settings, _)| settings.backends.iter().any(is_changed)).collect();
-        self.directory.services.extend(changed);
-        for (settings, pool) in affected {
-            self.refresh(settings, pool);
+        let names: Vec<_> = changed.keys().cloned().collect();
+        self.services.extend(changed);
+        let is_changed = |service| names.binary_search(service).is_ok();
+        self.refresh(|pool| {
+            pool.settings.backends.iter().filter_map(|backend| backend.service.as_ref()).any(is_changed)
+        });
+    }
+
+    /// Touches only the pools of which something new has been found.
+    pub fn change_findings(&mut self, findings: Findings) {
+        let old = std::mem::replace(&mut self.findings, findings);
+        let has_moved = |backend: &config::Backend| {
+            matches!(backend.parsed_address(), Some(Address { host: Host::Name(name), .. })
+                if old.names.get(&name) != self.findings.names.get(&name))
+        };
+        self.refresh(|pool| {
+            old.unhealthy.get(pool.name()) != self.findings.unhealthy.get(pool.name())
+                || pool.settings.backends.iter().any(has_moved)
+        });
+    }
+
+    /// A draining worker leaves the pod's share of connections to its successor.
+    pub fn retire(&mut self) {
+        self.is_retired = true;
+        self.pools.values().for_each(|pool| pool.retire());
+    }
+
+    /// Waits until every `min` connection has been opened, or has failed to open.
+    pub async fn warm_up(&self) {
+        for pool in self.pools.values() {
+            while pool.is_warming() {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
         }
     }
 
-    fn refresh(&self, settings: &config::Pool, pool: &Pool) {
-        let members = self.directory.members(&pool.name, settings);
-        let mut state = pool.state.lock();
-        state.settings = settings.clone();
-        state.set_members(members);
-        pool.janitor.wake_by_ref();
+    fn refresh<'a>(&'a self, is_affected: impl Fn(&'a Pool) -> bool) {
+        let directory = Directory { services: &self.services, rules: &self.rules, findings: &self.findings };
+        for pool in self.pools.values().filter(|pool| is_affected(pool)) {
+            let log = |backend, reason: &str| warn!(pool = pool.name(), %backend, "this backend is not used: {reason}");
+            let members = directory.members(pool.name(), &pool.settings, log);
+            let members: Vec<_> = members.into_iter().map(|(member, _)| member).collect();
+            // A name that is about to be looked up is worth waiting for, rather than a 503 or a backup.
+            let is_known =
+                !directory.is_pending(&pool.settings) || members.iter().any(|m| m.standing == Standing::Ready);
+            pool.set_members(is_known.then_some(members), Share { slot: self.slot, slots: self.findings.slots });
+        }
     }
 }

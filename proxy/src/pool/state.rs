@@ -1,132 +1,174 @@
-//! A pool's endpoints and their idle connections: everything behind its lock.
+//! Everything behind a pool's lock. A request takes that lock twice: to borrow a connection and to give it back.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
-use std::task::{Context, Waker};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
 
-use rota_protocol::config;
+use rota_protocol::config::{self, Algorithm};
 use slab::Slab;
 use tokio::time::Instant;
 
-use super::members::Member;
-use crate::wheel::Wheel;
-use crate::wire::Wire;
+use super::balance::Balancer;
+use super::endpoint::Endpoint;
+use super::lease::Holding;
+use super::members::{Member, Standing, Target};
+use super::queue::Queue;
+use super::{Connection, Outcome, Share};
+use crate::cpu;
 
-pub struct State {
-    pub settings: config::Pool,
-    /// A key stays valid for as long as a lease has it, even once the endpoint has left the pool.
-    endpoints: Slab<Endpoint>,
-    /// The endpoints that get new requests.
-    serving: Vec<usize>,
-    wheel: Wheel<usize>,
-    turn: u64,
-    /// No route leads here any more. Requests that are under way are served, but nothing is kept for later ones.
-    retired: bool,
-    /// Whether the janitor will come by without being woken.
-    sweep_is_due: bool,
+/// A pool's settings, with this worker's share of each number.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub algorithm: Algorithm,
+    pub min: u32,
+    pub max: u32,
+    pub depth: u32,
+    pub queue_size: usize,
+    pub max_failures: u32,
+    pub ejection: Duration,
+    pub idle_timeout: Duration,
+    pub connect_timeout: Duration,
+    max_requests: u32,
 }
 
-struct Endpoint {
-    member: Member,
-    is_serving: bool,
-    /// Requests in flight.
-    active: u32,
-    /// The most recently used is last, and is taken first, so that a surplus grows old and is closed.
-    idle: Vec<(Wire, Instant)>,
+impl Limits {
+    pub fn new(pool: &config::Pool, Share { slot, slots }: Share) -> Self {
+        let share = |total| cpu::share(total, slot, slots.max(1));
+        let queue_size = pool.queue.size.get();
+        Self {
+            algorithm: pool.load_balancing.algorithm,
+            min: share(pool.connections.min.get()),
+            max: share(pool.connections.max.get()).max(1),
+            depth: pool.pipelining.depth.get(),
+            queue_size: share(queue_size).max(queue_size.min(1)) as usize,
+            max_failures: pool.ejection.consecutive_failures.get(),
+            ejection: pool.ejection.duration.get(),
+            idle_timeout: pool.connections.idle_timeout.get(),
+            connect_timeout: pool.timeouts.connect.get(),
+            max_requests: pool.connections.max_requests.get(),
+        }
+    }
+
+    /// How many more requests a connection may carry.
+    pub fn requests_left(&self, served: u32) -> u32 {
+        if self.max_requests == 0 { u32::MAX } else { self.max_requests.saturating_sub(served) }
+    }
+}
+
+pub struct State {
+    pub limits: Limits,
+    /// A key stays valid for as long as a lease has it, even once the endpoint has left the pool.
+    pub endpoints: Slab<Endpoint>,
+    pub balancer: Balancer,
+    pub queue: Queue,
+    /// Its endpoints are not known yet.
+    pub is_pending: bool,
+    pub is_retired: bool,
+    pub janitor: Waker,
+    /// When the janitor comes by without being woken.
+    pub sweep_at: Option<Instant>,
 }
 
 impl State {
-    pub fn new() -> Self {
+    pub fn new(limits: Limits, janitor: Waker) -> Self {
         Self {
-            settings: config::Pool::default(),
+            limits,
             endpoints: Slab::new(),
-            serving: Vec::new(),
-            wheel: Wheel::new([]),
-            turn: fastrand::u32(..).into(),
-            retired: false,
-            sweep_is_due: false,
+            balancer: Balancer::new(),
+            queue: Queue::default(),
+            is_pending: true,
+            is_retired: false,
+            janitor,
+            sweep_at: None,
         }
     }
 
-    /// Endpoints that stay keep their connections.
-    pub fn set_members(&mut self, members: Vec<Member>) {
-        let known: HashMap<_, _> =
-            self.endpoints.iter().map(|(key, endpoint)| (endpoint.member.address, key)).collect();
-        self.endpoints.iter_mut().for_each(|(_, endpoint)| endpoint.is_serving = false);
-        let all_terminating = members.iter().all(|member| member.terminating);
-        self.serving.clear();
-        for member in members.into_iter().filter(|member| all_terminating || !member.terminating) {
-            let key = known.get(&member.address).copied().unwrap_or_else(|| {
-                self.endpoints.insert(Endpoint {
-                    member: member.clone(),
-                    is_serving: true,
-                    active: 0,
-                    idle: Vec::new(),
-                })
-            });
-            (self.endpoints[key].member, self.endpoints[key].is_serving) = (member, true);
-            self.serving.push(key);
+    pub fn configure(&mut self, members: Option<Vec<Member>>, limits: Limits) {
+        self.limits = Limits { min: if self.is_retired { 0 } else { limits.min }, ..limits };
+        self.is_pending = members.is_none();
+        let mut members: HashMap<_, _> = members.into_iter().flatten().map(|m| (m.target.id.clone(), m)).collect();
+        for (_, endpoint) in &mut self.endpoints {
+            match members.remove(&endpoint.member.target.id) {
+                Some(member) => {
+                    // To pass its health check again is better proof than any time spent set aside.
+                    if endpoint.member.standing == Standing::Unhealthy {
+                        endpoint.ejected_until = None;
+                    }
+                    endpoint.member = member;
+                }
+                None => endpoint.member.standing = Standing::Gone,
+            }
         }
-        self.wheel = Wheel::new(self.serving.iter().map(|&key| (key, self.endpoints[key].member.weight)));
+        for member in members.into_values() {
+            self.endpoints.insert(Endpoint::new(member));
+        }
+        self.rearrange();
     }
 
     pub fn retire(&mut self) {
-        self.retired = true;
+        (self.is_retired, self.limits.min) = (true, 0);
+        self.janitor.wake_by_ref();
     }
 
-    /// The less loaded of two endpoints: the one whose turn it is, and one at random.
-    pub fn choose(&mut self, tried: &[SocketAddr]) -> Option<usize> {
-        self.turn += 1;
-        let first = *self.wheel.pick(|| self.turn)?;
-        if !tried.is_empty() {
-            let start = self.serving.iter().position(|&key| key == first)?;
-            let mut others = self.serving.iter().cycle().skip(start).take(self.serving.len()).copied();
-            return others.find(|&key| !tried.contains(&self.endpoints[key].member.address)).or(Some(first));
+    /// To be called whenever an endpoint's rank has changed.
+    pub fn rearrange(&mut self) {
+        self.balancer.arrange(&self.endpoints);
+        self.requeue();
+        self.janitor.wake_by_ref();
+    }
+
+    pub fn has_other_than(&self, targets: &[Arc<Target>]) -> bool {
+        self.balancer.usable().any(|key| !targets.contains(&self.endpoints[key].member.target))
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.endpoints.iter().any(|(_, endpoint)| endpoint.active > 0)
+    }
+
+    /// Whether an endpoint's idle connections are worth keeping.
+    pub fn is_wanted(&self, key: usize) -> bool {
+        !self.is_retired && self.is_serving(key)
+    }
+
+    /// Whether an endpoint gets requests, or stands by for them.
+    pub fn is_serving(&self, key: usize) -> bool {
+        let standing = |key: usize| self.endpoints[key].member.standing;
+        matches!(standing(key), Standing::Ready | Standing::Backup)
+            || self.balancer.usable().next().is_some_and(|best| standing(best) == standing(key))
+    }
+
+    /// Returns whether this has ejected the endpoint.
+    pub fn record(&mut self, key: usize, outcome: Outcome) -> bool {
+        let is_ejected = self.endpoints[key].record(outcome, &self.limits);
+        if is_ejected {
+            self.rearrange();
         }
-        let second = self.serving[fastrand::usize(..self.serving.len())];
-        let (a, b) = (&self.endpoints[first], &self.endpoints[second]);
-        let load = |of: &Endpoint, other: &Endpoint| u64::from(of.active) * u64::from(other.member.weight);
-        Some(if load(b, a) < load(a, b) { second } else { first })
+        is_ejected
     }
 
-    pub fn check_out(&mut self, key: usize, fresh: bool, janitor: &Waker) -> (SocketAddr, Option<Wire>) {
+    /// Ends a lease, and passes what it held to whoever waits for it.
+    pub fn release(&mut self, key: usize, holding: Holding, connection: Option<Connection>) {
         let endpoint = &mut self.endpoints[key];
-        endpoint.active += 1;
-        while !fresh && let Some((mut wire, _)) = endpoint.idle.pop() {
-            if wire.is_quiet(&mut Context::from_waker(janitor)) {
-                return (endpoint.member.address, Some(wire));
-            }
+        match holding {
+            Holding::Request | Holding::Seat(_) => endpoint.active -= 1,
+            Holding::Pipe(pipe) => endpoint.seal(pipe, false),
+            Holding::Warming => endpoint.warming -= 1,
         }
-        (endpoint.member.address, None)
-    }
-
-    pub fn check_in(&mut self, key: usize, wire: Option<Wire>, janitor: &Waker) {
-        let endpoint = &mut self.endpoints[key];
-        endpoint.active -= 1;
-        if !endpoint.is_serving || self.retired {
-            janitor.wake_by_ref();
-        } else if let Some(mut wire) = wire
-            && wire.is_quiet(&mut Context::from_waker(janitor))
-        {
-            endpoint.idle.push((wire, Instant::now()));
-            if !std::mem::replace(&mut self.sweep_is_due, true) {
-                janitor.wake_by_ref();
+        if let Holding::Seat(pipe) = holding {
+            endpoint.leave_seat(pipe);
+            self.dispatch(key);
+            self.endpoints[key].seal(pipe, true);
+        } else {
+            let look_again = endpoint.check_in(connection, &self.limits, &self.janitor);
+            if look_again.is_some_and(|time| self.sweep_at.is_none_or(|planned| time < planned)) {
+                self.sweep_at = look_again;
+                self.janitor.wake_by_ref();
             }
+            self.dispatch(key);
         }
-    }
-
-    /// Closes the idle connections that are dead, too old or no longer wanted. Returns when to do so again.
-    pub fn sweep(&mut self, janitor: &Waker) -> Option<Instant> {
-        let (now, timeout) = (Instant::now(), self.settings.connections.idle_timeout.get());
-        self.endpoints.retain(|_, endpoint| {
-            let is_wanted = endpoint.is_serving && !self.retired;
-            endpoint.idle.retain_mut(|(wire, since)| {
-                is_wanted && now < *since + timeout && wire.is_quiet(&mut Context::from_waker(janitor))
-            });
-            endpoint.is_serving || endpoint.active > 0
-        });
-        let oldest = self.endpoints.iter().filter_map(|(_, endpoint)| Some(endpoint.idle.first()?.1)).min();
-        self.sweep_is_due = oldest.is_some();
-        oldest.map(|since| since + timeout)
+        if !self.is_wanted(key) {
+            self.janitor.wake_by_ref();
+        }
     }
 }

@@ -22,12 +22,14 @@ use tracing::{info, warn};
 use super::api::{Access, Api, Call};
 use super::handoff::{self, Handoff};
 use super::process::Process;
+use super::scout::Scout;
 use super::signals::Signals;
 use super::slots::{Slots, Time};
 use super::sockets::{Sockets, listen};
 use super::{Memory, Supervisor, config, now, tls};
 use crate::cpu::Plan;
 use crate::link::Link;
+use crate::pool::Findings;
 use crate::state::{OWN_BINARY, StateDir};
 use crate::sys;
 
@@ -87,13 +89,16 @@ pub fn main(options: Options) -> Result<()> {
             sockets,
             processes,
             parked: VecDeque::new(),
+            scout: Scout::new(),
             signals,
             save_at: None,
             stop_at: None,
         };
+        let calls = supervisor.open_api()?;
+        let inherited = supervisor.memory.findings.clone();
         supervisor.adopt_settings(&published)?;
         drop(published);
-        let calls = supervisor.open_api()?;
+        supervisor.share_findings(&inherited);
         let ports: Vec<_> = supervisor.sockets.listeners().map(|(port, _)| port).collect();
         info!(release = %supervisor.release.short(), ?ports, "supervising");
         supervisor.reap();
@@ -131,8 +136,16 @@ impl Start {
                 (config::read_packed(&paths)?, now() + OPERATOR_WAIT)
             }
         };
-        let (config_error, slots, attempt) = (None, Slots::default(), None);
-        let memory = Memory { boot_release, published, config_error, trusted_from, has_started: false, slots, attempt };
+        let memory = Memory {
+            boot_release,
+            published,
+            config_error: None,
+            findings: Findings::default(),
+            trusted_from,
+            has_started: false,
+            slots: Slots::default(),
+            attempt: None,
+        };
         Ok(Self { release, memory, sockets, processes: BTreeMap::new() })
     }
 

@@ -14,10 +14,12 @@ use serde_json::Value;
 use tracing::{error, info, warn};
 
 use super::api::Refusal;
+use super::scout::News;
 use super::slots::Time;
 use super::{Source, Supervisor, now};
 use crate::cpu::{Allowance, Plan};
 use crate::link::{Order, Packet};
+use crate::pool::Findings;
 
 /// Changes that follow each other within this time are saved together.
 const SAVE_DELAY: Duration = Duration::from_millis(500);
@@ -74,6 +76,10 @@ impl Supervisor {
         }
         let order = Packet::new(&Order::ChangeEndpoints(Cow::Borrowed(&change)), Vec::new());
         self.broadcast(&order.context("cannot pass the change on")?);
+        self.config.endpoints.extend(change.lists());
+        let before = self.memory.findings.clone();
+        self.scout.follow(&self.config, &mut self.memory.findings);
+        self.share_findings(&before);
         let Published { revision, config } = &mut self.memory.published;
         *revision = change.revision;
         if !config["endpoints"].is_object() {
@@ -95,7 +101,7 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Takes what concerns the supervisor itself: the ports and the CPU plan.
+    /// Takes what concerns the supervisor itself: the ports, the CPU plan, and what there is to find out.
     pub(super) fn adopt_settings(&mut self, published: &Published) -> Result<()> {
         let (config, _) = Config::salvage(&published.config)?;
         let ports: Vec<_> = config.listeners.iter().map(|listener| listener.port.into()).collect();
@@ -109,12 +115,35 @@ impl Supervisor {
             }
         }
         self.config = Config { routes: Vec::new(), ..config };
+        let findings = &mut self.memory.findings;
+        (findings.slots, findings.own) = (self.plan.places.len() as u32, self.sockets.addresses());
+        self.scout.follow(&self.config, findings);
         Ok(())
     }
 
     pub(super) fn configure_order(&self) -> io::Result<Packet> {
         let (ports, sockets) = self.sockets.listeners().unzip();
-        Packet::new(&Order::Configure { published: Cow::Borrowed(&self.memory.published), ports }, sockets)
+        let (published, findings) = (Cow::Borrowed(&self.memory.published), Cow::Borrowed(&self.memory.findings));
+        Packet::new(&Order::Configure { published, findings, ports }, sockets)
+    }
+
+    pub(super) fn on_news(&mut self, first: News) {
+        let before = self.memory.findings.clone();
+        let all = std::iter::once(first).chain(std::iter::from_fn(|| self.scout.news.try_recv().ok()));
+        if all.map(|news| news.apply(&mut self.memory.findings)).fold(false, |any, changed| any | changed) {
+            self.scout.follow(&self.config, &mut self.memory.findings);
+            self.share_findings(&before);
+        }
+    }
+
+    /// Tells the workers, if the findings are no longer what they were `before`.
+    pub(super) fn share_findings(&mut self, before: &Findings) {
+        if self.memory.findings != *before {
+            match Packet::new(&Order::Findings(Cow::Borrowed(&self.memory.findings)), Vec::new()) {
+                Ok(order) => self.broadcast(&order),
+                Err(cause) => error!("cannot tell the workers of a change in DNS or health: {cause}"),
+            }
+        }
     }
 
     fn note_refusal(&mut self, cause: &anyhow::Error) {

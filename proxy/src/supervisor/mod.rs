@@ -8,6 +8,7 @@ mod config;
 mod crew;
 mod handoff;
 mod process;
+mod scout;
 mod signals;
 mod slots;
 mod sockets;
@@ -29,12 +30,14 @@ use tracing::info;
 use self::api::{Call, Command, Refusal};
 pub use self::boot::{Options, PodPorts, Source, main};
 use self::process::Process;
+use self::scout::Scout;
 use self::signals::{Signal, Signals};
 use self::slots::{Slots, Time};
 use self::sockets::Sockets;
 use self::upgrade::Attempt;
 use crate::cpu::Plan;
 use crate::link::Packet;
+use crate::pool::Findings;
 use crate::state::StateDir;
 
 struct Supervisor {
@@ -50,6 +53,7 @@ struct Supervisor {
     processes: BTreeMap<u32, Process>,
     /// Clients between two workers, while there is none to take them.
     parked: VecDeque<Packet>,
+    scout: Scout,
     signals: Signals,
     /// When the config is next written to the state folder.
     save_at: Option<Time>,
@@ -64,6 +68,7 @@ struct Memory {
     boot_release: Release,
     published: Published,
     config_error: Option<String>,
+    findings: Findings,
     /// A pod's boot config may be stale. Until this time it waits for the operator's before it is ready.
     trusted_from: Time,
     /// Whether every slot has been ready at once.
@@ -105,6 +110,7 @@ impl Supervisor {
                         self.on_report(pid, report);
                     }
                 }
+                Some(news) = self.scout.news.recv() => self.on_news(news),
                 Some((command, reply)) = calls.recv() => drop(reply.send(self.on_command(command).map(|()| self.status()))),
                 () = tokio::time::sleep(wake_at.map_or(Duration::MAX, |time| time - now)) => {}
             }

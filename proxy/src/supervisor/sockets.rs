@@ -45,6 +45,11 @@ impl Sockets {
         self.0.iter().filter_map(|(name, socket)| Some((name.strip_prefix(LISTENER)?.parse().ok()?, socket.clone())))
     }
 
+    /// Every TCP address that the proxy listens on.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.0.values().filter_map(|socket| rustix::net::getsockname(socket).ok()?.try_into().ok()).collect()
+    }
+
     pub fn close_listeners(&mut self) {
         self.0.retain(|name, _| !name.starts_with(LISTENER));
     }

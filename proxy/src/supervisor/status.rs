@@ -1,4 +1,7 @@
-use rota_protocol::control::{Status, WorkerState, WorkerStatus};
+use std::collections::BTreeMap;
+
+use rota_protocol::config::{Address, Host, Pool};
+use rota_protocol::control::{PoolStatus, Status, WorkerState, WorkerStatus};
 
 use super::upgrade::Attempt;
 use super::{Supervisor, now};
@@ -38,7 +41,25 @@ impl Supervisor {
             workers,
             unpinned: self.plan.unpinned.clone(),
             images: self.state.images(),
+            pools: self.pools(),
             upgrade: memory.attempt.as_ref().map(Attempt::status),
         }
+    }
+
+    fn pools(&self) -> BTreeMap<String, PoolStatus> {
+        let findings = &self.memory.findings;
+        let describe = |(name, pool): (&String, &Pool)| {
+            let unresolved = pool.backends.iter().filter_map(|backend| match backend.parsed_address()? {
+                Address { host: Host::Name(name), .. } => findings.names.get(&name)?.is_empty().then_some(name),
+                _ => None,
+            });
+            let status = PoolStatus {
+                raised_max: (findings.slots > pool.connections.max.get()).then_some(findings.slots),
+                unhealthy: findings.unhealthy.get(name).into_iter().flatten().cloned().collect(),
+                unresolved: unresolved.collect(),
+            };
+            (status != PoolStatus::default()).then(|| (name.clone(), status))
+        };
+        self.config.pools.iter().filter_map(describe).collect()
     }
 }

@@ -14,8 +14,7 @@ use tracing::warn;
 use super::Shared;
 use crate::exchange::{self, Client, Drain, Listener};
 use crate::link::{Connection, Report};
-use crate::timer::Timer;
-use crate::wire::Wire;
+use crate::wire::{Stream, Wire};
 
 /// How long an idle connection stays open once its port is closing. A client that is about to send a request
 /// gets an answer that tells it to close, rather than a reset.
@@ -35,8 +34,7 @@ impl Drop for Counted {
 pub fn spawn(wire: Wire, address: SocketAddr, listener: &Arc<Listener>, shared: &Arc<Shared>) {
     shared.connections.fetch_add(1, Ordering::Relaxed);
     let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-    let timer = Timer::new(listener.site.load().idle_timeout);
-    tokio::spawn(serve(Client { wire, timer, address, listener: listener.clone() }, Counted(shared.clone())));
+    tokio::spawn(serve(Client::new(wire, address, listener.clone()), Counted(shared.clone())));
 }
 
 enum Wakening {
@@ -82,7 +80,10 @@ fn poll_idle(client: &mut Client, cx: &mut Context, room: usize, heeds_drain: bo
     match client.wire.poll_fill(cx, room) {
         Poll::Ready(Ok(1..)) => Poll::Ready(Wakening::Request),
         Poll::Ready(_) => Poll::Ready(Wakening::End),
-        Poll::Pending => client.timer.poll(cx).map(|()| Wakening::End),
+        Poll::Pending => {
+            client.own.watch(cx);
+            client.timer.poll(cx).map(|()| Wakening::End)
+        }
     }
 }
 

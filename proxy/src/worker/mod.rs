@@ -6,6 +6,7 @@ mod ports;
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
+use std::mem::take;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,18 +14,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rota_protocol::config::Config;
-use rota_protocol::control::{EndpointChange, Published};
-use rota_protocol::decode;
+use rota_protocol::control::Published;
 use tokio::sync::{Mutex, Notify};
 use tracing::warn;
 
 use self::ports::Ports;
 use crate::exchange::Drain;
 use crate::link::{Link, Order, Packet, Received, Report};
-use crate::pool::Registry;
+use crate::pool::{Findings, Registry};
 
 /// How often the supervisor hears of a change in the number of connections.
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a new worker waits for its `min` connections before it accepts clients all the same.
+const MAX_WARM_UP: Duration = Duration::from_secs(1);
 /// How long a worker whose supervisor has died goes on with the requests that it has.
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
 
@@ -73,7 +75,7 @@ pub fn main() -> Result<()> {
             connections: AtomicU64::new(0),
             last_connection_ended: Notify::new(),
         });
-        Worker { ports: Ports::new(shared.clone()), shared, pools: Registry::default(), is_current: false }.run().await;
+        Worker { ports: Ports::new(shared.clone()), shared, pools: Registry::new(slot), is_current: false }.run().await;
         Ok(())
     })
 }
@@ -116,8 +118,10 @@ impl Worker {
     async fn obey(&mut self, (order, mut descriptors): Received<Order<'_>>) -> Option<Report> {
         match order {
             Order::Start { .. } => {}
-            Order::Configure { published, ports } => {
-                let configured = self.configure(&published, ports.into_iter().zip(descriptors).collect()).await;
+            Order::Configure { published, findings, ports } => {
+                let configured = self
+                    .configure(&published, findings.into_owned(), ports.into_iter().zip(descriptors).collect())
+                    .await;
                 self.is_current = configured.is_ok();
                 return Some(match configured {
                     Ok(()) => Report::Configured { revision: published.revision.clone() },
@@ -125,11 +129,13 @@ impl Worker {
                 });
             }
             Order::ChangeEndpoints(change) => {
-                self.change_endpoints(&change);
+                self.pools.change_endpoints(change.lists());
                 return self.is_current.then(|| Report::Configured { revision: change.revision.clone() });
             }
+            Order::Findings(findings) => self.pools.change_findings(findings.into_owned()),
             Order::Adopt(connection) => self.ports.adopt(connection, descriptors.pop()?),
             Order::Drain { hand_over } => {
+                self.pools.retire();
                 self.ports.drain(if hand_over { Drain::HandOver } else { Drain::Close }).await
             }
         }
@@ -137,22 +143,28 @@ impl Worker {
     }
 
     /// Whatever can fail comes before the first change, so that a refused config leaves the last one whole.
-    async fn configure(&mut self, published: &Published, sockets: BTreeMap<u16, OwnedFd>) -> Result<()> {
-        let (config, problems) = Config::salvage(&published.config)?;
+    async fn configure(
+        &mut self,
+        published: &Published,
+        findings: Findings,
+        sockets: BTreeMap<u16, OwnedFd>,
+    ) -> Result<()> {
+        let (mut config, problems) = Config::salvage(&published.config)?;
         let opened = self.ports.open(&config.listeners, sockets)?;
         for problem in problems {
             warn!("this release cannot serve a part of the config, which answers 503: {problem}");
         }
-        self.pools.configure(config.pools, config.endpoints, config.backend_addresses);
-        self.ports.configure(&config.listeners, opened, &config.routes, &self.pools).await;
+        self.pools.configure(
+            take(&mut config.pools),
+            take(&mut config.endpoints),
+            take(&mut config.backend_addresses),
+            findings,
+        );
+        if self.ports.is_empty() {
+            let _ = tokio::time::timeout(MAX_WARM_UP.min(config.rollout.ready_timeout.get() / 4), self.pools.warm_up())
+                .await;
+        }
+        self.ports.configure(&config, opened, &self.pools).await;
         Ok(())
-    }
-
-    fn change_endpoints(&mut self, change: &EndpointChange) {
-        let read = |(service, endpoints): (&String, _)| {
-            let endpoints = decode::strict(endpoints).inspect_err(|error| warn!(service, "bad endpoints: {error}"));
-            (service.clone(), endpoints.unwrap_or_default())
-        };
-        self.pools.change_endpoints(change.endpoints.iter().map(read).collect());
     }
 }

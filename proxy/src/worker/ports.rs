@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
-use rota_protocol::config::{self, Route};
+use rota_protocol::config::{self, Config};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -38,6 +38,10 @@ impl Ports {
         Self { shared, ports: BTreeMap::new(), is_draining: false }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.ports.is_empty()
+    }
+
     pub fn is_draining(&self) -> bool {
         self.is_draining
     }
@@ -56,16 +60,12 @@ impl Ports {
         ports.filter(|port| !self.is_draining && !self.ports.contains_key(port)).map(open).collect()
     }
 
-    pub async fn configure(
-        &mut self,
-        listeners: &[config::Listener],
-        mut opened: BTreeMap<u16, TcpListener>,
-        routes: &[Route],
-        pools: &Registry,
-    ) {
+    pub async fn configure(&mut self, config: &Config, mut opened: BTreeMap<u16, TcpListener>, pools: &Registry) {
         let mut previous = std::mem::take(&mut self.ports);
-        for settings in listeners {
-            let (number, site) = (u16::from(settings.port), Arc::new(Site::new(settings, routes, pools)));
+        for settings in &config.listeners {
+            let number = u16::from(settings.port);
+            let before = previous.get(&number).map(|port| port.listener.site.load_full());
+            let site = Arc::new(Site::new(settings, config, pools, before.as_deref()));
             if let Some(port) = previous.remove(&number) {
                 port.listener.site.store(site);
                 self.ports.insert(number, port);

@@ -13,7 +13,7 @@ const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 
 #[test]
 fn curl_fetches_from_nginx_and_uploads_to_it() {
-    let nginx = Nginx::start("dav_methods PUT; client_max_body_size 0; gzip on; gzip_types *;");
+    let nginx = Nginx::start("dav_methods PUT; client_max_body_size 0; gzip on; gzip_proxied any; gzip_types *;");
     let proxy = Proxy::to(nginx.address, json!({}));
     let mut random = fastrand::Rng::with_seed(1);
     let content: Vec<u8> = (0..3_000_000).map(|_| random.alphanumeric() as u8).collect();

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod config;
+mod forward;
 mod harness;
 mod http;
 mod limits;

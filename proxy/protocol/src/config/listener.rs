@@ -1,7 +1,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::sparse;
+use super::{Forward, sparse};
+use crate::decode::FieldError;
 use crate::units::{Count, KI, MI, Port, Size, Span, Timeout};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,11 +17,20 @@ pub struct Listener {
     pub idle_timeout: Timeout,
     #[serde(default, with = "sparse", skip_serializing_if = "sparse::is_default")]
     pub header_buffers: HeaderBuffers,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forward: Option<Forward>,
 }
 
 impl Listener {
     pub const fn default_idle_timeout() -> Timeout {
         Span::seconds(75)
+    }
+
+    pub fn check(&self) -> Result<(), FieldError> {
+        if self.forward.is_some() != (self.protocol == ListenerProtocol::ForwardProxy) {
+            return Err(FieldError::new("forward", "set it if and only if the protocol is ForwardProxy"));
+        }
+        self.forward.iter().try_for_each(Forward::check).map_err(|error| error.within("forward"))
     }
 }
 
@@ -29,6 +39,7 @@ pub enum ListenerProtocol {
     #[default]
     #[serde(rename = "HTTP")]
     Http,
+    ForwardProxy,
 }
 
 /// How large a request or response head may be.

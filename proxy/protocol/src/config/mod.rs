@@ -4,9 +4,11 @@
 //! `kubectl explain` shows.
 
 mod addresses;
+mod forward;
 mod listener;
 mod pool;
 mod read;
+mod resolver;
 mod route;
 mod sparse;
 #[cfg(test)]
@@ -18,8 +20,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use addresses::{BackendAddresses, Cidr};
+pub use forward::Forward;
 pub use listener::{Accounting, HeaderBuffers, LargeBuffers, Listener, ListenerProtocol};
-pub use pool::{Backend, Connections, Endpoint, Pool, Timeouts, Weight};
+pub use pool::*;
+pub use resolver::Resolver;
 pub use route::{Match, PoolRef, Route, Rule, check_host};
 pub use workers::{Pinning, WorkerRollout, Workers};
 
@@ -45,6 +49,9 @@ pub struct Config {
     pub shutdown_delay: ShutdownDelay,
     #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
     pub backend_addresses: BackendAddresses,
+    /// Unset: `/etc/resolv.conf`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolver: Option<Resolver>,
     pub listeners: Vec<Listener>,
     /// Where two rules have the same host and match, the earlier one wins.
     pub routes: Vec<Route>,
@@ -62,6 +69,7 @@ impl Default for Config {
             rollout: WorkerRollout::default(),
             shutdown_delay: Span::seconds(5),
             backend_addresses: BackendAddresses::default(),
+            resolver: None,
             listeners: Vec::new(),
             routes: Vec::new(),
             pools: BTreeMap::new(),

@@ -10,7 +10,7 @@ impl Config {
     /// Reads a config that a person may have written. Anything unknown or inconsistent is an error.
     pub fn read(value: &Value) -> Result<Self, FieldError> {
         let config: Self = strict(value)?;
-        config.check_listeners()?;
+        config.check_settings()?;
         for (index, route) in config.routes.iter().enumerate() {
             config.check_route(route).map_err(|error| error.within(format_args!("routes[{index}]")))?;
         }
@@ -30,7 +30,7 @@ impl Config {
         let settings = fields.iter().filter(|(name, _)| !matches!(name.as_str(), "routes" | "pools" | "endpoints"));
         let settings: Map<_, _> = settings.map(|(name, value)| (name.clone(), value.clone())).collect();
         let mut config: Self = strict(&settings.into())?;
-        config.check_listeners()?;
+        config.check_settings()?;
 
         let mut problems = Vec::new();
         for (name, endpoints) in value["endpoints"].as_object().into_iter().flatten() {
@@ -58,12 +58,20 @@ impl Config {
         Ok((config, problems))
     }
 
-    fn check_listeners(&self) -> Result<(), FieldError> {
+    fn check_settings(&self) -> Result<(), FieldError> {
+        if let Some(resolver) = &self.resolver {
+            if resolver.servers.is_empty() {
+                return Err(FieldError::new("resolver.servers", "name at least one, such as 10.96.0.10:53"));
+            }
+            let mut domains = resolver.search.iter().map(|domain| domain.trim_end_matches('.'));
+            domains.try_for_each(check_host).map_err(|reason| FieldError::new("resolver.search", reason))?;
+        }
         let count = self.listeners.len();
         if !(1..=MAX_LISTENERS).contains(&count) {
             return Err(FieldError::new("listeners", format!("must have 1 to {MAX_LISTENERS} entries, not {count}")));
         }
         for (index, listener) in self.listeners.iter().enumerate() {
+            listener.check().map_err(|error| error.within(format_args!("listeners[{index}]")))?;
             for earlier in &self.listeners[..index] {
                 let (field, value) = match () {
                     () if earlier.name == listener.name => ("name", listener.name.clone()),
@@ -78,8 +86,9 @@ impl Config {
 
     fn check_route(&self, route: &Route) -> Result<(), FieldError> {
         for (index, name) in route.listeners.iter().enumerate() {
-            if !self.listeners.iter().any(|listener| listener.name == *name) {
-                return Err(FieldError::new(format!("listeners[{index}]"), format!("there is no listener {name:?}")));
+            if !self.listeners.iter().any(|listener| listener.name == *name && listener.forward.is_none()) {
+                let reason = format!("there is no listener {name:?} that takes routes");
+                return Err(FieldError::new(format!("listeners[{index}]"), reason));
             }
         }
         for (index, host) in route.hosts.iter().enumerate() {

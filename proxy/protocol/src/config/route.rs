@@ -9,7 +9,7 @@ use crate::decode::FieldError;
 pub struct Route {
     /// For logs. The operator writes `namespace/name`.
     pub name: String,
-    /// Empty: every listener.
+    /// Empty: every listener but the forward proxies.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<String>,
     /// Exact names, or wildcards such as `*.example.com`. Empty: any host that no other route names.

@@ -87,3 +87,79 @@ fn the_longest_range_decides_where_pools_may_dial() {
     assert!(permits(nested.clone(), "10.1.0.1"));
     assert!(!permits(nested, "10.1.2.1"));
 }
+
+#[test]
+fn a_pool_that_contradicts_itself_or_could_break_a_request_is_refused() {
+    let backend = |headers: Value| json!([{"address": "a.test:80", "setHeaders": headers}]);
+    for (field, value, expected) in [
+        ("connections", json!({"min": 2, "max": 1}), "connections.min: 2 is more than max"),
+        ("loadBalancing", json!({"algorithm": "ConsistentHash"}), "loadBalancing.hashOn: set it if and only if"),
+        ("loadBalancing", json!({"algorithm": "ConsistentHash", "hashOn": {}}), "loadBalancing.hashOn: set exactly"),
+        ("healthCheck", json!({"path": "/a b"}), "healthCheck.path: \"/a b\" is not a path"),
+        ("idempotence", json!([{"prefix": "x", "idempotent": true}]), "idempotence[0].prefix: \"x\" must start"),
+        ("backends", backend(json!({"X": "a\r\nY: b"})), "backends[0].setHeaders.X: a value must not contain"),
+        ("backends", backend(json!({"X: a\r\nY": "b"})), "backends[0].setHeaders: \"X: a\\r\\nY\" must be letters"),
+        ("backends", backend(json!({"Content-Length": "1"})), "backends[0].setHeaders.Content-Length: only the proxy"),
+        (
+            "backends",
+            backend(json!({"Host": "a", "host": "b"})),
+            "backends[0].setHeaders.host: this header is set twice",
+        ),
+    ] {
+        let error = Config::read(&sample_with("/pools/api", field, value)).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("pools.api.{expected}")), "{error}");
+    }
+}
+
+#[test]
+fn an_address_is_an_ip_or_a_name_with_a_port() {
+    for (text, plain) in [("DB.Test.:80", "db.test:80"), ("[::ffff:1.2.3.4]:1", "1.2.3.4:1"), ("[::1]:1", "[::1]:1")] {
+        assert_eq!(text.parse::<Address>().unwrap().to_string(), plain);
+    }
+    for text in ["db.test", "db.test:0", "db.test:65536", ":80", "*.test:80", "1.2.3.256:80", "2130706433:80", "::1:80"]
+    {
+        assert!(text.parse::<Address>().is_err(), "{text}");
+    }
+}
+
+fn forward(allowed_ranges: &[&str]) -> Forward {
+    let hosts = ["a.test", "*.b.test", "2001:db8::1"];
+    serde_json::from_value(json!({"clients": ["10.0.0.0/8"], "hosts": hosts, "allowedRanges": allowed_ranges})).unwrap()
+}
+
+#[test]
+fn a_forward_request_must_pass_the_client_host_and_port_rules() {
+    for (client, destination, verdict) in [
+        ("10.0.0.1", "A.test.:80", Ok(())),
+        ("::ffff:10.0.0.1", "x.y.b.test:443", Ok(())),
+        ("10.0.0.1", "[2001:db8:0::1]:443", Ok(())),
+        ("11.0.0.1", "a.test:80", Err("clients")),
+        ("10.0.0.1", "b.test:80", Err("hosts")),
+        ("10.0.0.1", "xb.test:80", Err("hosts")),
+        ("10.0.0.1", "a.test.c.test:80", Err("hosts")),
+        ("10.0.0.1", "1.2.3.4:80", Err("hosts")),
+        ("10.0.0.1", "a.test:22", Err("ports")),
+    ] {
+        assert_eq!(
+            forward(&[]).admit(client.parse().unwrap(), &destination.parse().unwrap()),
+            verdict,
+            "{destination}"
+        );
+    }
+}
+
+#[test]
+fn a_forward_proxy_dials_only_the_internet_and_the_ranges_that_it_is_given() {
+    let may_dial = |ranges: &[&str], address: &str| forward(ranges).may_dial(address.parse().unwrap());
+    for address in ["1.2.3.4", "100.128.0.1", "172.32.0.1", "2600::1", "64:ff9b::102:304", "::ffff:1.2.3.4"] {
+        assert!(may_dial(&[], address), "{address}");
+    }
+    let inside = "0.0.0.0 0.1.2.3 10.0.0.1 100.100.100.200 127.0.0.1 169.254.169.254 172.16.0.1 192.0.0.192 192.168.0.1 \
+                  198.18.0.1 224.0.0.1 255.255.255.255 :: ::1 ::ffff:10.0.0.1 ::a00:1 64:ff9b::a00:1 2002:a00:1:: \
+                  2001::1 fd00:ec2::254 fe80::1 fec0::1 ff02::1";
+    for address in inside.split_whitespace() {
+        assert!(!may_dial(&[], address), "{address}");
+    }
+    assert!(may_dial(&["10.1.0.0/16"], "::ffff:10.1.0.1") && !may_dial(&["10.1.0.0/16"], "10.2.0.1"));
+    assert!(!may_dial(&["0.0.0.0/0"], "0.0.0.0"));
+}

@@ -1,41 +1,65 @@
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Message, Peer, free_address};
 
-/// A server that runs a script on each connection, and counts them.
+/// A server that runs a script on each connection, and counts them. Dropping it is like killing its process.
 pub struct Backend {
     pub address: SocketAddr,
-    counts: Arc<Counts>,
+    counts: Arc<Mutex<Counts>>,
     accepting: Option<JoinHandle<()>>,
 }
 
 #[derive(Default)]
 struct Counts {
-    accepted: AtomicUsize,
-    open: AtomicUsize,
-    is_stopped: AtomicBool,
+    accepted: usize,
+    peak: usize,
+    connections: Vec<TcpStream>,
+    is_stopped: bool,
+}
+
+impl Counts {
+    /// By the kernel's word, so that a close counts from the moment that it is made, not when a script notices.
+    fn open(&mut self) -> usize {
+        let is_open = |stream: &TcpStream| {
+            poll(&mut [PollFd::new(stream, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(0)
+        };
+        self.connections.retain(is_open);
+        self.connections.len()
+    }
 }
 
 impl Backend {
     pub fn script(script: impl Fn(&mut Peer) -> io::Result<()> + Send + Sync + 'static) -> Self {
-        let address = free_address();
-        let (socket, counts, script) =
-            (TcpListener::bind(address).unwrap(), Arc::<Counts>::default(), Arc::new(script));
+        Self::script_at(free_address(), script)
+    }
+
+    pub fn script_at(
+        address: SocketAddr,
+        script: impl Fn(&mut Peer) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let (socket, script) = (TcpListener::bind(address).unwrap(), Arc::new(script));
+        let (address, counts) = (socket.local_addr().unwrap(), Arc::<Mutex<Counts>>::default());
         let shared = counts.clone();
         let accepting = thread::spawn(move || {
-            for stream in socket.incoming().take_while(|_| !shared.is_stopped.load(SeqCst)) {
-                let (script, counts) = (script.clone(), shared.clone());
-                counts.accepted.fetch_add(1, SeqCst);
-                counts.open.fetch_add(1, SeqCst);
+            for stream in socket.incoming().flatten() {
+                let mut counts = shared.lock().unwrap();
+                if counts.is_stopped {
+                    return;
+                }
+                counts.accepted += 1;
+                counts.connections.push(stream.try_clone().unwrap());
+                counts.peak = counts.open().max(counts.peak);
+                let (script, shared) = (script.clone(), shared.clone());
                 thread::spawn(move || {
-                    let mut peer = Peer::new(stream.unwrap());
+                    let mut peer = Peer::new(stream);
                     let _ = script(&mut peer);
-                    counts.open.fetch_sub(1, SeqCst);
+                    let _ = peer.stream().shutdown(Shutdown::Both);
+                    shared.lock().unwrap().open();
                 });
             }
         });
@@ -44,7 +68,11 @@ impl Backend {
 
     /// Answers every request with the body that `body` makes of it.
     pub fn answering(body: impl Fn(Message) -> Vec<u8> + Send + Sync + 'static) -> Self {
-        Self::script(move |peer| {
+        Self::answering_at(free_address(), body)
+    }
+
+    pub fn answering_at(address: SocketAddr, body: impl Fn(Message) -> Vec<u8> + Send + Sync + 'static) -> Self {
+        Self::script_at(address, move |peer| {
             peer.stream().set_read_timeout(None)?;
             loop {
                 let request = peer.read()?;
@@ -62,20 +90,40 @@ impl Backend {
         Self::answering(|request| [request.head.into_bytes(), request.body].concat())
     }
 
+    /// Answers with the port that the request came from, which tells connections apart.
+    pub fn telling_connections() -> Self {
+        Self::script(|peer| {
+            loop {
+                peer.read()?;
+                peer.answer(peer.stream().peer_addr()?.port().to_string())?;
+            }
+        })
+    }
+
     pub fn accepted(&self) -> usize {
-        self.counts.accepted.load(SeqCst)
+        self.counts.lock().unwrap().accepted
     }
 
     pub fn open(&self) -> usize {
-        self.counts.open.load(SeqCst)
+        self.counts.lock().unwrap().open()
+    }
+
+    /// The most connections that have been open at once.
+    pub fn peak(&self) -> usize {
+        self.counts.lock().unwrap().peak
+    }
+
+    pub fn close_connections(&self) {
+        self.counts.lock().unwrap().connections.drain(..).for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
     }
 }
 
 impl Drop for Backend {
     fn drop(&mut self) {
-        self.counts.is_stopped.store(true, SeqCst);
+        self.counts.lock().unwrap().is_stopped = true;
         if TcpStream::connect(self.address).is_ok() {
             let _ = self.accepting.take().map(JoinHandle::join);
         }
+        self.close_connections();
     }
 }

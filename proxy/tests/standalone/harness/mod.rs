@@ -1,6 +1,8 @@
 //! What the tests are made of. Everything listens on loopback, and ends when it is dropped.
 
 mod backend;
+mod dns;
+mod gate;
 mod load;
 mod nginx;
 mod peer;
@@ -13,6 +15,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 pub use self::backend::Backend;
+pub use self::dns::Dns;
+pub use self::gate::Gate;
 pub use self::load::Load;
 pub use self::nginx::Nginx;
 pub use self::peer::{Message, Peer};

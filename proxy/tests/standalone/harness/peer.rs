@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
 
 use super::PATIENCE;
 
@@ -123,6 +124,13 @@ impl Peer {
 
     pub fn read_to_end(&mut self) -> io::Result<String> {
         io::read_to_string(&mut self.0)
+    }
+
+    pub fn has_input_within(&mut self, time: Duration) -> bool {
+        self.stream().set_read_timeout(Some(time)).unwrap();
+        let has_input = self.0.fill_buf().is_ok_and(|input| !input.is_empty());
+        self.stream().set_read_timeout(Some(PATIENCE)).unwrap();
+        has_input
     }
 
     /// Waits for the other side to close, and says whether it did so without another word.

@@ -154,6 +154,20 @@ impl Proxy {
         self.connect().get(target)
     }
 
+    /// Sends a GET, and leaves its answer to be read later.
+    pub fn begin(&self, target: &str) -> Peer {
+        self.begin_with(&format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n"))
+    }
+
+    /// Returns once the proxy has read `request`, so that a worker with one thread sees such requests in order.
+    pub fn begin_with(&self, request: &str) -> Peer {
+        let mut client = self.connect();
+        client.write(request).unwrap();
+        // A connection is accepted and read before one that is made after it, and this one gets an answer at once.
+        assert_eq!(self.connect().ask("?\r\n\r\n").status(), 400);
+        client
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
     }

@@ -1,0 +1,110 @@
+//! Who may use a forward proxy, and where to.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Address, Cidr, Host, Reuse, check_host};
+use crate::decode::FieldError;
+use crate::units::{Count, Port};
+
+/// The rules of a ForwardProxy listener. A request must pass all of them, or gets a 403.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Forward {
+    /// CIDR ranges of the clients that may use it.
+    #[schemars(length(min = 1, max = 1024))]
+    pub clients: Vec<Cidr>,
+    /// Where to: names, wildcards such as *.example.com, IP addresses, or * for any.
+    #[schemars(length(min = 1, max = 4096), inner(length(min = 1, max = 253)))]
+    pub hosts: Vec<String>,
+    /// The ports of those hosts.
+    #[serde(default = "default_ports")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub ports: Vec<Port>,
+    /// Private, loopback, link-local and other addresses that are not on the internet are refused, after DNS, unless
+    /// one of these CIDR ranges covers them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub allowed_ranges: Vec<Cidr>,
+    /// PerClient: a client connection has its own upstream connection to each destination. Shared: clients share them.
+    #[serde(default = "default_reuse")]
+    pub reuse: Reuse,
+}
+
+fn default_ports() -> Vec<Port> {
+    vec![Count::new(80), Count::new(443)]
+}
+
+fn default_reuse() -> Reuse {
+    Reuse::PerClient
+}
+
+impl Forward {
+    pub fn check(&self) -> Result<(), FieldError> {
+        for (field, length) in
+            [("clients", self.clients.len()), ("hosts", self.hosts.len()), ("ports", self.ports.len())]
+        {
+            if length == 0 {
+                return Err(FieldError::new(field, "name at least one"));
+            }
+        }
+        for (index, host) in
+            self.hosts.iter().enumerate().filter(|(_, host)| *host != "*" && host.parse::<IpAddr>().is_err())
+        {
+            check_host(host).map_err(|reason| FieldError::new(format!("hosts[{index}]"), reason))?;
+        }
+        Ok(())
+    }
+
+    /// Names the field that does not let `client` go to `destination`, if there is one.
+    pub fn admit(&self, client: IpAddr, destination: &Address) -> Result<(), &'static str> {
+        let is_named = |pattern: &String| match (&destination.host, pattern.strip_prefix('*')) {
+            (_, Some("")) => true,
+            (Host::Ip(ip), _) => pattern.parse() == Ok(*ip),
+            (Host::Name(name), Some(suffix)) => name.trim_end_matches('.').ends_with(suffix),
+            (Host::Name(name), None) => name.trim_end_matches('.') == pattern,
+        };
+        if !self.clients.iter().any(|range| range.0.contains(&client.to_canonical())) {
+            Err("clients")
+        } else if !self.hosts.iter().any(is_named) {
+            Err("hosts")
+        } else if !self.ports.iter().any(|&port| u16::from(port) == destination.port) {
+            Err("ports")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether an address that a destination has resolved to may be dialled.
+    pub fn may_dial(&self, address: IpAddr) -> bool {
+        let address = address.to_canonical();
+        let is_public = match address {
+            IpAddr::V4(address) => is_public_v4(address),
+            IpAddr::V6(address) => is_public_v6(address),
+        };
+        is_public || !address.is_unspecified() && self.allowed_ranges.iter().any(|range| range.0.contains(&address))
+    }
+}
+
+/// By IANA's registry of special-purpose addresses (RFC 6890).
+fn is_public_v4(address: Ipv4Addr) -> bool {
+    let is_special =
+        matches!(address.octets(), [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]);
+    !(is_special
+        || address.is_private()
+        || address.is_loopback()
+        || address.is_link_local()
+        || address.is_documentation())
+}
+
+fn is_public_v6(address: Ipv6Addr) -> bool {
+    let embedded = |high: u16, low: u16| is_public_v4((u32::from(high) << 16 | u32::from(low)).into());
+    match address.segments() {
+        // NAT64 and 6to4 lead to the IPv4 address that they contain.
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
+        [0x2001, 0..0x200 | 0xdb8, ..] => false,
+        [first, ..] => (0x2000..0x4000).contains(&first),
+    }
+}

@@ -1,0 +1,77 @@
+//! A pool: its backends, and how requests and connections to them are handled.
+
+mod backend;
+mod balancing;
+mod connections;
+mod health;
+mod retries;
+
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::backend::default_weight;
+pub use self::backend::{Address, Backend, Endpoint, Host, SetHeaders, Weight};
+pub use self::balancing::{Algorithm, HashOn, LoadBalancing};
+pub use self::connections::{Connections, Pipelining, PoolProtocol, Queue, Reuse, Timeouts};
+pub use self::health::{Ejection, HealthCheck};
+pub use self::retries::{IdempotenceRule, Retries};
+use super::sparse;
+use crate::decode::FieldError;
+
+/// What a method or a header name is made of (RFC 9110 §5.6.2), for a CRD.
+const TOKEN: &str = "^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Pool {
+    pub backends: Vec<Backend>,
+    #[serde(skip_serializing_if = "sparse::is_default")]
+    pub protocol: PoolProtocol,
+    #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
+    pub load_balancing: LoadBalancing,
+    #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
+    pub connections: Connections,
+    #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
+    pub pipelining: Pipelining,
+    #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
+    pub queue: Queue,
+    #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
+    pub timeouts: Timeouts,
+    #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
+    pub retries: Retries,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub idempotence: Vec<IdempotenceRule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health_check: Option<HealthCheck>,
+    #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
+    pub ejection: Ejection,
+}
+
+impl Pool {
+    /// The rules that decoding does not cover.
+    pub fn check(&self) -> Result<(), FieldError> {
+        for (index, backend) in self.backends.iter().enumerate() {
+            backend.check().map_err(|error| error.within(format_args!("backends[{index}]")))?;
+        }
+        for (index, rule) in self.idempotence.iter().enumerate() {
+            rule.check().map_err(|error| error.within(format_args!("idempotence[{index}]")))?;
+        }
+        self.load_balancing.check().map_err(|error| error.within("loadBalancing"))?;
+        self.health_check.iter().try_for_each(HealthCheck::check).map_err(|error| error.within("healthCheck"))?;
+        let Connections { min, max, reuse, .. } = self.connections;
+        if min.get() > max.get() {
+            return Err(FieldError::new("connections.min", format!("{min} is more than max, which is {max}")));
+        }
+        if reuse == Reuse::PerClient && self.pipelining.depth.get() > 1 {
+            return Err(FieldError::new("pipelining.depth", "must be 1 when connections.reuse is PerClient"));
+        }
+        Ok(())
+    }
+}
+
+fn check_token(field: &str, text: &str) -> Result<(), FieldError> {
+    if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte)) {
+        Ok(())
+    } else {
+        Err(FieldError::new(field, format!("{text:?} must be letters, digits and !#$%&'*+-.^_`|~")))
+    }
+}

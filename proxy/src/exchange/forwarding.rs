@@ -1,0 +1,238 @@
+//! Takes a request to a backend of its pool, and to another if that is safe and the first one fails.
+
+use std::net::SocketAddr;
+
+use rota_protocol::config::Reuse;
+use tracing::{debug, warn};
+
+use super::attempt::{Answered, Attempt, Terms};
+use super::flow::Flow;
+use super::retry::{self, Tries};
+use super::{Client, Failure, Routed, Then};
+use crate::http1::{Request, Response};
+use crate::pool::{Access, Connection, Lease, Loss, Outcome, Pool, Target, Ticket, Wish};
+use crate::wire::Stream;
+
+/// Room for what is added to a head.
+const HEAD_SLACK: usize = 64;
+
+/// Which kind of proxy the listener is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Reverse,
+    Forward,
+}
+
+pub struct Forwarding<'a, C> {
+    client: &'a mut Client<C>,
+    request: &'a Request,
+    pool: &'a Pool,
+    role: Role,
+    terms: Terms,
+    upload: Flow,
+    answered: Answered,
+    /// Of the latest attempt.
+    backend: Option<SocketAddr>,
+}
+
+/// A response whose head has been prepared for the client.
+struct Download {
+    flow: Flow,
+    status: u16,
+    client_stays: bool,
+    backend_stays: bool,
+    ends_by_close: bool,
+}
+
+impl<'a, C: Stream> Forwarding<'a, C> {
+    pub async fn serve(client: &mut Client<C>, Routed { request, pool }: Routed, role: Role) -> Then {
+        let pool = match pool {
+            Ok(pool) => pool,
+            Err(failure) => return Box::pin(client.decline(&request, failure, None)).await,
+        };
+        let settings = &pool.settings;
+        let replay_buffer = retry::is_idempotent(&request, settings).then_some(settings.retries.replay_buffer.bytes());
+        let terms = Terms {
+            client_timeout: client.patience(),
+            backend_timeout: settings.timeouts.response.get(),
+            max_response_head: client.listener.site.load().header_buffers.max_response_head_size.bytes(),
+        };
+        let upload = Flow::of_request(request.framing, replay_buffer);
+        let mut forwarding = Forwarding {
+            client,
+            request: &request,
+            pool: &pool,
+            role,
+            terms,
+            upload,
+            answered: Answered::Nothing,
+            backend: None,
+        };
+        match forwarding.run().await {
+            Ok(then) => then,
+            Err(failure) => Box::pin(forwarding.fail(failure)).await,
+        }
+    }
+
+    async fn run(&mut self) -> Result<Then, Failure> {
+        self.upload.absorb(self.client.wire.input()).map_err(Failure::BadBody)?;
+        let is_repeatable = self.upload.is_repeatable();
+        let hash = retry::hash_of(self.request, self.client.address.ip(), &self.pool.settings);
+        let may_pipeline = is_repeatable && self.upload.is_read() && !self.request.asks_for_upgrade;
+        let mut tries = Tries::new(self.pool, Wish { hash, is_repeatable, may_pipeline, ..Wish::default() });
+        let mut download = loop {
+            let access = match self.own_connection(&tries.wish) {
+                Some(access) => access,
+                None => self.pool.acquire(&tries.wish, &mut self.client.timer, tries.patience()).await?,
+            };
+            let target = access.target().clone();
+            self.backend = Some(target.address);
+            self.write_head(&target);
+            let result = match access {
+                Access::Own(lease, idle) => self.attempt_alone(lease, idle, &tries).await,
+                Access::Piped(ticket) => Box::pin(self.attempt_in_pipeline(ticket, &tries)).await,
+            };
+            match result {
+                Ok(download) => break download,
+                Err(failure) if self.may_resend() && tries.again(&failure, &target) => self.log_retry(&failure),
+                Err(failure) => return Err(failure),
+            }
+        };
+        self.client.flush(&mut download.flow).await?;
+        Ok(Then::after_answer(download.client_stays, self.upload.is_read()))
+    }
+
+    fn may_resend(&self) -> bool {
+        self.answered == Answered::Nothing && self.upload.can_restart()
+    }
+
+    fn is_per_client(&self) -> bool {
+        self.pool.settings.connections.reuse == Reuse::PerClient
+    }
+
+    /// The client's own connection to this pool, if it has one that is still good. A forward proxy's outlives the
+    /// DNS answer that led to it, since those change all the time.
+    fn own_connection(&mut self, wish: &Wish) -> Option<Access> {
+        let (mut connection, mut lease) = self.client.own.take(self.pool)?;
+        let is_good = self.is_per_client() && lease.renew(&mut connection, wish, self.role == Role::Forward);
+        is_good.then(|| Access::Own(lease, Some(connection)))
+    }
+
+    fn write_head(&mut self, target: &Target) {
+        let Self { request, role, .. } = *self;
+        let write = |out: &mut _| request.write(out, target.address, &target.set_headers, role == Role::Forward);
+        self.upload.restart(request.size() + HEAD_SLACK, write);
+    }
+
+    async fn attempt_alone(
+        &mut self,
+        mut lease: Lease,
+        idle: Option<Connection>,
+        tries: &Tries<'_>,
+    ) -> Result<Download, Failure> {
+        let mut connection = match idle {
+            Some(connection) => connection,
+            None => Box::pin(lease.dial(self.pool.settings.timeouts.connect.get())).await?,
+        };
+        let response = self.attempt(&mut connection.wire).response().await;
+        let response = response.map_err(|failure| blame(failure, &mut lease, &connection, self.answered))?;
+        connection.note(&response);
+        let is_rejected = self.may_resend() && tries.rejects(response.status);
+        let mut download = self.prepare(response);
+        let relayed = self.relay(&mut connection.wire, &mut download, is_rejected).await;
+        relayed.map_err(|failure| blame(failure, &mut lease, &connection, self.answered))?;
+
+        // The backend is free as soon as it has said everything, however slowly the client reads the end.
+        lease.outcome = Outcome::Answered;
+        if download.backend_stays && download.flow.is_read() && self.upload.is_complete() {
+            match self.is_per_client() {
+                false => lease.give_back(connection),
+                true if !is_rejected => self.client.own.keep(lease, connection),
+                true => {}
+            }
+        }
+        if is_rejected { Err(Failure::Rejected(download.status)) } else { Ok(download) }
+    }
+
+    async fn attempt_in_pipeline(&mut self, mut ticket: Ticket, tries: &Tries<'_>) -> Result<Download, Failure> {
+        ticket.expect(self.request.is_head(), self.terms.max_response_head);
+        let response = self.attempt(&mut ticket).response().await;
+        let response = response.map_err(|failure| match ticket.loss {
+            Some(Loss::Dial(error)) => Failure::Dial(error),
+            Some(Loss::Broken) => Failure::Unanswered { is_routine: true },
+            Some(Loss::Displaced) => Failure::Displaced,
+            None => failure,
+        })?;
+        if self.may_resend() && tries.rejects(response.status) {
+            return Err(Failure::Rejected(response.status));
+        }
+        let mut download = self.prepare(response);
+        self.relay(&mut ticket, &mut download, false).await.map(|()| download)
+    }
+
+    fn attempt<'b, B>(&'b mut self, backend: &'b mut B) -> Attempt<'b, C, B> {
+        let Self { client, request, upload, answered, terms, .. } = self;
+        Attempt { client, request, backend, upload, answered, terms: *terms }
+    }
+
+    fn prepare(&self, response: Response) -> Download {
+        let ends_by_close = response.ends_by_close(self.request.version);
+        let client_stays = self.client.may_stay(self.request) && self.upload.is_read() && !ends_by_close;
+        let mut head = Vec::with_capacity(response.expected_size(16 << 10) + HEAD_SLACK);
+        let body = response.write(&mut head, self.request.version, client_stays);
+        let Response { status, keep_alive: backend_stays, .. } = response;
+        Download { flow: Flow::new(head, body), status, client_stays, backend_stays, ends_by_close }
+    }
+
+    /// Of an answer that is rejected, only what has already arrived is read.
+    async fn relay(
+        &mut self,
+        backend: &mut impl Stream,
+        download: &mut Download,
+        is_rejected: bool,
+    ) -> Result<(), Failure> {
+        download.flow.absorb(backend.input()).map_err(Failure::BadResponseBody)?;
+        if is_rejected {
+            return Ok(());
+        }
+        self.answered = Answered::Part { ends_by_close: download.ends_by_close };
+        self.attempt(backend).relay(&mut download.flow).await
+    }
+
+    fn log_retry(&self, failure: &Failure) {
+        let (pool, backend) = (self.pool.name(), self.backend.map(tracing::field::display));
+        match failure {
+            Failure::Displaced | Failure::Unanswered { is_routine: true } => {
+                debug!(pool, backend, "retrying: {failure}")
+            }
+            _ => warn!(pool, backend, "retrying: {failure}"),
+        }
+    }
+
+    /// Logs the failure, and tells the client if it can still be told.
+    async fn fail(&mut self, failure: Failure) -> Then {
+        failure.log(self.client.address, Some(self.request), Some(self.pool), self.backend);
+        match self.answered {
+            _ if matches!(failure, Failure::ClientGone) => Then::Close,
+            Answered::Part { ends_by_close: true } => Then::Reset,
+            Answered::Part { ends_by_close: false } => Then::Close,
+            Answered::Nothing | Answered::Interim => {
+                self.client.answer(self.request, &failure, self.upload.is_read()).await
+            }
+        }
+    }
+}
+
+/// Notes what a failure says about the backend. To close a connection that has been idle is routine.
+fn blame(failure: Failure, lease: &mut Lease, connection: &Connection, answered: Answered) -> Failure {
+    let was_silent = connection.wire.input.is_empty() && answered == Answered::Nothing;
+    match (&failure, connection.idle_time()) {
+        (Failure::Unanswered { .. }, Some(idle_time)) if was_silent => {
+            lease.outcome = Outcome::ClosedAfter(idle_time);
+            return Failure::Unanswered { is_routine: true };
+        }
+        _ if failure.is_backends_fault() => lease.outcome = Outcome::Failed,
+        _ => {}
+    }
+    failure
+}

@@ -1,0 +1,93 @@
+//! Whether a request is tried again, and what it then asks of its pool.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rota_protocol::config::{self, HashOn};
+use tokio::time::Instant;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Failure;
+use crate::http1::{HeadError, Request};
+use crate::pool::{DialError, Pool, Target, Wish};
+
+/// By the pool's first rule that matches, or else by the method.
+pub fn is_idempotent(request: &Request, pool: &config::Pool) -> bool {
+    let rule = pool.idempotence.iter().find(|rule| rule.matches(request.method(), request.target()));
+    rule.map_or(request.has_idempotent_method(), |rule| rule.idempotent)
+}
+
+pub fn hash_of(request: &Request, client: IpAddr, pool: &config::Pool) -> Option<u64> {
+    match pool.load_balancing.hash_on.as_ref()? {
+        HashOn { cookie: Some(name), .. } => request.cookie(name).map(xxh3_64),
+        HashOn { header: Some(name), .. } => request.header(name).map(xxh3_64),
+        HashOn { .. } => Some(match client {
+            IpAddr::V4(address) => xxh3_64(&address.octets()),
+            IpAddr::V6(address) => xxh3_64(&address.octets()),
+        }),
+    }
+}
+
+/// The attempts of one request.
+pub struct Tries<'a> {
+    pool: &'a Pool,
+    pub wish: Wish,
+    retries: u32,
+    began: Instant,
+}
+
+impl<'a> Tries<'a> {
+    pub fn new(pool: &'a Pool, wish: Wish) -> Self {
+        Self { pool, wish, retries: 0, began: Instant::now() }
+    }
+
+    /// How long the next attempt may wait for a connection.
+    pub fn patience(&self) -> Duration {
+        let timeout = self.pool.settings.queue.timeout.get();
+        if self.wish.is_retry { timeout.min(self.time_left()) } else { timeout }
+    }
+
+    /// Whether an answer is to be dropped in favour of another attempt, if that is safe.
+    pub fn rejects(&self, status: u16) -> bool {
+        self.pool.settings.retries.on_status.iter().any(|listed| listed.get() == u32::from(status))
+            && self.has_retries()
+    }
+
+    /// Says whether there is to be another attempt, given that the request can safely be sent again.
+    pub fn again(&mut self, failure: &Failure, target: &Arc<Target>) -> bool {
+        let wish = &mut self.wish;
+        if !matches!(failure, Failure::Displaced | Failure::Unanswered { is_routine: true }) {
+            wish.avoid.push(target.clone());
+        }
+        wish.is_retry = true;
+        wish.may_pipeline &= matches!(failure, Failure::Dial(_));
+        wish.needs_fresh |= matches!(failure, Failure::Unanswered { .. });
+        let could_help = match failure {
+            // This one is free. It cannot happen twice, since the request now goes alone.
+            Failure::Displaced => return !self.time_left().is_zero(),
+            Failure::Dial(DialError::Exhausted(_)) | Failure::BadResponse(HeadError::ResponseTooLarge(_)) => false,
+            // The same backend would only take as long again.
+            Failure::SlowBackend(_) | Failure::Dial(DialError::TimedOut(_)) => self.pool.has_other_than(&wish.avoid),
+            Failure::Dial(_) | Failure::Unanswered { .. } | Failure::Rejected(_) => return self.count_retry(failure),
+            Failure::BadResponse(_) | Failure::BadResponseBody(_) => true,
+            _ => false,
+        };
+        could_help && self.count_retry(failure)
+    }
+
+    /// A rejected answer is gone, so what [`Self::rejects`] has promised holds even if time has run out since.
+    fn count_retry(&mut self, failure: &Failure) -> bool {
+        let is_allowed = self.has_retries() || matches!(failure, Failure::Rejected(_));
+        self.retries += 1;
+        is_allowed
+    }
+
+    fn has_retries(&self) -> bool {
+        self.retries < self.pool.settings.retries.max.get() && !self.time_left().is_zero()
+    }
+
+    fn time_left(&self) -> Duration {
+        self.pool.settings.retries.timeout.get().saturating_sub(self.began.elapsed())
+    }
+}

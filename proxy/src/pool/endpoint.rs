@@ -1,0 +1,226 @@
+//! One endpoint of a pool: its connections, and what its behaviour has shown.
+
+use std::collections::VecDeque;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::connection::{Connection, safely_within};
+use super::members::{Member, Standing};
+use super::pipeline::{Entrance, Pipe, Seat};
+use super::state::Limits;
+use super::{Outcome, Wish};
+
+/// A connection that is closed sooner than this has not met an idle limit.
+const MIN_IDLE_LIMIT: Duration = Duration::from_millis(100);
+/// The wait between two rounds of opening `min` connections doubles while they keep being needed.
+const FIRST_WARMING_PAUSE: Duration = Duration::from_millis(25);
+const MAX_WARMING_PAUSE: Duration = Duration::from_secs(5);
+
+/// Leave to send one request.
+pub enum Permit {
+    /// On a connection of its own: this one, or one that it is to dial.
+    Own(Option<Connection>),
+    /// On a pipeline. The first seat of one comes with the job of starting it.
+    Seat(Seat, Option<(Entrance, Option<Connection>)>),
+}
+
+pub struct Endpoint {
+    pub member: Member,
+    /// Connections in any state: being dialled, idle, lent, or carrying a pipeline.
+    pub open: u32,
+    /// Requests in flight.
+    pub active: u32,
+    /// Those of `open` that the janitor is dialling.
+    pub warming: u32,
+    /// Requests that wait for this endpoint in particular.
+    pub queue: VecDeque<usize>,
+    pub ejected_until: Option<Instant>,
+    /// The most recently used is last, and is taken first, so that a surplus grows old and is closed.
+    idle: Vec<Connection>,
+    /// The pipelines that take more requests.
+    pipes: Vec<Pipe>,
+    failures: u32,
+    /// How long a connection had been idle when the backend last closed one.
+    idle_limit: Option<Duration>,
+    next_warming: Instant,
+    warming_pause: Duration,
+}
+
+impl Endpoint {
+    pub fn new(member: Member) -> Self {
+        Self {
+            member,
+            open: 0,
+            active: 0,
+            warming: 0,
+            queue: VecDeque::new(),
+            ejected_until: None,
+            idle: Vec::new(),
+            pipes: Vec::new(),
+            failures: 0,
+            idle_limit: None,
+            next_warming: Instant::now(),
+            warming_pause: Duration::ZERO,
+        }
+    }
+
+    pub fn load(&self) -> u64 {
+        u64::from(self.active) + self.queue.len() as u64
+    }
+
+    /// Prefers an idle connection to a new one, and either to a seat behind other requests.
+    pub fn permit(&mut self, wish: &Wish, limits: &Limits, janitor: &Waker) -> Option<Permit> {
+        let idle = if wish.needs_fresh { None } else { self.take_idle(wish, janitor) };
+        if idle.is_none() && self.open >= limits.max && !self.idle.is_empty() {
+            // None of the idle ones will do, so the oldest makes room.
+            self.idle.remove(0);
+            self.open -= 1;
+        }
+        let is_piped = wish.may_pipeline && limits.depth > 1;
+        let permit = if idle.is_some() || self.open < limits.max {
+            self.open += u32::from(idle.is_none());
+            if is_piped {
+                let (mut pipe, entrance) = Pipe::new(limits.requests_left(idle.as_ref().map_or(0, |idle| idle.served)));
+                let seat = pipe.seat();
+                self.pipes.push(pipe);
+                Permit::Seat(seat, Some((entrance, idle)))
+            } else {
+                Permit::Own(idle)
+            }
+        } else {
+            let pipes = self.pipes.iter_mut().filter(|pipe| is_piped && pipe.has_seat(limits.depth));
+            Permit::Seat(pipes.min_by_key(|pipe| pipe.seats)?.seat(), None)
+        };
+        self.active += 1;
+        Some(permit)
+    }
+
+    fn take_idle(&mut self, wish: &Wish, janitor: &Waker) -> Option<Connection> {
+        while let Some(mut connection) = self.idle.pop() {
+            if !self.is_alive(&mut connection, janitor) {
+                self.open -= 1;
+            } else if wish.is_repeatable || !self.is_at_risk(&connection) {
+                return Some(connection);
+            } else {
+                self.idle.push(connection);
+                break;
+            }
+        }
+        None
+    }
+
+    /// Whether an idle connection can still be used. If so, `watcher` is woken when that changes.
+    pub fn is_alive(&mut self, connection: &mut Connection, watcher: &Waker) -> bool {
+        if !connection.wire.is_quiet(&mut Context::from_waker(watcher)) {
+            self.learn_idle_limit(connection.idle_time().unwrap_or_default());
+            return false;
+        }
+        !connection.is_past_announced_end()
+    }
+
+    /// Whether the backend may be about to close it. Only a request that cannot be resent has to care, and the
+    /// others go on using such connections, which is how a wrong limit is unlearnt.
+    pub fn is_at_risk(&mut self, connection: &Connection) -> bool {
+        let Some(limit) = self.idle_limit else { return false };
+        let idle_time = connection.idle_time().unwrap_or_default();
+        if idle_time > limit * 2 + Duration::from_secs(1) {
+            self.idle_limit = None;
+        }
+        self.idle_limit.is_some() && idle_time >= safely_within(limit)
+    }
+
+    fn learn_idle_limit(&mut self, idle_time: Duration) {
+        if idle_time >= MIN_IDLE_LIMIT {
+            self.idle_limit = Some(idle_time);
+        }
+    }
+
+    /// Returns whether this has ejected the endpoint.
+    pub fn record(&mut self, outcome: Outcome, limits: &Limits) -> bool {
+        match outcome {
+            Outcome::Unknown => {}
+            Outcome::Answered => self.failures = 0,
+            Outcome::ClosedAfter(idle_time) => self.learn_idle_limit(idle_time),
+            Outcome::Failed if self.ejected_until.is_some() || limits.max_failures == 0 => {}
+            Outcome::Failed if self.failures + 1 < limits.max_failures => self.failures += 1,
+            Outcome::Failed => {
+                (self.failures, self.ejected_until) = (0, Some(Instant::now() + limits.ejection));
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Takes a connection back, or just its place among the open ones. Returns when to look at it again, if ever.
+    pub fn check_in(&mut self, connection: Option<Connection>, limits: &Limits, janitor: &Waker) -> Option<Instant> {
+        if let Some(mut connection) = connection
+            && self.open <= limits.max
+            && limits.requests_left(connection.served) > 0
+            && connection.wire.is_quiet(&mut Context::from_waker(janitor))
+        {
+            let expiry = self.expiry(&connection, limits);
+            self.idle.push(connection);
+            return expiry;
+        }
+        self.open -= 1;
+        (self.missing(limits) > 0).then_some(self.next_warming)
+    }
+
+    pub fn leave_seat(&mut self, pipe: u64) {
+        if let Some(pipe) = self.pipes.iter_mut().find(|candidate| candidate.id == pipe) {
+            pipe.seats -= 1;
+        }
+    }
+
+    /// Gives no more seats on a pipeline. Its task ends once those that it has are answered.
+    pub fn seal(&mut self, pipe: u64, only_if_empty: bool) {
+        self.pipes.retain(|candidate| candidate.id != pipe || only_if_empty && candidate.seats > 0);
+    }
+
+    /// Closes the idle connections that are dead, too old or not wanted. Returns when the next one will be too old.
+    pub fn sweep(&mut self, is_wanted: bool, limits: &Limits, janitor: &Waker) -> Option<Instant> {
+        let now = Instant::now();
+        for mut connection in std::mem::take(&mut self.idle) {
+            let is_due = self.open > limits.max || self.expiry(&connection, limits).is_some_and(|expiry| now >= expiry);
+            if self.is_alive(&mut connection, janitor) && is_wanted && !is_due {
+                self.idle.push(connection);
+            } else {
+                self.open -= 1;
+            }
+        }
+        self.idle.iter().filter_map(|connection| self.expiry(connection, limits)).min()
+    }
+
+    fn expiry(&self, connection: &Connection, limits: &Limits) -> Option<Instant> {
+        let is_surplus = self.open > self.minimum(limits);
+        let timeout = connection.idle_since.filter(|_| is_surplus).map(|since| since + limits.idle_timeout);
+        timeout.into_iter().chain(connection.announced_end()).min()
+    }
+
+    fn minimum(&self, limits: &Limits) -> u32 {
+        if matches!(self.member.standing, Standing::Ready | Standing::Backup) { limits.min } else { 0 }
+    }
+
+    fn missing(&self, limits: &Limits) -> u32 {
+        self.minimum(limits).saturating_sub(self.open)
+    }
+
+    /// How many connections to dial now in order to have `min`, or else when to ask again.
+    pub fn begin_warming(&mut self, limits: &Limits, now: Instant) -> Result<u32, Instant> {
+        let missing = self.missing(limits);
+        if missing > 0 {
+            if now < self.next_warming {
+                return Err(self.next_warming);
+            }
+            let has_been_calm = now > self.next_warming + self.warming_pause + Duration::from_millis(500);
+            let pause = if has_been_calm { Duration::ZERO } else { self.warming_pause * 2 };
+            self.warming_pause = pause.clamp(FIRST_WARMING_PAUSE, MAX_WARMING_PAUSE);
+            self.next_warming = now + self.warming_pause;
+            self.open += missing;
+            self.warming += missing;
+        }
+        Ok(missing)
+    }
+}

@@ -1,0 +1,146 @@
+//! What a pool has lent. Dropping a lease always squares the pool's counts, however the borrower ends.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::endpoint::Permit;
+use super::pipeline::{self, Ticket};
+use super::queue::Grant;
+use super::state::State;
+use super::{Connection, Core, DialError, Pool, Standing, Target, Wish};
+
+/// A way to send one request.
+pub enum Access {
+    /// A connection of its own: an idle one, or leave to dial one.
+    Own(Lease, Option<Connection>),
+    Piped(Ticket),
+}
+
+impl Access {
+    pub(super) fn new(pool: &Pool, Grant { key, target, permit }: Grant) -> Self {
+        match permit {
+            Permit::Own(connection) => Self::Own(Lease::new(&pool.core, key, target, Holding::Request), connection),
+            Permit::Seat(seat, start) => {
+                if let Some((entrance, connection)) = start {
+                    let lease = Lease::new(&pool.core, key, target.clone(), Holding::Pipe(seat.pipe));
+                    pipeline::start(lease, entrance, connection, &pool.settings);
+                }
+                Self::Piped(Ticket::new(Lease::new(&pool.core, key, target, Holding::Seat(seat.pipe)), seat))
+            }
+        }
+    }
+
+    pub fn target(&self) -> &Arc<Target> {
+        match self {
+            Self::Own(lease, _) => &lease.target,
+            Self::Piped(ticket) => &ticket.target,
+        }
+    }
+
+    /// Gives it back unused.
+    pub(super) fn decline(self) {
+        if let Self::Own(lease, Some(connection)) = self {
+            lease.end(connection);
+        }
+    }
+}
+
+/// What a lease has shown about its endpoint.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Outcome {
+    #[default]
+    Unknown,
+    Answered,
+    Failed,
+    /// The backend closed a connection that had been idle for this long. That is routine, and no failure.
+    ClosedAfter(Duration),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Holding {
+    /// A request, and a connection for it alone.
+    Request,
+    /// A request on this pipeline.
+    Seat(u64),
+    /// The connection of this pipeline.
+    Pipe(u64),
+    /// A connection that is being opened ahead of need.
+    Warming,
+}
+
+pub struct Lease {
+    pub target: Arc<Target>,
+    pub outcome: Outcome,
+    core: Arc<Core>,
+    key: usize,
+    holding: Holding,
+    returned: Option<Connection>,
+}
+
+impl Lease {
+    pub(super) fn new(core: &Arc<Core>, key: usize, target: Arc<Target>, holding: Holding) -> Self {
+        Self { target, outcome: Outcome::Unknown, core: core.clone(), key, holding, returned: None }
+    }
+
+    pub fn is_from(&self, pool: &Pool) -> bool {
+        Arc::ptr_eq(&self.core, &pool.core)
+    }
+
+    pub async fn dial(&mut self, timeout: Duration) -> Result<Connection, DialError> {
+        Connection::dial(self.target.address, timeout).await.inspect_err(|error| {
+            self.outcome = if matches!(error, DialError::Exhausted(_)) { Outcome::Unknown } else { Outcome::Failed };
+        })
+    }
+
+    /// Ends the lease, and keeps `connection` for another request.
+    pub fn give_back(self, mut connection: Connection) {
+        connection.set_aside();
+        self.end(connection);
+    }
+
+    fn end(mut self, connection: Connection) {
+        self.returned = Some(connection);
+    }
+
+    /// Says whether a connection that a client has kept for itself can take another request. With
+    /// `outlives_endpoint`, it can even once its address has left the pool.
+    pub fn renew(&mut self, connection: &mut Connection, wish: &Wish, outlives_endpoint: bool) -> bool {
+        let mut state = self.core.state.lock();
+        state.record(self.key, std::mem::take(&mut self.outcome));
+        let is_gone = state.endpoints[self.key].member.standing == Standing::Gone;
+        let is_wanted = state.is_serving(self.key) || outlives_endpoint && is_gone;
+        let State { endpoints, limits, .. } = &mut *state;
+        let endpoint = &mut endpoints[self.key];
+        is_wanted
+            && limits.requests_left(connection.served) > 0
+            && endpoint.is_alive(connection, Waker::noop())
+            && (wish.is_repeatable || !endpoint.is_at_risk(connection))
+    }
+
+    /// Gives no more seats on this lease's pipeline.
+    pub(super) fn seal(&self) {
+        if let Holding::Pipe(pipe) = self.holding {
+            self.core.state.lock().endpoints[self.key].seal(pipe, false);
+        }
+    }
+
+    pub(super) fn longest_wait(&self) -> Duration {
+        self.core.state.lock().longest_wait(self.key)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut state = self.core.state.lock();
+        let ejection = state.record(self.key, self.outcome).then_some(state.limits);
+        state.release(self.key, self.holding, self.returned.take());
+        drop(state);
+        if let Some(limits) = ejection {
+            let (failures, duration) = (limits.max_failures, limits.ejection);
+            warn!(pool = &*self.core.name, backend = %self.target.address, "ejected for {duration:?} after {failures} failures in a row");
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Several requests in flight on one HTTP/1.1 connection.
+//!
+//! Only whole, idempotent requests get a seat, so whatever goes wrong, all of them can be sent again. Any other
+//! request gets a connection to itself, and nothing is ever sent behind it.
+//!
+//! The pool keeps a [`Pipe`] to hand out seats, a [`driver`] task owns the connection, and each request has a
+//! [`Ticket`], which reads like a connection that carries its own response and nothing else.
+
+mod driver;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
+
+use bytes::BytesMut;
+use tokio::sync::mpsc;
+
+pub(super) use self::driver::start;
+use super::{DialError, Lease, Target};
+use crate::wire::Stream;
+
+/// How many pieces of a response may wait for their client, each of one read. Then the whole pipeline waits.
+const MAILBOX: usize = 4;
+
+/// Why a pipelined request was not answered.
+#[derive(Clone, Copy, Debug)]
+pub enum Loss {
+    Dial(DialError),
+    /// The connection broke, or its framing was in doubt. The backend may have acted on the request.
+    Broken,
+    /// Through no fault of its own: the backend announced that it would close, or an earlier response took too long.
+    Displaced,
+}
+
+/// A request on its way to the driver.
+pub(super) struct Job {
+    request: Vec<u8>,
+    to_head: bool,
+    max_head: usize,
+    /// The response's bytes. It closes after the last.
+    reply: mpsc::Sender<Result<Vec<u8>, Loss>>,
+    seat: Lease,
+}
+
+pub(super) type Entrance = mpsc::UnboundedReceiver<Box<Job>>;
+
+/// The pool's end of a pipeline. The driver ends when this and every seat have been dropped or used.
+pub(super) struct Pipe {
+    pub id: u64,
+    pub seats: u32,
+    requests_left: u32,
+    jobs: mpsc::UnboundedSender<Box<Job>>,
+}
+
+pub(super) struct Seat {
+    pub pipe: u64,
+    jobs: mpsc::UnboundedSender<Box<Job>>,
+}
+
+impl Pipe {
+    pub fn new(requests_left: u32) -> (Self, Entrance) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (jobs, entrance) = mpsc::unbounded_channel();
+        (Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), seats: 0, requests_left, jobs }, entrance)
+    }
+
+    pub fn has_seat(&self, depth: u32) -> bool {
+        self.seats < depth && self.requests_left > 0
+    }
+
+    pub fn seat(&mut self) -> Seat {
+        self.seats += 1;
+        self.requests_left = self.requests_left.saturating_sub(1);
+        Seat { pipe: self.id, jobs: self.jobs.clone() }
+    }
+}
+
+pub struct Ticket {
+    pub target: Arc<Target>,
+    /// Set once it is known that no response will come, or no more of it.
+    pub loss: Option<Loss>,
+    unused: Option<(Seat, Lease)>,
+    /// Whether the request is a HEAD, and the largest response head that it accepts.
+    expectation: (bool, usize),
+    reply: Option<mpsc::Receiver<Result<Vec<u8>, Loss>>>,
+    input: BytesMut,
+}
+
+impl Ticket {
+    pub(super) fn new(lease: Lease, seat: Seat) -> Self {
+        let (target, unused) = (lease.target.clone(), Some((seat, lease)));
+        Self { target, loss: None, unused, expectation: (false, usize::MAX), reply: None, input: BytesMut::new() }
+    }
+
+    /// Says what the driver needs to know to find the end of the response.
+    pub fn expect(&mut self, to_head: bool, max_head: usize) {
+        self.expectation = (to_head, max_head);
+    }
+}
+
+impl Stream for Ticket {
+    fn input(&mut self) -> &mut BytesMut {
+        &mut self.input
+    }
+
+    fn poll_fill(&mut self, cx: &mut Context, _: usize) -> Poll<io::Result<usize>> {
+        let piece = match &mut self.reply {
+            Some(reply) => ready!(reply.poll_recv(cx)),
+            None => Some(Err(Loss::Displaced)),
+        };
+        Poll::Ready(match piece {
+            Some(Ok(bytes)) => {
+                self.input.extend_from_slice(&bytes);
+                Ok(bytes.len())
+            }
+            Some(Err(loss)) => {
+                self.loss = Some(loss);
+                Err(io::ErrorKind::ConnectionAborted.into())
+            }
+            None => Ok(0),
+        })
+    }
+
+    /// `request` must be the whole of it.
+    fn poll_write(&mut self, _: &mut Context, request: &[u8]) -> Poll<io::Result<usize>> {
+        let Some((Seat { jobs, .. }, seat)) = self.unused.take() else {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        };
+        let ((reply, mailbox), (to_head, max_head)) = (mpsc::channel(MAILBOX + 1), self.expectation);
+        let is_sent = jobs.send(Box::new(Job { request: request.to_vec(), to_head, max_head, reply, seat })).is_ok();
+        self.reply = is_sent.then_some(mailbox);
+        Poll::Ready(Ok(request.len()))
+    }
+}

@@ -1,0 +1,80 @@
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use hickory_resolver::proto::op::{Message, ResponseCode};
+use hickory_resolver::proto::rr::{RData, Record};
+use serde_json::{Value, json};
+
+use super::free_address;
+
+/// A name server whose answers expire at once.
+pub struct Dns {
+    address: SocketAddr,
+    zone: Arc<Mutex<Zone>>,
+}
+
+#[derive(Default)]
+struct Zone {
+    names: BTreeMap<String, Vec<IpAddr>>,
+    asked: Vec<String>,
+    is_silent: bool,
+}
+
+impl Dns {
+    pub fn start() -> Self {
+        let (address, zone) = (free_address(), Arc::<Mutex<Zone>>::default());
+        let (socket, shared) = (UdpSocket::bind(address).unwrap(), Arc::downgrade(&zone));
+        socket.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+        thread::spawn(move || {
+            let mut packet = [0; 1500];
+            while let Some(zone) = shared.upgrade() {
+                if let Ok((length, asker)) = socket.recv_from(&mut packet)
+                    && let Some(answer) = zone.lock().unwrap().answer(&Message::from_vec(&packet[..length]).unwrap())
+                {
+                    socket.send_to(&answer.to_vec().unwrap(), asker).unwrap();
+                }
+            }
+        });
+        Self { address, zone }
+    }
+
+    /// The config's `resolver`.
+    pub fn resolver(&self) -> Value {
+        json!({"servers": [self.address], "search": ["a.test", "b.test"], "ndots": 2, "timeout": "1s"})
+    }
+
+    /// `name` ends in a dot.
+    pub fn set(&self, name: &str, addresses: &[IpAddr]) {
+        self.zone.lock().unwrap().names.insert(name.into(), addresses.into());
+    }
+
+    pub fn set_silent(&self, is_silent: bool) {
+        self.zone.lock().unwrap().is_silent = is_silent;
+    }
+
+    /// Every name that has been asked for, in order.
+    pub fn asked(&self) -> Vec<String> {
+        self.zone.lock().unwrap().asked.clone()
+    }
+}
+
+impl Zone {
+    fn answer(&mut self, request: &Message) -> Option<Message> {
+        let query = &request.queries[0];
+        self.asked.push(query.name().to_ascii());
+        let mut response = Message::response(request.metadata.id, request.metadata.op_code);
+        response.add_query(query.clone());
+        match self.names.get(&query.name().to_ascii()) {
+            None => response.metadata.response_code = ResponseCode::NXDomain,
+            Some(addresses) => {
+                let data = addresses.iter().map(|&address| RData::from(address));
+                let wanted = data.filter(|data| data.record_type() == query.query_type());
+                response.add_answers(wanted.map(|data| Record::from_rdata(query.name().clone(), 0, data)));
+            }
+        }
+        (!self.is_silent).then_some(response)
+    }
+}

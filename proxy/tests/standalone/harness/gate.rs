@@ -1,0 +1,45 @@
+use std::sync::{Arc, Condvar, Mutex};
+
+use super::{Backend, PATIENCE, eventually};
+
+/// Notes the requests that reach a backend, and holds back the answer to any whose target contains `hold`.
+#[derive(Clone, Default)]
+pub struct Gate(Arc<(Mutex<Seen>, Condvar)>);
+
+#[derive(Default)]
+struct Seen {
+    targets: Vec<String>,
+    is_open: bool,
+}
+
+impl Gate {
+    /// A backend behind this gate, which answers with `name` and the target.
+    pub fn backend(&self, name: &'static str) -> Backend {
+        let gate = self.clone();
+        Backend::answering(move |request| {
+            gate.pass(request.target());
+            format!("{name}{}", request.target()).into()
+        })
+    }
+
+    pub fn pass(&self, target: &str) {
+        let (seen, opened) = &*self.0;
+        let mut seen = seen.lock().unwrap();
+        seen.targets.push(target.into());
+        drop(opened.wait_timeout_while(seen, PATIENCE, |seen| target.contains("hold") && !seen.is_open).unwrap());
+    }
+
+    pub fn open(&self) {
+        self.0.0.lock().unwrap().is_open = true;
+        self.0.1.notify_all();
+    }
+
+    pub fn seen(&self) -> Vec<String> {
+        self.0.0.lock().unwrap().targets.clone()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, requests: usize) {
+        eventually(&format!("{requests} requests reach the backend"), || self.seen().len() >= requests);
+    }
+}

@@ -1,0 +1,224 @@
+//! How many connections there are, who shares them, and when they close.
+
+use std::collections::BTreeSet;
+use std::thread;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::harness::{Backend, Gate, Nginx, Proxy, eventually, free_address};
+
+#[test]
+fn all_threads_and_clients_share_one_connection_that_survives_config_changes() {
+    let backend = Backend::named("web");
+    let mut proxy = Proxy::to(backend.address, json!({"workers": {"threads": 4}}));
+    for round in 1..=3 {
+        assert!((0..50).all(|_| proxy.get("/").text() == "web"));
+        proxy.reload(json!({"listener": {"idleTimeout": format!("{round}m")}, "pool": {"retries": {"max": round}}}));
+    }
+    assert_eq!(backend.accepted(), 1);
+}
+
+#[test]
+fn two_workers_open_exactly_min_connections_before_any_request_and_again_when_they_are_closed() {
+    let backend = Backend::named("web");
+    let connections = json!({"min": 32, "max": 32, "idleTimeout": "1ms"});
+    let pool = json!({"connections": connections, "ejection": {"consecutiveFailures": 1}});
+    let proxy = Proxy::to(backend.address, json!({"workers": {"count": 2}, "pool": pool}));
+    for round in 1..=3 {
+        eventually("they are open", || backend.open() == 32);
+        assert!((0..100).all(|_| proxy.get("/").text() == "web"));
+        assert_eq!((backend.accepted(), backend.peak()), (32 * round, 32));
+        backend.close_connections();
+    }
+    assert!(!proxy.log().contains("ejected"), "a routine close is no failure");
+}
+
+#[test]
+fn a_backend_that_closes_every_connection_at_once_is_dialled_less_and_less_often() {
+    let (sender, dials) = std::sync::mpsc::channel();
+    let backend = Backend::script(move |_| sender.send(std::time::Instant::now()).map_err(std::io::Error::other));
+    let _proxy = Proxy::to(backend.address, json!({"pool": {"connections": {"min": 1}}}));
+    let dials: Vec<_> = dials.iter().take(7).collect();
+    assert!(dials[6] - dials[0] >= Duration::from_millis(500));
+}
+
+#[test]
+fn nginx_sees_one_new_connection_in_a_thousand_requests_at_most_even_when_every_client_is_new() {
+    let nginx = Nginx::start("keepalive_requests 1000000; return 200 $connection;");
+    for is_new_each_time in [false, true] {
+        let proxy = Proxy::to(nginx.address, json!({"workers": {"count": 2, "threads": 2}}));
+        let client = || {
+            let mut lasting = proxy.connect();
+            let mut get = || if is_new_each_time { proxy.get("/") } else { lasting.get("/") };
+            (0..2500).map(|_| get().text().parse::<u32>().unwrap()).collect::<Vec<_>>()
+        };
+        let used: BTreeSet<_> =
+            thread::scope(|scope| [(); 4].map(|()| scope.spawn(client)).map(|c| c.join().unwrap()).concat())
+                .into_iter()
+                .collect();
+        assert!(used.len() <= 10, "{} connections for 10,000 requests", used.len());
+    }
+}
+
+#[test]
+fn requests_beyond_max_wait_their_turn_and_those_beyond_the_queue_get_503() {
+    let gate = Gate::default();
+    let backend = gate.backend("");
+    let proxy = Proxy::to(backend.address, json!({"pool": {"connections": {"max": 1}, "queue": {"size": 5}}}));
+    let targets = ["/hold", "/1", "/2", "/3", "/4", "/5"];
+    let mut waiting = targets.map(|target| proxy.begin(target));
+    assert_eq!(proxy.get("/over").failure(), (503, "connection_limit_reached"));
+    proxy.has_logged("queue.size");
+
+    gate.open();
+    assert_eq!(waiting.each_mut().map(|client| client.read().unwrap().text().to_owned()), targets);
+    assert_eq!((gate.seen(), backend.accepted()), (targets.map(String::from).into(), 1));
+}
+
+#[test]
+fn a_request_that_waits_too_long_gets_503_and_gives_up_its_place() {
+    let gate = Gate::default();
+    let backend = gate.backend("");
+    let pool = json!({"connections": {"max": 1}, "queue": {"size": 1, "timeout": "50ms"}});
+    let proxy = Proxy::to(backend.address, json!({"pool": pool}));
+    let mut holder = proxy.begin("/hold");
+    for _ in 0..3 {
+        assert_eq!(proxy.get("/late").failure(), (503, "connection_limit_reached"));
+    }
+    assert_eq!(proxy.log().matches("queue.timeout").count(), 3);
+    gate.open();
+    assert_eq!((holder.read().unwrap().text(), proxy.get("/next").text()), ("/hold", "/next"));
+}
+
+#[test]
+fn max_holds_for_the_pod_and_status_says_when_the_workers_need_more() {
+    let gate = Gate::default();
+    let backend = gate.backend("");
+    let mut proxy = Proxy::to(backend.address, json!({"workers": {"count": 3}, "pool": {"connections": {"max": 7}}}));
+    let mut clients: Vec<_> = (0..200).map(|_| proxy.begin("/hold")).collect();
+    gate.open();
+    assert!(clients.iter_mut().all(|client| client.read().unwrap().status() == 200));
+    assert!(backend.peak() <= 7 && proxy.status().pools.is_empty());
+
+    proxy.reload(json!({"pool": {"connections": {"max": 1}}}));
+    assert_eq!(proxy.status().pools["web"].raised_max, Some(3));
+    eventually("the surplus is closed", || backend.open() <= 3);
+}
+
+#[test]
+fn a_connection_is_closed_after_max_requests() {
+    for depth in [1, 4] {
+        let backend = Backend::telling_connections();
+        let pool = json!({"connections": {"max": 1, "maxRequests": 3}, "pipelining": {"depth": depth}});
+        let proxy = Proxy::to(backend.address, json!({"pool": pool}));
+        let mut clients: Vec<_> = (0..12).map(|_| proxy.begin("/")).collect();
+        let ports: Vec<_> = clients.iter_mut().map(|client| client.read().unwrap().body).collect();
+        assert!(ports.chunk_by(PartialEq::eq).all(|same| same.len() == 3), "{ports:?}");
+    }
+}
+
+#[test]
+fn idle_connections_are_closed_after_their_timeout_down_to_min() {
+    let gate = Gate::default();
+    let backend = gate.backend("");
+    let proxy = Proxy::to(backend.address, json!({"pool": {"connections": {"min": 2, "idleTimeout": "50ms"}}}));
+    let _clients: Vec<_> = (0..5).map(|_| proxy.begin("/hold")).collect();
+    gate.wait_for(5);
+    gate.open();
+    eventually("the surplus is closed", || backend.open() == 2);
+    assert_eq!((proxy.get("/").status(), backend.accepted()), (200, 5));
+}
+
+#[test]
+fn an_idle_connection_that_speaks_is_dropped_at_once() {
+    for depth in [1, 4] {
+        let (sender, when_answered) = std::sync::mpsc::sync_channel(0);
+        let backend = Backend::script(move |peer| {
+            peer.read()?;
+            peer.answer("asked for")?;
+            sender.send(()).map_err(std::io::Error::other)?;
+            peer.answer("not asked for")?;
+            peer.read_to_end().map(drop)
+        });
+        let proxy = Proxy::to(backend.address, json!({"pool": {"pipelining": {"depth": depth}}}));
+        for _ in 0..3 {
+            assert_eq!(proxy.get("/").text(), "asked for");
+            when_answered.recv().unwrap();
+            eventually("the connection is closed", || backend.open() == 0);
+        }
+    }
+}
+
+#[test]
+fn a_connection_is_closed_before_the_time_that_its_backend_announces() {
+    let backend = Backend::script(|peer| {
+        peer.read()?;
+        peer.write("HTTP/1.1 200 OK\r\nKeep-Alive: max=100, timeout=1\r\nContent-Length: 0\r\n\r\n")?;
+        peer.read_to_end().map(drop)
+    });
+    let proxy = Proxy::to(backend.address, json!({}));
+    assert_eq!(proxy.get("/").header("keep-alive"), None);
+    eventually("the proxy closes it", || backend.open() == 0);
+}
+
+/// Like Node's server, but at its worst: once it has closed a connection for idling, a request on one that has been
+/// idle almost as long always crosses the close.
+#[test]
+fn a_post_never_meets_an_idle_limit_that_the_backend_has_shown() {
+    const LIMIT: Duration = Duration::from_millis(1000);
+    let backend = Backend::script(|peer| {
+        peer.stream().set_read_timeout(Some(LIMIT))?;
+        loop {
+            let idle_since = std::time::Instant::now();
+            peer.read()?;
+            if idle_since.elapsed() > LIMIT * 9 / 10 {
+                return Ok(());
+            }
+            peer.answer("")?;
+        }
+    });
+    let proxy = Proxy::to(backend.address, json!({}));
+    let mut client = proxy.connect();
+    assert_eq!(client.send_body("POST", "/", "x").status(), 200);
+    eventually("the backend closes the idle connection", || backend.open() == 0);
+    for _ in 0..3 {
+        assert_eq!(client.send_body("POST", "/", "x").status(), 200);
+        thread::sleep(LIMIT * 95 / 100);
+    }
+}
+
+#[test]
+fn with_per_client_reuse_a_connection_belongs_to_one_client_and_closes_with_it() {
+    let backend = Backend::telling_connections();
+    let connections = json!({"reuse": "PerClient", "idleTimeout": "1ms", "max": 2});
+    let mut proxy = Proxy::to(backend.address, json!({"pool": {"connections": connections}}));
+    let (mut first, mut second) = (proxy.connect(), proxy.connect());
+    let own = [first.get("/").body, second.get("/").body];
+    assert_ne!(own[0], own[1]);
+    proxy.reload(json!({"pool": {"retries": {"max": 1}}}));
+    for _ in 0..10 {
+        assert_eq!([first.get("/").body, second.send_body("POST", "/", "x").body], own);
+    }
+
+    let mut third = proxy.begin("/");
+    drop(first);
+    assert!(!own.contains(&third.read().unwrap().body));
+    // A connection that the backend closes is let go at once, although its client stays.
+    backend.close_connections();
+    assert_eq!((proxy.get("/").status(), second.get("/").status()), (200, 200));
+    assert_eq!(backend.peak(), 2);
+}
+
+#[test]
+fn a_backend_that_never_accepts_gets_504() {
+    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    let address = free_address();
+    socket.bind(&address.into()).and_then(|()| socket.listen(0)).unwrap();
+    let _fills_the_backlog = std::net::TcpStream::connect(address).unwrap();
+    for depth in [1, 4] {
+        let proxy =
+            Proxy::to(address, json!({"pool": {"timeouts": {"connect": "50ms"}, "pipelining": {"depth": depth}}}));
+        assert_eq!(proxy.get("/").failure(), (504, "connection_timeout"));
+    }
+}

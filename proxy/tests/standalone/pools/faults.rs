@@ -1,0 +1,156 @@
+//! A seeded property test: clients that pipeline and leave at random, and backends that fail in every way at random.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use fastrand::Rng;
+use serde_json::json;
+
+use crate::harness::{Backend, Gate, Peer, Proxy, eventually, free_address, merged, pool_of};
+
+/// How often each target has reached a backend.
+type Arrivals = Arc<Mutex<HashMap<String, u64>>>;
+
+/// The one right answer to a target, which is `/NUMBER`. Some take several reads.
+fn body_of(target: &str) -> String {
+    target.repeat([1, 3, 200, 20_000][target[1..].parse::<usize>().unwrap() % 4])
+}
+
+/// What a backend does depends only on the seed, the request, and how often that has arrived.
+fn misbehave(peer: &mut Peer, seed: u64, arrivals: &Arrivals, gate: &Gate) -> io::Result<()> {
+    loop {
+        let request = peer.read()?;
+        let target = request.target();
+        if target == "/hold" {
+            gate.pass(target);
+            peer.answer("")?;
+            continue;
+        }
+        let arrival = *arrivals.lock().unwrap().entry(target.into()).and_modify(|count| *count += 1).or_insert(1);
+        let mut random = Rng::with_seed(seed << 40 | arrival << 32 | target[1..].parse::<u64>().unwrap());
+        assert_eq!(request.text(), if request.method() == "GET" { "" } else { target });
+
+        let body = body_of(target);
+        let framed = match random.bool() {
+            true => format!("Content-Length: {}\r\n\r\n{body}", body.len()),
+            false => format!("Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{body}\r\n0\r\n\r\n", body.len()),
+        };
+        let whole = format!("HTTP/1.1 200 OK\r\n{framed}");
+        let (start, end) = whole.split_at(random.usize(1..whole.len()));
+        match random.u8(..40) {
+            0 => return Ok(()),
+            1 => return peer.write(start),
+            2 => return peer.write(&whole),
+            3 => return peer.write(format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{framed}")),
+            4 => return peer.read_to_end().map(drop),
+            5 => return peer.write(start).and_then(|()| peer.read_to_end()).map(drop),
+            6 => peer.write((0..random.usize(1..50)).map(|_| random.u8(0x80..)).collect::<Vec<_>>())?,
+            7 => peer.write(format!("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n{framed}"))?,
+            8 => peer.write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n")?,
+            9 => peer.write(format!("{whole}surplus"))?,
+            10..14 => {
+                peer.write(start)?;
+                thread::sleep(Duration::from_millis(random.u64(..40)));
+                peer.write(end)?;
+            }
+            _ => peer.write(&whole)?,
+        }
+    }
+}
+
+/// Returns the targets that were sent by POST, and how many requests got their answer.
+fn act_as_client(proxy: &Proxy, mut random: Rng, mut numbers: std::ops::Range<u32>) -> (Vec<String>, usize) {
+    let (mut posts, mut answered, mut client) = (Vec::new(), 0, proxy.connect());
+    while let targets @ [_, ..] =
+        &numbers.by_ref().take(random.usize(1..5)).map(|n| format!("/{n}")).collect::<Vec<_>>()[..]
+    {
+        let mut request = |target: &String| match random.choice(["GET", "GET", "GET", "PUT", "POST"]).unwrap() {
+            "GET" => format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n"),
+            method => {
+                posts.extend((method == "POST").then(|| target.clone()));
+                format!("{method} {target} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{target}", target.len())
+            }
+        };
+        client.write(targets.iter().map(&mut request).collect::<String>()).unwrap();
+        let stays = random.u8(..12) > 0
+            && targets.iter().all(|target| match client.read() {
+                Ok(answer) if answer.status() == 200 => {
+                    assert!(answer.text() == body_of(target), "{target} got {:.40}", answer.text());
+                    answered += 1;
+                    true
+                }
+                Ok(answer) => {
+                    assert!(matches!(answer.failure(), (502..=504, kind) if !kind.is_empty()), "{}", answer.head);
+                    answer.header("connection").is_none()
+                }
+                Err(error) => {
+                    assert_ne!(error.kind(), io::ErrorKind::WouldBlock, "{target} was never answered");
+                    false
+                }
+            });
+        if !stays {
+            client = proxy.connect();
+        }
+    }
+    (posts, answered)
+}
+
+fn run(seed: u64) {
+    let mut random = Rng::with_seed(seed);
+    let (arrivals, gate) = (Arrivals::default(), Gate::default());
+    let backends = [(); 2].map(|()| {
+        let (arrivals, gate) = (arrivals.clone(), gate.clone());
+        Backend::script(move |peer| misbehave(peer, seed, &arrivals, &gate))
+    });
+    let (max, retries) = (random.usize(1..5), random.u64(..3));
+    let (depth, reuse) = [(1, "Shared"), (3, "Shared"), (16, "Shared"), (1, "PerClient")][seed as usize % 4];
+    let settings = json!({
+        "connections": {"max": max, "reuse": reuse, "maxRequests": random.choice([0, 7]), "idleTimeout": "100ms"},
+        "pipelining": {"depth": depth, "maxWait": "30ms"},
+        "timeouts": {"response": "100ms"},
+        "retries": {"max": retries},
+        "queue": {"timeout": "1s"},
+        "ejection": {"consecutiveFailures": 2, "duration": "20ms"},
+    });
+    let pool = merged(pool_of(&[backends[0].address, backends[1].address]), settings);
+    let mut proxy = Proxy::to(free_address(), json!({"workers": {"threads": 2}, "pool": pool}));
+    let worker = proxy.ready_workers(1)[0];
+    let descriptors = || fs::read_dir(format!("/proc/{worker}/fd")).unwrap().count();
+    let descriptors_before = descriptors();
+
+    let results = thread::scope(|scope| {
+        let clients = [0, 1, 2, 3, 4, 5].map(|client| {
+            let (proxy, random) = (&proxy, random.fork());
+            scope.spawn(move || act_as_client(proxy, random, client * 100..client * 100 + 40))
+        });
+        clients.map(|client| client.join().unwrap())
+    });
+    eventually("every connection is closed", || descriptors() == descriptors_before);
+
+    let arrivals = arrivals.lock().unwrap().clone();
+    for target in results.iter().flat_map(|(posts, _)| posts) {
+        assert!(arrivals.get(target).is_none_or(|&count| count == 1), "POST {target} arrived twice");
+    }
+    assert!(arrivals.values().all(|&count| count <= 1 + retries + u64::from(depth > 1)));
+    assert!(results.iter().map(|(_, answered)| answered).sum::<usize>() > 24, "hardly anything was answered");
+
+    // Every place in the pool can still be had.
+    proxy.reload(json!({"pool": {"timeouts": {"response": "1m"}, "queue": {"timeout": "1m"}}}));
+    let _holders: Vec<_> =
+        (0..2 * max).map(|_| proxy.begin_with("POST /hold HTTP/1.1\r\nHost: test\r\n\r\n")).collect();
+    gate.wait_for(2 * max);
+    gate.open();
+    assert_eq!(backends.each_ref().map(Backend::peak), [max; 2]);
+    assert!(!proxy.log().contains("panicked"));
+}
+
+/// `SEEDS=1000` runs more of them.
+#[test]
+fn whatever_backends_do_each_client_gets_its_own_answers_no_post_arrives_twice_and_nothing_leaks() {
+    for seed in 0..std::env::var("SEEDS").map_or(8, |count| count.parse().unwrap()) {
+        println!("seed {seed}");
+        run(seed);
+    }
+}

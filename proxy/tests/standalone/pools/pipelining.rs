@@ -1,0 +1,259 @@
+//! Several requests in flight on one connection: to backends, and from clients.
+
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::{Value, json};
+
+use crate::harness::{Backend, Gate, Nginx, Peer, Proxy, eventually, merged, pool_of};
+
+fn piped(backend: &Backend, changes: Value) -> Proxy {
+    let pool = json!({"connections": {"max": 1}, "pipelining": {"depth": 10, "maxWait": "1m"}});
+    Proxy::to(backend.address, json!({"pool": merged(pool, changes)}))
+}
+
+fn get(target: &str) -> String {
+    format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n")
+}
+
+fn begin_all(proxy: &Proxy, count: usize) -> Vec<Peer> {
+    (0..count).map(|number| proxy.begin(&format!("/{number}"))).collect()
+}
+
+#[track_caller]
+fn assert_own_answers(clients: &mut [Peer]) {
+    for (number, client) in clients.iter_mut().enumerate() {
+        assert_eq!(client.read().unwrap().text(), format!("/{number}"));
+    }
+}
+
+/// Whether anything more arrives soon. Only a test that expects nothing waits for this.
+fn hears_more(peer: &mut Peer) -> bool {
+    peer.has_input_within(Duration::from_millis(100))
+}
+
+#[test]
+fn exactly_depth_requests_are_in_flight_and_each_gets_its_own_answer() {
+    let backend = Backend::script(|peer| {
+        loop {
+            let requests = (0..10).map(|_| peer.read()).collect::<Result<Vec<_>, _>>()?;
+            assert!(!hears_more(peer));
+            for (number, request) in requests.iter().enumerate() {
+                let target = request.target();
+                match number % 3 {
+                    0 => peer.answer(target)?,
+                    _ => peer.write(format!(
+                        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{:x}\r\n{target}\r\n0\r\n\r\n",
+                        target.len()
+                    ))?,
+                }
+            }
+        }
+    });
+    let proxy = piped(&backend, json!({}));
+    assert_own_answers(&mut begin_all(&proxy, 30));
+    assert_eq!(backend.accepted(), 1);
+}
+
+#[test]
+fn four_thousand_clients_are_served_by_nginx_through_one_connection() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    let nginx = Nginx::start("keepalive_requests 1000000; return 200 $connection$uri;");
+    let pool =
+        json!({"connections": {"max": 1}, "pipelining": {"depth": 256, "maxWait": "30s"}, "queue": {"timeout": "30s"}});
+    let proxy = Proxy::to(nginx.address, json!({"workers": {"threads": 2}, "pool": pool}));
+    let connection = proxy.get("/").text().replace('/', "");
+    let mut clients: Vec<_> = (0..4096).map(|_| proxy.connect()).collect();
+    for round in 0..3 {
+        clients.iter_mut().enumerate().for_each(|(n, client)| client.write(get(&format!("/{round}/{n}"))).unwrap());
+        for (n, client) in clients.iter_mut().enumerate() {
+            assert_eq!(client.read().unwrap().text(), format!("{connection}/{round}/{n}"));
+        }
+    }
+}
+
+#[test]
+fn when_the_backend_closes_after_every_fourth_only_the_unanswered_are_resent_one_at_a_time() {
+    for farewell in ["", "Connection: close\r\n"] {
+        let answered = Gate::default();
+        let (seen, first) = (answered.clone(), std::sync::Once::new());
+        let backend = Backend::script(move |peer| {
+            let mut requests = Vec::new();
+            first.call_once(|| requests.extend((0..10).map(|_| peer.read().unwrap())));
+            for number in 0..4 {
+                let request = requests.get(number).cloned().map_or_else(|| peer.read(), Ok)?;
+                assert!(!requests.is_empty() || !hears_more(peer));
+                seen.pass(request.target());
+                let line = if number == 3 { farewell } else { "" };
+                peer.write(format!("HTTP/1.1 200 OK\r\n{line}Content-Length: 2\r\n\r\n{}", request.target()))?;
+            }
+            Ok(())
+        });
+        let proxy = piped(&backend, json!({"retries": {"max": u32::from(farewell.is_empty())}}));
+        assert_own_answers(&mut begin_all(&proxy, 10));
+        assert_eq!(answered.seen().len(), 10);
+    }
+}
+
+#[test]
+fn nginx_may_end_its_connections_as_often_as_it_likes() {
+    let nginx = Nginx::start("keepalive_requests 4; return 200 $uri;");
+    let proxy = Proxy::to(nginx.address, json!({"pool": {"connections": {"max": 1}, "pipelining": {"depth": 10}}}));
+    let mut clients: Vec<_> = (0..200).map(|_| proxy.connect()).collect();
+    clients.iter_mut().enumerate().for_each(|(number, client)| client.write(get(&format!("/{number}"))).unwrap());
+    assert_own_answers(&mut clients);
+}
+
+#[test]
+fn nothing_is_sent_behind_a_request_that_cannot_be_resent_or_whose_body_streams() {
+    let rule = json!([{"prefix": "/hold?pay", "idempotent": false}]);
+    for (start, rest) in [
+        ("POST /hold HTTP/1.1\r\nHost: test\r\nContent-Length: 0\r\n\r\n", ""),
+        ("GET /hold?pay HTTP/1.1\r\nHost: test\r\n\r\n", ""),
+        ("GET /hold HTTP/1.1\r\nHost: test\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n", ""),
+        ("PUT /hold HTTP/1.1\r\nHost: test\r\nContent-Length: 2\r\n\r\nx", "y"),
+    ] {
+        let gate = Gate::default();
+        let seen = gate.clone();
+        let backend = Backend::script(move |peer| {
+            loop {
+                let request = peer.read()?;
+                seen.pass(request.target());
+                assert!(!request.target().contains("hold") || !hears_more(peer));
+                peer.answer(request.target())?;
+            }
+        });
+        let proxy = piped(&backend, json!({"idempotence": rule}));
+        let (before, mut alone, after) = (proxy.begin("/0"), proxy.begin_with(start), proxy.begin("/1"));
+        alone.write(rest).unwrap();
+        gate.open();
+        assert!(alone.read().unwrap().text().starts_with("/hold"));
+        assert_own_answers(&mut [before, after]);
+        assert_eq!((gate.seen().len(), backend.accepted()), (3, 1));
+    }
+}
+
+#[test]
+fn a_connection_with_a_post_on_it_is_passed_over_for_one_without() {
+    let gate = Gate::default();
+    let backend = gate.backend("");
+    let proxy = piped(&backend, json!({"connections": {"max": 2}}));
+    let _post = proxy.begin_with("POST /hold HTTP/1.1\r\nHost: test\r\nContent-Length: 0\r\n\r\n");
+    assert_own_answers(&mut begin_all(&proxy, 30));
+    gate.open();
+}
+
+#[test]
+fn the_wait_behind_an_endless_response_is_bounded() {
+    let gate = Gate::default();
+    let seen = gate.clone();
+    let backend = Backend::script(move |peer| {
+        loop {
+            let request = peer.read()?;
+            match request.target() {
+                "/endless" => {
+                    // It begins only once another request is behind it.
+                    peer.read()?;
+                    peer.write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")?;
+                    loop {
+                        peer.write("4\r\ntick\r\n")?;
+                        std::thread::sleep(Duration::from_millis(10));
+                    }
+                }
+                target => {
+                    seen.pass(target);
+                    peer.answer(target)?;
+                }
+            }
+        }
+    });
+    let proxy = piped(&backend, json!({"connections": {"max": 2}, "pipelining": {"maxWait": "1s"}}));
+    let mut post = proxy.begin_with("POST /hold HTTP/1.1\r\nHost: test\r\nContent-Length: 0\r\n\r\n");
+    let (mut endless, mut behind) = (proxy.begin("/endless"), begin_all(&proxy, 3));
+    endless.read_head().unwrap();
+    gate.open();
+    assert_own_answers(&mut behind);
+    assert_eq!(post.read().unwrap().status(), 200);
+    assert!((0..150).all(|_| endless.read_chunk().unwrap().starts_with(b"tick")), "the stream itself goes on");
+}
+
+#[test]
+fn a_client_that_goes_away_or_never_reads_does_not_harm_the_others() {
+    for goes_away in [true, false] {
+        let gate = Gate::default();
+        let seen = gate.clone();
+        let backend = Backend::answering(move |request| {
+            seen.pass(request.target());
+            if request.target() == "/hold" { vec![b'x'; 64 << 20] } else { request.target().into() }
+        });
+        let proxy = piped(&backend, json!({"pipelining": {"maxWait": "100ms"}, "queue": {"timeout": "6s"}}));
+        let (greedy, mut others) = (proxy.begin("/hold"), begin_all(&proxy, 5));
+        let _stays = (!goes_away).then_some(greedy);
+        gate.open();
+        assert_own_answers(&mut others);
+    }
+}
+
+#[test]
+fn a_body_that_is_not_as_long_as_it_claims_gives_no_client_anothers_bytes() {
+    for claimed in [1, 12] {
+        let first = std::sync::Once::new();
+        let backend = Backend::script(move |peer| {
+            first.call_once(|| {
+                let _both = [peer.read().unwrap(), peer.read().unwrap()];
+                let next = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n/1";
+                peer.write(format!("HTTP/1.1 200 OK\r\nContent-Length: {claimed}\r\n\r\n/0{next}")).unwrap();
+            });
+            loop {
+                let request = peer.read()?;
+                peer.answer(request.target())?;
+            }
+        });
+        let proxy = piped(&backend, json!({}));
+        assert_own_answers(&mut begin_all(&proxy, 2));
+    }
+}
+
+#[test]
+fn a_clients_safe_requests_run_at_once_up_to_a_bound_and_return_in_order() {
+    let gate = Gate::default();
+    let backends = [gate.backend(""), gate.backend("")];
+    let proxy = Proxy::to(backends[0].address, json!({"pool": pool_of(&[backends[0].address, backends[1].address])}));
+    let targets: Vec<_> = (0..40).map(|number| format!("/{}{number}", if number == 0 { "hold" } else { "" })).collect();
+    let mut client = proxy.begin_with(&targets.iter().map(|target| get(target)).collect::<String>());
+    gate.wait_for(16);
+    assert!(!hears_more(&mut client) && gate.seen().len() == 16);
+    assert!(backends.iter().all(|backend| backend.accepted() > 0));
+    gate.open();
+    assert!(targets.iter().all(|target| client.read().unwrap().text() == target));
+}
+
+#[test]
+fn a_clients_unsafe_request_waits_for_those_before_it_and_holds_up_those_behind() {
+    let gate = Gate::default();
+    let backend = gate.backend("");
+    let proxy = Proxy::to(backend.address, json!({}));
+    let requests =
+        [&get("/hold"), &get("/1"), "DELETE /2 HTTP/1.1\r\nHost: test\r\n\r\n", &get("/3"), "nonsense\r\n\r\n"];
+    let mut client = proxy.begin_with(&requests.concat());
+    gate.wait_for(2);
+    assert!(!hears_more(&mut client) && gate.seen().len() == 2);
+    gate.open();
+    assert!(["/hold", "/1", "/2", "/3"].iter().all(|target| client.read().unwrap().text() == *target));
+    assert_eq!((client.read().unwrap().status(), &gate.seen()[2..]), (400, &["/2".to_owned(), "/3".to_owned()][..]));
+}
+
+#[test]
+fn a_clients_large_answers_come_whole_and_in_order_through_one_connection() {
+    let backend = Backend::answering(|request| request.target().repeat(500_000).into());
+    for depth in [1, 4] {
+        let proxy = piped(&backend, json!({"pipelining": {"depth": depth}}));
+        let mut client = proxy.begin_with(&["/a", "/b", "/c", "/d", "/e"].map(get).concat());
+        assert!(
+            ["/a", "/b", "/c", "/d", "/e"].iter().all(|target| client.read().unwrap().text() == target.repeat(500_000))
+        );
+        drop(proxy);
+        eventually("its connection closes", || backend.open() == 0);
+    }
+}
