@@ -51,7 +51,7 @@ impl Supervisor {
                 let pid = process.facts.pid;
                 info!(slot, pid, release = %spec.release.short(), threads = spec.threads, "started a worker");
                 self.processes.insert(pid, process);
-                self.memory.slots.started(slot, pid, now);
+                self.memory.slots.started(slot, pid, spec.release != self.release, now);
                 self.pin(slot, pid);
             }
             Err(cause) => {

@@ -13,6 +13,8 @@ mod signals;
 mod slots;
 mod sockets;
 mod status;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod upgrade;
 

@@ -98,3 +98,16 @@ async fn hand_over(client: &Client, shared: &Shared) -> bool {
     let sent = shared.report(&Report::HandOver(connection), &[client.wire.stream.as_fd()]).await;
     sent.inspect_err(|error| warn!(client = %client.address, "cannot hand a connection over: {error}")).is_ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_connections_task_stays_small() {
+        fn size_of_future<F>(_: fn(Client, Counted) -> F) -> usize {
+            size_of::<F>()
+        }
+        assert!(size_of_future(serve) <= 400, "{}", size_of_future(serve));
+    }
+}

@@ -3,7 +3,6 @@
 //! Nothing but order ties a response to its request, so at any doubt about where one ends, the connection is
 //! dropped, and the requests that are left are sent again one at a time.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
@@ -12,6 +11,7 @@ use std::time::Duration;
 use rota_protocol::config;
 use tokio::time::Instant;
 
+use super::line::Line;
 use super::{Entrance, Job, Loss};
 use crate::http1::{Framing, HeadScanner, MAX_INTERIM, Response, Transcoder, Version};
 use crate::pool::{Connection, Lease, Outcome};
@@ -22,8 +22,7 @@ pub(in crate::pool) fn start(mut lease: Lease, entrance: Entrance, idle: Option<
     let (connect_timeout, response_timeout) = (pool.timeouts.connect.get(), pool.timeouts.response.get());
     let (max_wait, starving_after) = (pool.pipelining.max_wait.get(), pool.queue.timeout.get() / 2);
     tokio::spawn(async move {
-        let mut line =
-            Line { entrance, jobs: VecDeque::new(), outbox: Vec::new(), queued: 0, written: 0, state: Intake::Open };
+        let mut line = Line::new(entrance);
         let connection = match idle {
             Some(connection) => connection,
             None => match lease.dial(connect_timeout).await {
@@ -37,72 +36,6 @@ pub(in crate::pool) fn start(mut lease: Lease, entrance: Entrance, idle: Option<
         let timer = Timer::new(max_wait);
         Driver { lease, connection, line, timer, max_wait, starving_after, response_timeout }.run().await;
     });
-}
-
-/// The requests that have been sent or are about to be, and are not being answered yet.
-struct Line {
-    entrance: Entrance,
-    /// Each after the number of bytes that have been queued up to its end.
-    jobs: VecDeque<(u64, Box<Job>)>,
-    outbox: Vec<u8>,
-    queued: u64,
-    written: u64,
-    state: Intake,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Intake {
-    Open,
-    /// A request has come, and the other tasks that are ready get a turn to add theirs before the write.
-    Gathering,
-    /// No more will come, and the connection can be used again once these are answered.
-    Finished,
-    /// No more are taken, and the connection is of no more use after the present response.
-    Abandoned,
-}
-
-impl Line {
-    /// Takes in new requests and writes them. This is done whenever the driver would otherwise wait.
-    fn pump(&mut self, cx: &mut Context, connection: &mut Connection) {
-        while matches!(self.state, Intake::Open | Intake::Gathering) {
-            match self.entrance.poll_recv(cx) {
-                Poll::Ready(Some(mut job)) => {
-                    self.queued += job.request.len() as u64;
-                    self.outbox.append(&mut job.request);
-                    self.jobs.push_back((self.queued, job));
-                    if std::mem::replace(&mut self.state, Intake::Gathering) == Intake::Open {
-                        let _ = pin!(tokio::task::yield_now()).poll(cx);
-                        return;
-                    }
-                }
-                Poll::Ready(None) => self.state = Intake::Finished,
-                Poll::Pending => {
-                    self.state = Intake::Open;
-                    break;
-                }
-            }
-        }
-        while !self.outbox.is_empty() {
-            match connection.wire.poll_write(cx, &self.outbox) {
-                Poll::Ready(Ok(length)) => {
-                    self.outbox.drain(..length);
-                    self.written += length as u64;
-                }
-                // What the backend answered before it closed can still be read, and then the close will be.
-                Poll::Ready(Err(_)) | Poll::Pending => break,
-            }
-        }
-    }
-
-    /// Tells everyone in line to try elsewhere. The pipe must be sealed first, or they might be seated here again.
-    fn abandon(&mut self, loss: Loss) {
-        self.entrance.close();
-        self.state = Intake::Abandoned;
-        let late = std::iter::from_fn(|| self.entrance.try_recv().ok());
-        for job in self.jobs.drain(..).map(|(_, job)| job).chain(late) {
-            let _ = job.reply.try_send(Err(loss));
-        }
-    }
 }
 
 struct Driver {
@@ -119,7 +52,6 @@ struct Driver {
 /// The request whose response is being read.
 struct Turn {
     job: Box<Job>,
-    ends_at: u64,
     began: Instant,
     has_head: bool,
 }
@@ -127,17 +59,17 @@ struct Turn {
 impl Driver {
     async fn run(mut self) {
         let loss = loop {
-            let (ends_at, job) = match poll_fn(|cx| self.poll_next(cx)).await {
+            let job = match poll_fn(|cx| self.poll_next(cx)).await {
                 Ok(Some(next)) => next,
                 Ok(None) => return self.lease.give_back(self.connection),
                 Err(loss) => break loss,
             };
             self.timer.restart(self.max_wait);
-            let mut turn = Turn { job, ends_at, began: Instant::now(), has_head: false };
+            let mut turn = Turn { job, began: Instant::now(), has_head: false };
             match self.answer(&mut turn).await {
                 Ok(keep_alive) => {
                     turn.job.seat.outcome = Outcome::Answered;
-                    if !keep_alive || self.line.state == Intake::Abandoned {
+                    if !keep_alive || self.line.is_abandoned() {
                         self.lease.seal();
                         break Loss::Displaced;
                     }
@@ -154,18 +86,15 @@ impl Driver {
         line.abandon(loss);
     }
 
-    /// The next request to be answered, or `None` when there will be no more.
-    fn poll_next(&mut self, cx: &mut Context) -> Poll<Result<Option<(u64, Box<Job>)>, Loss>> {
-        if self.line.jobs.is_empty() {
+    /// While no response is due, any word from the backend is the end of the connection.
+    fn poll_next(&mut self, cx: &mut Context) -> Poll<Result<Option<Box<Job>>, Loss>> {
+        if self.line.is_empty() {
             if !self.connection.wire.is_quiet(cx) {
                 return Poll::Ready(Err(Loss::Displaced));
             }
-            self.line.pump(cx, &mut self.connection);
+            self.line.pump(cx, &mut self.connection.wire);
         }
-        match self.line.jobs.pop_front() {
-            None if self.line.state != Intake::Finished => Poll::Pending,
-            next => Poll::Ready(Ok(next)),
-        }
+        self.line.next().map(Ok)
     }
 
     /// Passes one response on. Returns whether the backend keeps the connection open after it.
@@ -189,9 +118,8 @@ impl Driver {
         // A body that is shorter than it claims swallows the start of the next response. So the end of one is let go
         // only if what follows is nothing, or the start of a response that is due.
         let next = &self.connection.wire.input;
-        let is_due = self.line.jobs.front().is_some_and(|(ends_at, _)| *ends_at <= self.line.written);
-        let may_follow = is_due || self.line.state == Intake::Abandoned;
-        if !next.is_empty() && !(may_follow && next.iter().zip(b"HTTP/1.").all(|(a, b)| a == b)) {
+        let is_response = self.line.expects_more() && next.iter().zip(b"HTTP/1.").all(|(a, b)| a == b);
+        if !(next.is_empty() || is_response) {
             return Err(());
         }
         self.deliver(turn, piece).await.map(|()| keep_alive)
@@ -204,7 +132,7 @@ impl Driver {
             let mut scanner = HeadScanner::for_response(turn.job.max_head);
             let response = loop {
                 let input = &mut self.connection.wire.input;
-                if !input.is_empty() && self.line.written < turn.ends_at {
+                if !input.is_empty() && !self.line.has_written(&turn.job) {
                     return Err(());
                 }
                 if let Some(response) = Response::take(input, &mut scanner, turn.job.to_head).map_err(drop)? {
@@ -259,15 +187,12 @@ impl Driver {
     /// Keeps the requests flowing while one response is waited for, and bounds what that costs the others.
     /// Ready when the response is to be given up.
     fn poll_waiting(&mut self, cx: &mut Context, turn: &Turn, is_for_client: bool) -> Poll<()> {
-        self.line.pump(cx, &mut self.connection);
+        self.line.pump(cx, &mut self.connection.wire);
         loop {
             ready!(self.timer.poll(cx));
             self.timer.restart(self.max_wait);
             self.lease.seal();
-            if !self.line.jobs.is_empty() || !self.line.entrance.is_empty() {
-                self.line.abandon(Loss::Displaced);
-                self.line.outbox.truncate(turn.ends_at.saturating_sub(self.line.written) as usize);
-            }
+            self.line.displace(&turn.job);
             if turn.job.reply.is_closed() {
                 if !turn.has_head && turn.began.elapsed() >= self.response_timeout {
                     self.lease.outcome = Outcome::Failed;

@@ -7,6 +7,7 @@
 //! [`Ticket`], which reads like a connection that carries its own response and nothing else.
 
 mod driver;
+mod line;
 
 use std::io;
 use std::sync::Arc;
@@ -36,6 +37,8 @@ pub enum Loss {
 /// A request on its way to the driver.
 pub(super) struct Job {
     request: Vec<u8>,
+    /// How many bytes the connection has carried once this request is written.
+    ends_at: u64,
     to_head: bool,
     max_head: usize,
     /// The response's bytes. It closes after the last.
@@ -128,7 +131,8 @@ impl Stream for Ticket {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         };
         let ((reply, mailbox), (to_head, max_head)) = (mpsc::channel(MAILBOX + 1), self.expectation);
-        let is_sent = jobs.send(Box::new(Job { request: request.to_vec(), to_head, max_head, reply, seat })).is_ok();
+        let is_sent =
+            jobs.send(Box::new(Job { request: request.to_vec(), ends_at: 0, to_head, max_head, reply, seat })).is_ok();
         self.reply = is_sent.then_some(mailbox);
         Poll::Ready(Ok(request.len()))
     }

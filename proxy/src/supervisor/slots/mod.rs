@@ -23,6 +23,10 @@ const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// A worker that has been ready for this long clears its slot's history of crashes.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 
+/// The least that a proven release gets to be ready. A `readyTimeout` that is too short may fail an upgrade, but must
+/// not fail its rollback, or the restart of a crashed worker.
+const PROVEN_READY_TIMEOUT: Duration = Duration::from_secs(60);
+
 pub struct Goal<'a> {
     pub release: &'a Release,
     /// No more than this many slots are moved to the release.
@@ -51,6 +55,8 @@ pub struct Worker {
     /// When it entered that state.
     since: Time,
     is_killed: bool,
+    /// Whether it was started on another release than the supervisor's.
+    is_on_trial: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -100,9 +106,9 @@ impl Slots {
         self.slots.iter().all(|slot| slot.spec.release == *release)
     }
 
-    pub fn started(&mut self, slot: usize, pid: u32, now: Time) {
+    pub fn started(&mut self, slot: usize, pid: u32, is_on_trial: bool, now: Time) {
         let spec = self.slots[slot].spec.clone();
-        self.workers.push(Worker { pid, slot, spec, state: Starting, since: now, is_killed: false });
+        self.workers.push(Worker { pid, slot, spec, state: Starting, since: now, is_killed: false, is_on_trial });
     }
 
     pub fn became_ready(&mut self, pid: u32, now: Time) {
@@ -263,7 +269,8 @@ impl Worker {
     /// When it is killed if it is still in its present state.
     fn deadline(&self, policy: &WorkerRollout) -> Option<Time> {
         match self.state {
-            Starting => Some(self.since + policy.ready_timeout.get()),
+            Starting if self.is_on_trial => Some(self.since + policy.ready_timeout.get()),
+            Starting => Some(self.since + policy.ready_timeout.get().max(PROVEN_READY_TIMEOUT)),
             Ready => None,
             Draining => Some(self.since + policy.drain_timeout.get() + policy.linger_timeout.get()),
         }

@@ -44,7 +44,7 @@ impl Pod {
             match self.slots.next(&goal, self.now) {
                 Step::Start { slot, spec } => {
                     self.last_pid += 1;
-                    self.slots.started(slot, self.last_pid, self.now);
+                    self.slots.started(slot, self.last_pid, spec.release != super::tests::release('a'), self.now);
                     steps.push(format!("start {} in {slot} on {}", self.last_pid, &spec.release.as_str()[..1]));
                 }
                 Step::Drain { pid } => steps.push(format!("drain {pid}")),
@@ -161,6 +161,7 @@ fn a_worker_that_is_never_ready_is_killed_and_its_slot_goes_back_at_once() {
     assert_eq!(pod.sleep(), (10_000, "kill 3".into()));
     pod.exit(3);
     assert_eq!(pod.upgrade('a'), "start 4 in 0 on a");
+    assert_eq!(pod.slots.next_deadline(&pod.policy, pod.now), Some(pod.now + PROVEN_READY_TIMEOUT));
     assert_eq!(pod.ready(4), "settled");
 }
 

@@ -1,0 +1,32 @@
+use rota_protocol::control::Status;
+use rota_protocol::{decode, yaml};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::handoff::Handoff;
+use super::*;
+use crate::link::{Order, Report};
+use crate::state::Record;
+
+fn document(file: &[u8]) -> Value {
+    yaml::documents(file).unwrap().remove(0)
+}
+
+#[test]
+fn a_config_of_version_1_opens_whole() {
+    let config = document(include_bytes!("../../tests/released/v1/config.yaml"));
+    assert_eq!(Config::salvage(&config).unwrap(), (Config::read(&config).unwrap(), Vec::new()));
+}
+
+#[test]
+fn every_field_that_the_first_release_stores_or_sends_is_still_understood() {
+    fn read<T: DeserializeOwned>(value: &Value) {
+        assert_eq!(decode::strict::<T>(value).err(), None);
+    }
+    let messages = document(include_bytes!("../../tests/released/v1/messages.yaml"));
+    read::<Record>(&messages["record"]);
+    read::<Vec<Order>>(&messages["orders"]);
+    read::<Vec<Report>>(&messages["reports"]);
+    read::<Handoff>(&messages["handoff"]);
+    read::<Status>(&messages["status"]);
+}
