@@ -92,6 +92,59 @@ spec:
                 items:
                   description: A port on which the fleet takes requests.
                   properties:
+                    forward:
+                      description: The rules of a ForwardProxy listener. A request must pass all of them, or gets a 403.
+                      properties:
+                        allowedRanges:
+                          description: Private, loopback, link-local and other addresses that are not on the internet are refused, after DNS, unless one of these CIDR ranges covers them.
+                          items:
+                            format: cidr
+                            maxLength: 64
+                            type: string
+                          maxItems: 1024
+                          type: array
+                        clients:
+                          description: CIDR ranges of the clients that may use it.
+                          items:
+                            format: cidr
+                            maxLength: 64
+                            type: string
+                          maxItems: 1024
+                          minItems: 1
+                          type: array
+                        hosts:
+                          description: 'Where to: lower-case names, wildcards such as *.example.com, IP addresses, or * for any.'
+                          items:
+                            maxLength: 253
+                            pattern: ^(\*|(\*\.)?[-a-z0-9_]{1,63}(\.[-a-z0-9_]{1,63})*|([0-9A-Fa-f]{0,4}:){2,8}[0-9A-Fa-f.]*)$
+                            type: string
+                          maxItems: 4096
+                          minItems: 1
+                          type: array
+                        ports:
+                          default:
+                          - 80
+                          - 443
+                          description: The ports of those hosts.
+                          items:
+                            format: int32
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                          maxItems: 1024
+                          minItems: 1
+                          type: array
+                        reuse:
+                          default: PerClient
+                          description: 'PerClient: a client connection has its own upstream connection to each destination. Shared: clients share them.'
+                          enum:
+                          - Shared
+                          - PerClient
+                          type: string
+                      required:
+                      - clients
+                      - hosts
+                      type: object
                     headerBufferPolicy:
                       description: The name of a HeaderBufferPolicy that overrides the fleet's.
                       maxLength: 253
@@ -112,7 +165,7 @@ spec:
                       - message: must be a duration from 1ms to 720h, written like 250ms, 30s or 1m30s
                         rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('2592000000ms')
                     name:
-                      description: What routes call it, and the name of its port in the fleet's Service.
+                      description: What routes call it, and the name of its port in its Service.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -124,12 +177,13 @@ spec:
                       type: integer
                     protocol:
                       default: HTTP
-                      description: What clients speak.
+                      description: What clients speak. A ForwardProxy takes no routes, and is a port of the ClusterIP Service egress-rota-FLEET, never of the fleet's public one.
                       enum:
                       - HTTP
+                      - ForwardProxy
                       type: string
                     servicePort:
-                      description: 'The port in the fleet''s Service. Unset: the same as port.'
+                      description: 'The port in its Service. Unset: the same as port.'
                       format: int32
                       maximum: 65535
                       minimum: 1
@@ -138,6 +192,10 @@ spec:
                   - name
                   - port
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .forward
+                    message: set it if and only if the protocol is ForwardProxy
+                    rule: has(self.forward) == (self.protocol == 'ForwardProxy')
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -148,7 +206,7 @@ spec:
                 - message: two listeners have the same port
                   rule: self.all(a, self.exists_one(b, a.port == b.port))
                 - message: two listeners have the same servicePort
-                  rule: 'self.all(a, self.exists_one(b, a.port == b.port || (has(a.servicePort) ? a.servicePort : a.port) == (has(b.servicePort) ? b.servicePort : b.port)))'
+                  rule: 'self.all(a, self.exists_one(b, a.port == b.port || has(a.forward) == has(b.forward) && (has(a.servicePort) ? a.servicePort : a.port) == (has(b.servicePort) ? b.servicePort : b.port)))'
                 - message: two listeners have the same hostPort
                   rule: self.all(a, !has(a.hostPort) || self.exists_one(b, has(b.hostPort) && a.hostPort == b.hostPort))
               paused:
@@ -319,7 +377,7 @@ spec:
                 type: string
               service:
                 default: {}
-                description: The Service in front of the fleet. It is named rota-FLEET, in the operator's namespace.
+                description: The fleet's public Service, which has every listener but the forward proxies. It is named rota-FLEET, in the operator's namespace.
                 properties:
                   annotations:
                     additionalProperties:
@@ -393,7 +451,7 @@ spec:
             description: What the operator last saw. Its size does not grow with the number of nodes.
             properties:
               addresses:
-                description: 'Where clients reach the fleet: the load balancer''s addresses, or else the Service''s cluster IPs.'
+                description: 'Where clients reach the fleet''s public Service: its load balancer''s addresses, or else its cluster IPs.'
                 items:
                   maxLength: 253
                   type: string

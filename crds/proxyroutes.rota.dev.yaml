@@ -61,7 +61,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               listeners:
-                description: 'The names of the listeners that serve it. Unset: every listener.'
+                description: 'The names of the listeners that serve it. Unset: every listener but the forward proxies, which take no routes.'
                 items:
                   maxLength: 63
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$

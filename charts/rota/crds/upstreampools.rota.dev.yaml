@@ -22,6 +22,12 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Healthy")].status
+      name: Healthy
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Resolved")].status
+      name: Resolved
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -39,14 +45,20 @@ spec:
                   description: A Service or an address.
                   properties:
                     address:
-                      description: An IP address with a port, such as 10.0.0.7:8080 or [fd00::7]:8080.
+                      description: 'An IP address or a DNS name, with a port: 10.0.0.7:8080, [fd00::7]:8080 or example.com:8080. A name without a final dot is also tried in the search domains of the proxy''s pod.'
                       maxLength: 260
                       type: string
                       x-kubernetes-validations:
-                      - message: must be an address with a port, such as 10.0.0.7:8080 or [fd00::7]:8080
-                        rule: self.matches('^(\\[[0-9A-Fa-f:.]+\\]|[-A-Za-z0-9_.]+):[1-9][0-9]{0,4}$')
+                      - message: must be an IP address or a DNS name with a port, such as [fd00::7]:8080 or example.com:8080
+                        rule: self.matches(r'(?i)^(((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])|\[([0-9a-f]{0,4}:){2,8}[0-9a-f.]*(%[0-9]+)?\])(:[^:]*)?$') || self.matches('(?i)^([-a-z0-9_]{1,63}[.])*[-a-z0-9_]{1,63}[.]?(:[^:]*)?$') && !self.matches('(^|[.])[0-9]+[.]?:[^:]*$')
+                      - message: must end in a port, from :1 to :65535
+                        rule: self.matches(':[+]?0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])$')
+                    backup:
+                      default: false
+                      description: Used only when no other backend can answer.
+                      type: boolean
                     service:
-                      description: A port of a Service in the pool's namespace. Requests go straight to its endpoints.
+                      description: A port of a Service in the pool's namespace. Requests go straight to its endpoints, or to its externalName.
                       properties:
                         name:
                           description: The Service's name.
@@ -54,7 +66,7 @@ spec:
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         port:
-                          description: The name or the number of one of the Service's ports; not its targetPort.
+                          description: The name or the number of one of the Service's ports; not its targetPort. With an ExternalName Service, any number.
                           maxLength: 63
                           maximum: 65535
                           minimum: 1
@@ -64,6 +76,21 @@ spec:
                       - name
                       - port
                       type: object
+                    setHeaders:
+                      additionalProperties:
+                        maxLength: 65536
+                        pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                        type: string
+                      description: Headers that replace any of the same name, on attempts to this backend alone.
+                      maxProperties: 32
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a header's name must be 1 to 256 letters, digits and !#$%&'*+-.^_`|~
+                        rule: self.all(name, size(name) <= 256 && name.matches("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$"))
+                      - message: only the proxy sets connection, content-length, keep-alive, proxy-connection, te, transfer-encoding, upgrade
+                        rule: self.all(name, !(name.lowerAscii() in ["connection","content-length","keep-alive","proxy-connection","te","transfer-encoding","upgrade"]))
+                      - message: a header is set twice, in different case
+                        rule: self.all(a, self.exists_one(b, a.lowerAscii() == b.lowerAscii()))
                     weight:
                       default: 1
                       description: The share of each of its endpoints, relative to the pool's others. With 0 it gets no requests.
@@ -79,12 +106,271 @@ spec:
                 minItems: 1
                 type: array
               connections:
-                default: {}
-                description: How connections to each endpoint are kept.
+                default:
+                  idleTimeout: 60s
+                  max: 1024
+                  maxRequests: 0
+                  min: 0
+                  reuse: Shared
+                description: How connections are kept. The numbers are per endpoint and per pod, whatever the number of workers.
                 properties:
                   idleTimeout:
                     default: 60s
-                    description: How long an unused connection stays open.
+                    description: How long an unused connection stays open, while there are more than min. It is less where the backend announces less.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1ms to 720h, written like 250ms, 30s or 1m30s
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('2592000000ms')
+                  max:
+                    default: 1024
+                    description: How many may be open. Further requests wait in the queue. Every worker may open at least one.
+                    format: int32
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxRequests:
+                    default: 0
+                    description: 'How many requests one connection carries before it is closed. 0: no limit.'
+                    format: int32
+                    maximum: 1000000000
+                    minimum: 0
+                    type: integer
+                  min:
+                    default: 0
+                    description: How many are opened before any request, and opened again when they close.
+                    format: int32
+                    maximum: 65535
+                    minimum: 0
+                    type: integer
+                  reuse:
+                    default: Shared
+                    description: 'Shared: any request may use any connection. PerClient: each is tied to one client connection, and is closed with it.'
+                    enum:
+                    - Shared
+                    - PerClient
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .min
+                  message: must not be more than max, which is 1024 unless set
+                  rule: self.min <= self.max
+              ejection:
+                default: {}
+                description: Sets an endpoint aside when real requests to it keep failing. It is still used if there is no other.
+                properties:
+                  consecutiveFailures:
+                    default: 5
+                    description: 'Failed connects, resets and timeouts in a row, as one worker sees them. 0: never eject.'
+                    format: int32
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                  duration:
+                    default: 10s
+                    description: How long it is set aside.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1ms to 720h, written like 250ms, 30s or 1m30s
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('2592000000ms')
+                type: object
+              healthCheck:
+                description: A GET that each pod sends to each endpoint. An endpoint that fails it gets no requests. A new one counts as healthy.
+                properties:
+                  expectBody:
+                    description: Text that must be in the first 64 KiB of the body.
+                    maxLength: 4096
+                    type: string
+                  expectStatus:
+                    default:
+                    - 200
+                    description: The statuses that pass.
+                    items:
+                      format: int32
+                      maximum: 999
+                      minimum: 200
+                      type: integer
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  healthyThreshold:
+                    default: 2
+                    description: Passed checks in a row that make an unhealthy endpoint healthy.
+                    format: int32
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  interval:
+                    default: 5s
+                    description: The time from one check to the next.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 10ms to 720h, written like 250ms, 30s or 1m30s
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('10ms') && duration(self) <= duration('2592000000ms')
+                  path:
+                    default: /healthz
+                    description: The path, with a query if need be.
+                    maxLength: 4096
+                    pattern: ^/[^\x00-\x20\x7f<>`?#]*(\?[^\x00-\x20\x7f<>"#]*)?(#[\s\S]*)?$
+                    type: string
+                  timeout:
+                    default: 2s
+                    description: The time that a check may take.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1ms to 720h, written like 250ms, 30s or 1m30s
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('2592000000ms')
+                  unhealthyThreshold:
+                    default: 3
+                    description: Failed checks in a row that make a healthy endpoint unhealthy.
+                    format: int32
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                type: object
+              idempotence:
+                description: Exceptions to which requests are idempotent. The first that matches decides.
+                items:
+                  description: Says whether some requests are idempotent, whatever RFC 9110 says of their method.
+                  properties:
+                    idempotent:
+                      description: Whether such a request may be resent, and may have others pipelined behind it.
+                      type: boolean
+                    method:
+                      description: 'The method, such as GET. Unset: any.'
+                      maxLength: 64
+                      pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                      type: string
+                    prefix:
+                      description: 'How the path and query begin, byte for byte. Unset: any.'
+                      maxLength: 4096
+                      pattern: ^/
+                      type: string
+                  required:
+                  - idempotent
+                  type: object
+                maxItems: 1024
+                type: array
+              loadBalancing:
+                default:
+                  algorithm: LeastRequests
+                description: Which endpoint gets a request.
+                properties:
+                  algorithm:
+                    default: LeastRequests
+                    description: LeastRequests prefers endpoints with fewer requests in flight. RoundRobin takes them in turn. ConsistentHash sends equal values of hashOn to the same endpoint, from every worker and node. All honour weights.
+                    enum:
+                    - LeastRequests
+                    - RoundRobin
+                    - ConsistentHash
+                    type: string
+                  hashOn:
+                    description: 'What ConsistentHash hashes: exactly one of these. A request that lacks it is balanced as by LeastRequests.'
+                    properties:
+                      clientIP:
+                        description: The client's IP address.
+                        type: boolean
+                      cookie:
+                        description: The value of the cookie of this name.
+                        maxLength: 256
+                        pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                        type: string
+                      header:
+                        description: The value of the header of this name.
+                        maxLength: 256
+                        pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'set exactly one of cookie, header and clientIP: true'
+                      rule: '[has(self.cookie), has(self.header), has(self.clientIP) && self.clientIP].exists_one(given, given)'
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .hashOn
+                  message: set it if and only if the algorithm is ConsistentHash
+                  rule: has(self.hashOn) == (self.algorithm == 'ConsistentHash')
+              pipelining:
+                default: {}
+                description: Sends idempotent requests one behind the other, without waiting for the answers, once connections.max is reached. This trusts the backend to answer each request exactly once.
+                properties:
+                  depth:
+                    default: 1
+                    description: 'HTTP/1.1 requests in flight on one connection. 1: no pipelining.'
+                    format: int32
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  maxWait:
+                    default: 1s
+                    description: How long one response may hold up the requests behind it. They are then sent again, on other connections.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1ms to 720h, written like 250ms, 30s or 1m30s
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('2592000000ms')
+                type: object
+              protocol:
+                default: HTTP1
+                description: What the backends speak.
+                enum:
+                - HTTP1
+                type: string
+              queue:
+                default: {}
+                description: Requests that wait for a connection, first come first served.
+                properties:
+                  size:
+                    default: 10000
+                    description: 'How many may wait, per pod. Over: 503.'
+                    format: int32
+                    maximum: 10000000
+                    minimum: 0
+                    type: integer
+                  timeout:
+                    default: 10s
+                    description: 'How long each may wait. Over: 503.'
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1ms to 720h, written like 250ms, 30s or 1m30s
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('2592000000ms')
+                type: object
+              retries:
+                default: {}
+                description: When a request is tried again. A failed connect is retried for any method. A request that was written is resent only if it is idempotent, its body is still held, and no part of the answer has gone to the client.
+                properties:
+                  max:
+                    default: 2
+                    description: Further attempts after the first.
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  onStatus:
+                    description: Answers that count as a failed attempt, such as 502 and 503. The last attempt's answer is passed on.
+                    items:
+                      format: int32
+                      maximum: 999
+                      minimum: 400
+                      type: integer
+                    maxItems: 256
+                    type: array
+                  replayBuffer:
+                    default: 64Ki
+                    description: A request with a larger body is not sent twice.
+                    maxLength: 20
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 8k, write 8Ki'
+                      rule: string(self).matches('^[0-9]+(Ki|Mi|Gi)?$')
+                    - message: must be from 0 to 1Gi
+                      rule: '!string(self).matches(''^[0-9]+(Ki|Mi|Gi)?$'') || (!quantity(string(self)).isLessThan(quantity(''0'')) && !quantity(string(self)).isGreaterThan(quantity(''1Gi'')))'
+                  timeout:
+                    default: 60s
+                    description: No new attempt starts later than this after the first.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -115,13 +401,17 @@ spec:
             required:
             - backends
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .pipelining.depth
+              message: must be 1 when connections.reuse is PerClient
+              rule: self.connections.reuse != 'PerClient' || self.pipelining.depth == 1
           status:
             default:
               observedGeneration: -1
             description: What the operator last saw.
             properties:
               conditions:
-                description: 'Ready: every backend was found and may be dialled, and there is an endpoint.'
+                description: 'Ready: every backend was found and may be dialled, and there is an endpoint. The others come from the pods that serve the pool. Healthy: no endpoint fails the health check. Resolved: every DNS name has an address. WithinMax: connections.max is in effect as it is written.'
                 items:
                   description: One aspect of an object's state.
                   properties:

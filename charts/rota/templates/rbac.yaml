@@ -40,7 +40,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [services]
-    verbs: [create, patch]
+    verbs: [create, patch, delete]
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch]

@@ -15,6 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
 
+use crate::findings::Ledger;
 use crate::fleet::{self, Context};
 use crate::link::Authority;
 use crate::render::{self, Inputs, Verdicts};
@@ -52,8 +53,10 @@ async fn control(Options { namespace, proxy_image, health_port }: Options) -> an
     readiness.set();
 
     let verdicts = Sender::new(Arc::default());
-    tasks.spawn(verdicts::report(client.clone(), verdicts.subscribe()));
-    let context = Arc::new(Context { client, namespace, default_image: proxy_image, authority, owned });
+    let (pools, findings) = (Arc::new(Ledger::default()), Sender::new(None));
+    tasks.spawn(verdicts::report(client.clone(), verdicts.subscribe(), findings.subscribe()));
+    tasks.spawn(pools.clone().publish(findings));
+    let context = Arc::new(Context { client, namespace, default_image: proxy_image, authority, owned, pools });
     tokio::select! {
         result = publish(context, inputs, verdicts) => result,
         ended = tasks.join_next() => bail!("a task that should run for ever ended: {ended:?}"),

@@ -9,15 +9,24 @@ use kube::api::ApiResource;
 use serde_json::{Value, json};
 use tokio::sync::watch::Receiver;
 
+use crate::findings::{self, Findings};
 use crate::render::{PoolVerdict, RouteVerdict, Verdicts};
-use crate::resources::{Attachment, Key, Observation, PoolStatus, ProxyRoute, RouteStatus, UpstreamPool, write_status};
+use crate::resources::{
+    Attachment, Key, Observation, PoolStatus, ProxyRoute, READY, RouteStatus, UpstreamPool, write_status,
+};
 
 const CONCURRENT_WRITES: usize = 8;
 const RETRY: Duration = Duration::from_secs(5);
 
-pub async fn report(client: Client, mut verdicts: Receiver<Arc<Verdicts>>) {
+/// `findings` has nothing until the pods have had time to answer a new operator.
+pub async fn report(
+    client: Client,
+    mut verdicts: Receiver<Arc<Verdicts>>,
+    mut findings: Receiver<Option<Arc<Findings>>>,
+) {
     loop {
-        let due = changes(&verdicts.borrow_and_update().clone());
+        let (judged, found) = (verdicts.borrow_and_update().clone(), findings.borrow_and_update().clone());
+        let due = changes(&judged, found.as_deref());
         let writes = stream::iter(due).map(|(kind, key, status)| {
             let client = client.clone();
             async move {
@@ -26,21 +35,22 @@ pub async fn report(client: Client, mut verdicts: Receiver<Arc<Verdicts>>) {
             }
         });
         let written: Vec<_> = writes.buffer_unordered(CONCURRENT_WRITES).collect().await;
-        if written.contains(&false) {
-            drop(tokio::time::timeout(RETRY, verdicts.changed()).await);
-        } else if verdicts.changed().await.is_err() {
-            return;
+        tokio::select! {
+            Ok(()) = verdicts.changed() => {}
+            Ok(()) = findings.changed() => {}
+            () = tokio::time::sleep(RETRY), if written.contains(&false) => {}
+            else => return,
         }
     }
 }
 
-fn changes(verdicts: &Verdicts) -> Vec<(ApiResource, Key, Value)> {
+fn changes(verdicts: &Verdicts, findings: Option<&Findings>) -> Vec<(ApiResource, Key, Value)> {
     let routes = verdicts.routes.iter().filter_map(|(key, route)| {
         let status = route_status(route, Observation::now(route.source.generation));
         (status != route.source.status).then(|| (ApiResource::erase::<ProxyRoute>(&()), key.clone(), json!(status)))
     });
     let pools = verdicts.pools.iter().filter_map(|(key, pool)| {
-        let status = pool_status(pool, Observation::now(pool.source.generation));
+        let status = pool_status(key, pool, findings, Observation::now(pool.source.generation));
         (status != pool.source.status).then(|| (ApiResource::erase::<UpstreamPool>(&()), key.clone(), json!(status)))
     });
     routes.chain(pools).collect()
@@ -64,7 +74,14 @@ fn route_status(route: &RouteVerdict, seen: Observation) -> RouteStatus {
     }
 }
 
-fn pool_status(pool: &PoolVerdict, seen: Observation) -> PoolStatus {
-    let ready = seen.ready(&pool.source.status.conditions, &pool.problems);
-    PoolStatus { observed_generation: seen.generation, conditions: vec![ready] }
+fn pool_status(key: &Key, pool: &PoolVerdict, findings: Option<&Findings>, seen: Observation) -> PoolStatus {
+    let before = &pool.source.status.conditions;
+    let mut conditions = vec![seen.ready(before, &pool.problems)];
+    match findings.map(|findings| findings.get(&key.to_string())) {
+        Some(Some(found)) => conditions.extend(findings::conditions(pool, found, seen)),
+        // No pod serves the pool.
+        Some(None) => {}
+        None => conditions.extend(before.iter().filter(|condition| condition.r#type != READY).cloned()),
+    }
+    PoolStatus { observed_generation: seen.generation, conditions }
 }

@@ -120,8 +120,8 @@ fn tidy(schema: &mut Value, with_defaults: bool) {
     let has_rules = keywords.contains_key("x-kubernetes-validations");
     let default = keywords.remove("default").filter(|_| with_defaults).and_then(|default| match default {
         Value::Object(_) => has_inner_default.then(|| if has_rules { default } else { json!({}) }),
-        Value::Null | Value::Array(_) => None,
-        scalar => (scalar != "").then_some(scalar),
+        Value::Null => None,
+        other => (other != "" && other != json!([])).then_some(other),
     });
     keywords.extend(default.map(|default| ("default".to_owned(), default)));
 }

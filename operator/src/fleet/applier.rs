@@ -4,15 +4,15 @@ use std::fmt::{Debug, Display};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::NamespaceResourceScope;
-use kube::Resource;
-use kube::api::{Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::{Resource, ResourceExt};
 use rota_protocol::release::fingerprint;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Context;
-use crate::resources::{FIELD_MANAGER, Problem, Reason};
+use crate::resources::{FIELD_MANAGER, Problem, Reason, unless_gone};
 
 /// How long an answer stands before the same object is sent again: for a watch to catch up with a write, or for the
 /// cause of a refusal to be mended.
@@ -51,6 +51,23 @@ impl Applier {
             }
         };
         self.0.insert(write).answer.clone().map(drop)
+    }
+
+    /// Applies an object that a fleet may do without, or deletes it if it is not `desired`.
+    pub async fn keep<K>(&mut self, context: &Context, desired: Option<Value>, live: Option<&K>) -> Result<(), Problem>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned,
+    {
+        if let Some(desired) = desired {
+            return self.apply(context, &desired, live).await;
+        }
+        self.0 = None;
+        let Some(live) = live.filter(|live| live.meta().deletion_timestamp.is_none()) else { return Ok(()) };
+        let (kind, name) = (K::kind(&()), live.name_any());
+        tracing::info!(%kind, name, "deleting");
+        let same_object = Preconditions { uid: live.uid(), resource_version: None };
+        let answer = context.api::<K>().delete(&name, &DeleteParams::default().preconditions(same_object)).await;
+        unless_gone(answer).map_err(|error| api_failure(&format!("delete the {kind} {name}"), &error))
     }
 }
 

@@ -21,6 +21,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
+use crate::findings::Ledger;
 use crate::link::{Authority, Snapshot};
 use crate::render::{Fleet, RenderedFleet};
 use crate::resources::{API_VERSION, Key, Problem, RolloutSpec};
@@ -37,6 +38,7 @@ pub struct Context {
     pub default_image: String,
     pub authority: Authority,
     pub owned: watch::Receiver<Owned>,
+    pub pools: Arc<Ledger>,
 }
 
 impl Context {
@@ -50,9 +52,14 @@ impl Context {
     }
 }
 
-/// The name of a fleet's DaemonSet and Service.
+/// The name of a fleet's DaemonSet and public Service.
 fn object_name(fleet: &str) -> String {
     format!("rota-{fleet}")
+}
+
+/// With a suffix instead, the fleet `a` could take the name of the public Service of a fleet `a-egress`.
+fn egress_service_name(fleet: &str) -> String {
+    format!("egress-rota-{fleet}")
 }
 
 fn boot_secret_name(fleet: &str) -> String {

@@ -6,7 +6,7 @@ use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet};
 use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::ResourceExt;
 
-use super::{boot_secret_name, object_name, tls_secret_name};
+use super::{boot_secret_name, egress_service_name, object_name, tls_secret_name};
 use crate::resources::{Key, Table};
 use crate::rollout::{IMAGE_ANNOTATION, ProxyPod, REVISION_LABEL, Stamp, controller_of};
 
@@ -47,6 +47,7 @@ pub(super) struct Found {
     pub latest_revision: Option<Arc<Revision>>,
     pub pods: Vec<Arc<ProxyPod>>,
     pub service: Option<Arc<Service>>,
+    pub egress_service: Option<Arc<Service>>,
     pub boot_secret: Option<Arc<Secret>>,
     pub tls_secret: Option<Arc<Secret>>,
 }
@@ -61,6 +62,7 @@ impl Owned {
             latest_revision: revisions.max_by_key(|revision| revision.number).cloned(),
             pods: self.pods.values().filter(|pod| is_ours(&pod.owner)).cloned().collect(),
             service: self.services.get(&key(object_name)).cloned(),
+            egress_service: self.services.get(&key(egress_service_name)).cloned(),
             boot_secret: self.secrets.get(&key(boot_secret_name)).cloned(),
             tls_secret: self.secrets.get(&key(tls_secret_name)).cloned(),
             daemon_set,

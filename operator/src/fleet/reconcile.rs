@@ -37,6 +37,7 @@ pub struct Reconciler {
     crew: Crew,
     secrets: Secrets,
     service: Applier,
+    egress_service: Applier,
     daemon_set: Applier,
 }
 
@@ -70,14 +71,19 @@ impl Reconciler {
             status_written: None,
             secrets: Secrets::default(),
             service: Applier::default(),
+            egress_service: Applier::default(),
             daemon_set: Applier::default(),
         }
     }
 
     pub async fn run(mut self) {
-        let mut last_pass = Instant::now();
+        let (mut last_pass, mut last_note) = (Instant::now(), Instant::now());
         while self.desired.has_changed().is_ok() {
             let view = self.fetch();
+            if last_note.elapsed() >= TICK {
+                self.note_pools(&view);
+                last_note = Instant::now();
+            }
             if !view.is_about_to_change() || last_pass.elapsed() > PATIENCE + TICK {
                 if let Err(error) = self.reconcile(&view).await {
                     tracing::warn!(%error, "cannot reconcile; trying again");
@@ -98,6 +104,13 @@ impl Reconciler {
         let desired = self.desired.borrow_and_update().clone();
         let found = self.owned.borrow_and_update().of(&self.context.namespace, &self.owner.name);
         View { nodes: self.crew.muster(&found.pods), desired, found }
+    }
+
+    /// Passes on what the pods say about the pools that they serve.
+    fn note_pools(&self, view: &View) {
+        let Some(snapshot) = &view.desired.config else { return };
+        let reports: Vec<_> = view.nodes.iter().filter_map(|node| Some(&node.report.status()?.pools)).collect();
+        self.context.pools.note(&self.owner.name, snapshot.config.pools.keys(), &reports, Instant::now());
     }
 
     async fn reconcile(&mut self, view: &View) -> kube::Result<()> {
@@ -173,10 +186,12 @@ impl Reconciler {
         let found = &view.found;
         self.secrets.keep_tls(&self.context, &self.owner, found.tls_secret.as_deref()).await?;
         self.apply_boot_config(view).await?;
-        let (daemon_set, service) =
-            (daemon_set::build(&self.owner, spec, policy, image), service::build(&self.owner, spec));
-        let applied = self.daemon_set.apply(&self.context, &daemon_set, found.daemon_set.as_deref()).await;
-        applied.and(self.service.apply(&self.context, &service, found.service.as_deref()).await)
+        let (context, owner) = (&self.context, &self.owner);
+        let daemon_set = daemon_set::build(owner, spec, policy, image);
+        let applied = self.daemon_set.apply(context, &daemon_set, found.daemon_set.as_deref()).await;
+        let public = self.service.keep(context, service::public(owner, spec), found.service.as_deref()).await;
+        let egress = self.egress_service.keep(context, service::egress(owner, spec), found.egress_service.as_deref());
+        applied.and(public).and(egress.await)
     }
 
     async fn apply_boot_config(&mut self, view: &View) -> Result<(), Problem> {

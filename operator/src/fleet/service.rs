@@ -1,24 +1,41 @@
-//! The Service in front of the fleet.
+//! The Services in front of the fleet: a public one, and one for its forward proxies.
 
 use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, json};
 
-use super::{Owner, object_name};
-use crate::resources::{FleetSpec, FleetStatus, ServiceType};
+use super::{Owner, egress_service_name, object_name};
+use crate::resources::{FleetSpec, FleetStatus, Listener, ServiceType};
 
-pub fn build(owner: &Owner, spec: &FleetSpec) -> Value {
-    let ports = spec.listeners.iter().map(|listener| {
-        let port = listener.service_port.unwrap_or(listener.port);
-        json!({"name": listener.name, "protocol": "TCP", "port": port, "targetPort": listener.port})
-    });
-    let mut service = json!({
-        "metadata": {"annotations": spec.service.annotations},
-        "spec": {"type": spec.service.r#type, "selector": owner.selector(), "ports": ports.collect::<Value>()},
-    });
+/// The Service of the listeners that take routes, if there are any.
+pub fn public(owner: &Owner, spec: &FleetSpec) -> Option<Value> {
+    let listeners = spec.listeners.iter().filter(|listener| listener.forward.is_none());
+    let mut service = build(owner, &object_name(&owner.name), spec.service.r#type, listeners)?;
+    service["metadata"]["annotations"] = json!(spec.service.annotations);
     if spec.service.r#type != ServiceType::ClusterIp {
         service["spec"]["externalTrafficPolicy"] = json!(spec.service.external_traffic_policy);
     }
-    owner.object::<Service>(&object_name(&owner.name), service)
+    Some(service)
+}
+
+/// The Service of the forward proxies, if there are any. Nothing in `spec.service` can publish it.
+pub fn egress(owner: &Owner, spec: &FleetSpec) -> Option<Value> {
+    let listeners = spec.listeners.iter().filter(|listener| listener.forward.is_some());
+    build(owner, &egress_service_name(&owner.name), ServiceType::ClusterIp, listeners)
+}
+
+fn build<'a>(
+    owner: &Owner,
+    name: &str,
+    r#type: ServiceType,
+    listeners: impl Iterator<Item = &'a Listener>,
+) -> Option<Value> {
+    let ports = listeners.map(|listener| {
+        let port = listener.service_port.unwrap_or(listener.port);
+        json!({"name": listener.name, "protocol": "TCP", "port": port, "targetPort": listener.port})
+    });
+    let ports: Vec<_> = ports.collect();
+    let fields = json!({"spec": {"type": r#type, "selector": owner.selector(), "ports": ports}});
+    (!ports.is_empty()).then(|| owner.object::<Service>(name, fields))
 }
 
 /// The load balancer's addresses, or the cluster IPs while it has none.

@@ -1,5 +1,5 @@
 use super::*;
-use crate::resources::FleetSpec;
+use crate::resources::{FleetSpec, MAX_FLEET_NAME};
 
 fn spec(mut fields: Value) -> FleetSpec {
     let fields = fields.as_object_mut().unwrap();
@@ -56,4 +56,29 @@ fn only_a_guaranteed_pod_with_whole_cpus_is_told_that_they_may_be_its_own() {
         let variable = variables.find(|variable| variable["name"] == rota_protocol::pod::EXCLUSIVE_CPUS_VARIABLE);
         assert_eq!(variable.and_then(|variable| variable["value"].as_str()), expected, "{resources}");
     }
+}
+
+#[test]
+fn a_forward_proxy_is_a_port_of_a_private_service_of_its_own() {
+    let owner = Owner { name: "e".repeat(MAX_FLEET_NAME), uid: "1".into() };
+    let http = json!({"name": "http", "port": 8080});
+    let rules = json!({"clients": ["10.0.0.0/8"], "hosts": ["*"]});
+    let forward = json!({"name": "out", "port": 3128, "protocol": "ForwardProxy", "forward": rules});
+    let services = |listeners: Value| {
+        let spec =
+            spec(json!({"listeners": listeners, "service": {"type": "LoadBalancer", "annotations": {"a": "b"}}}));
+        (service::public(&owner, &spec), service::egress(&owner, &spec))
+    };
+
+    let (public, egress) = services(json!([http, forward]));
+    assert_eq!(services(json!([http])), (public.clone(), None));
+    assert_eq!(services(json!([forward])), (None, egress.clone()));
+
+    let (public, egress) = (public.unwrap(), egress.unwrap());
+    let ports = |name, port| json!([{"name": name, "protocol": "TCP", "port": port, "targetPort": port}]);
+    assert_eq!(public["spec"]["ports"], ports("http", 8080));
+    assert_eq!(egress["spec"], json!({"type": "ClusterIP", "selector": owner.selector(), "ports": ports("out", 3128)}));
+    assert_eq!(egress["metadata"]["annotations"], Value::Null);
+    let name = egress["metadata"]["name"].as_str().unwrap();
+    assert!(name.len() <= 63 && !name.starts_with(&object_name("")), "{name}");
 }

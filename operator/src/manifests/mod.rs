@@ -3,6 +3,8 @@
 mod admission;
 mod catalog;
 mod files;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 

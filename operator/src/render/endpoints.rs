@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::{self as discovery, EndpointSlice};
 use kube::ResourceExt;
-use rota_protocol::config::Endpoint;
+use rota_protocol::config::{Address, Endpoint};
 
 use super::Inputs;
 use crate::resources::{Key, PortRef, Problem, Reason, ServiceRef};
@@ -15,7 +15,7 @@ use crate::resources::{Key, PortRef, Problem, Reason, ServiceRef};
 #[derive(Debug, PartialEq)]
 pub struct ServicePorts {
     ports: Vec<(String, i32)>,
-    is_external_name: bool,
+    external_name: Option<String>,
 }
 
 impl From<Service> for ServicePorts {
@@ -24,8 +24,25 @@ impl From<Service> for ServicePorts {
         let ports = spec.ports.into_iter().flatten().filter(|port| is_tcp(&port.protocol));
         Self {
             ports: ports.map(|port| (port.name.unwrap_or_default(), port.port)).collect(),
-            is_external_name: spec.type_.as_deref() == Some("ExternalName"),
+            external_name: spec.external_name.filter(|_| spec.type_.as_deref() == Some("ExternalName")),
         }
+    }
+}
+
+impl ServicePorts {
+    /// The name and the number of a port of the Service `key`.
+    fn find(&self, key: &Key, port: &PortRef, field: &str) -> Result<&(String, i32), Problem> {
+        let found = self.ports.iter().find(|(name, number)| match port {
+            PortRef::Name(wanted) => name == wanted,
+            PortRef::Number(wanted) => i64::from(*number) == i64::from(wanted.get()),
+        });
+        found.ok_or_else(|| {
+            let known = self.ports.iter().map(|(name, number)| format!("{name} {number}").trim().to_owned());
+            let known = known.collect::<Vec<_>>().join(", ");
+            let port = serde_json::json!(port);
+            let message = format!("{field}.port: the Service {key} has no TCP port {port}; its ports are [{known}]");
+            Problem::new(Reason::PortNotFound, message)
+        })
     }
 }
 
@@ -61,6 +78,13 @@ fn usable(endpoint: &discovery::Endpoint) -> Option<(IpAddr, bool)> {
     (ready || (terminating && conditions.serving.unwrap_or(true))).then_some((address, terminating))
 }
 
+/// Where a Service port leads.
+pub enum Destination {
+    Endpoints(Vec<Endpoint>),
+    /// An [`Address`], from an ExternalName Service.
+    External(String),
+}
+
 /// The Services of a cluster, with their slices.
 pub struct Directory<'a> {
     inputs: &'a Inputs,
@@ -76,11 +100,30 @@ impl<'a> Directory<'a> {
         Self { inputs, slices }
     }
 
-    /// The endpoints of a Service port, in order and each once. `field` is where the pool names it.
-    pub fn endpoints(&self, namespace: &str, service: &ServiceRef, field: &str) -> Result<Vec<Endpoint>, Problem> {
-        let port_name = self.port_name(&Key::new(namespace, &service.name), &service.port, field)?;
+    /// `field` is where a pool of `namespace` names the Service.
+    pub fn look_up(&self, namespace: &str, wanted: &ServiceRef, field: &str) -> Result<Destination, Problem> {
+        let key = Key::new(namespace, &wanted.name);
+        let Some(service) = self.inputs.services.get(&key) else {
+            return Err(Problem::new(Reason::ServiceNotFound, format!("{field}.name: there is no Service {key}")));
+        };
+        let Some(host) = &service.external_name else {
+            let (port_name, _) = service.find(&key, &wanted.port, field)?;
+            return Ok(Destination::Endpoints(self.endpoints(&key, port_name)));
+        };
+        // Such a Service is only an alias in DNS: it needs no ports, and nothing maps one to its targetPort.
+        let port = match &wanted.port {
+            PortRef::Number(number) => u16::from(*number).into(),
+            PortRef::Name(_) => service.find(&key, &wanted.port, field)?.1,
+        };
+        external_address(host, port).map(Destination::External).map_err(|why| {
+            Problem::new(Reason::AddressRefused, format!("{field}.name: the externalName of the Service {key}: {why}"))
+        })
+    }
+
+    /// The endpoints of a Service port, in order and each once.
+    fn endpoints(&self, service: &Key, port_name: &str) -> Vec<Endpoint> {
         let mut endpoints = Vec::new();
-        for slice in self.slices.get(&(namespace, service.name.as_str())).into_iter().flatten() {
+        for slice in self.slices.get(&(service.namespace.as_str(), service.name.as_str())).into_iter().flatten() {
             let Some((_, port)) = slice.ports.iter().find(|(name, _)| name == port_name) else { continue };
             let endpoint = |&(ip, terminating)| Endpoint { address: SocketAddr::new(ip, *port), terminating };
             endpoints.extend(slice.addresses.iter().map(endpoint));
@@ -88,27 +131,17 @@ impl<'a> Directory<'a> {
         // Where two slices disagree, the one that is not terminating sorts first and stays.
         endpoints.sort();
         endpoints.dedup_by_key(|endpoint| endpoint.address);
-        Ok(endpoints)
+        endpoints
     }
+}
 
-    fn port_name(&self, key: &Key, port: &PortRef, field: &str) -> Result<&'a str, Problem> {
-        let Some(service) = self.inputs.services.get(key) else {
-            return Err(Problem::new(Reason::ServiceNotFound, format!("{field}.name: there is no Service {key}")));
-        };
-        if service.is_external_name {
-            let message = format!("{field}.name: {key} is an ExternalName Service, which has no endpoints to follow");
-            return Err(Problem::new(Reason::Invalid, message));
-        }
-        let found = service.ports.iter().find(|(name, number)| match port {
-            PortRef::Name(wanted) => name == wanted,
-            PortRef::Number(wanted) => i64::from(*number) == i64::from(wanted.get()),
-        });
-        found.map(|(name, _)| name.as_str()).ok_or_else(|| {
-            let known = service.ports.iter().map(|(name, number)| format!("{name} {number}").trim().to_owned());
-            let known = known.collect::<Vec<_>>().join(", ");
-            let port = serde_json::json!(port);
-            let message = format!("{field}.port: the Service {key} has no TCP port {port}; its ports are [{known}]");
-            Problem::new(Reason::PortNotFound, message)
-        })
-    }
+/// A name gets a final dot, so that it is never tried in the search domains of the proxy's pod.
+fn external_address(host: &str, port: i32) -> Result<String, String> {
+    let host = host.trim_end_matches('.');
+    let address = match host.parse() {
+        Ok(IpAddr::V4(ip)) => format!("{ip}:{port}"),
+        Ok(IpAddr::V6(ip)) => format!("[{ip}]:{port}"),
+        Err(_) => format!("{host}.:{port}"),
+    };
+    address.parse::<Address>().map(|_| address)
 }

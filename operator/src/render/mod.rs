@@ -61,6 +61,8 @@ pub struct Verdicts {
 pub struct PoolVerdict {
     pub source: Arc<Pool>,
     pub problems: Vec<Problem>,
+    /// The DNS names among its backends, as a supervisor spells them.
+    pub names: Vec<String>,
 }
 
 /// Renders every fleet. Each config passes [`Config::read`], whatever is wrong with the inputs.

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-use rota_protocol::config::{self, Backend, Config, Endpoint};
+use rota_protocol::config::{self, Address, Backend, Config, Endpoint, Host};
 
-use super::endpoints::Directory;
+use super::endpoints::{Destination, Directory};
 use super::{Inputs, PoolVerdict};
 use crate::resources::{Key, PoolSpec, Problem, Reason, ServiceRef};
 
@@ -25,31 +25,44 @@ impl Pools {
                 Ok(spec) => pools.add(key, spec, &directory),
                 Err(malformed) => vec![Problem::invalid(&malformed.error)],
             };
-            pools.verdicts.insert(key.clone(), PoolVerdict { source: pool.clone(), problems });
+            let names = pools.usable.get(key).iter().flat_map(|pool| &pool.backends).filter_map(dns_name).collect();
+            pools.verdicts.insert(key.clone(), PoolVerdict { source: pool.clone(), problems, names });
         }
         pools
     }
 
     /// A backend whose Service is missing has no endpoints, and the pool's other backends still serve.
     fn add(&mut self, key: &Key, spec: &PoolSpec, directory: &Directory) -> Vec<Problem> {
-        let pool = to_config(&key.namespace, spec);
+        let mut pool = to_config(&key.namespace, spec);
         if let Err(error) = pool.check() {
             return vec![Problem::invalid(&error.within("spec"))];
         }
         let mut problems = Vec::new();
-        for (index, backend) in spec.backends.iter().enumerate() {
-            let Some(service) = &backend.service else { continue };
-            let found = directory.endpoints(&key.namespace, service, &format!("spec.backends[{index}].service"));
-            let found = found.map_err(|problem| problems.push(problem)).unwrap_or_default();
-            self.endpoints.insert(service_key(&key.namespace, service), found);
+        for (index, (written, backend)) in spec.backends.iter().zip(&mut pool.backends).enumerate() {
+            let Some(service) = &written.service else { continue };
+            let endpoints = match directory.look_up(&key.namespace, service, &format!("spec.backends[{index}].service"))
+            {
+                Ok(Destination::Endpoints(endpoints)) => endpoints,
+                Ok(Destination::External(address)) => {
+                    (backend.service, backend.address) = (None, Some(address));
+                    continue;
+                }
+                Err(problem) => {
+                    problems.push(problem);
+                    Vec::new()
+                }
+            };
+            self.endpoints.insert(service_key(&key.namespace, service), endpoints);
         }
-        if problems.is_empty() && pool.backends.iter().all(|backend| self.addresses(backend).next().is_none()) {
+        let is_empty = |backend: &Backend| backend.address.is_none() && self.addresses(backend).next().is_none();
+        if problems.is_empty() && pool.backends.iter().all(is_empty) {
             problems.push(Problem::new(Reason::NoEndpoints, "spec.backends: no Service has a ready endpoint"));
         }
         self.usable.insert(key.clone(), pool);
         problems
     }
 
+    /// Those that are known here. DNS names are looked up by the proxy.
     fn addresses<'a>(&'a self, backend: &'a Backend) -> impl Iterator<Item = SocketAddr> + 'a {
         let endpoints = backend.service.iter().filter_map(|service| self.endpoints.get(service)).flatten();
         endpoints.map(|endpoint| endpoint.address).chain(backend.address.iter().filter_map(|text| text.parse().ok()))
@@ -93,11 +106,28 @@ fn to_config(namespace: &str, spec: &PoolSpec) -> config::Pool {
         service: backend.service.as_ref().map(|service| service_key(namespace, service)),
         address: backend.address.clone(),
         weight: backend.weight,
+        backup: backend.backup,
+        set_headers: backend.set_headers.clone(),
     });
     config::Pool {
         backends: backends.collect(),
+        protocol: spec.protocol,
+        load_balancing: spec.load_balancing.clone(),
         connections: spec.connections.clone(),
+        pipelining: spec.pipelining.clone(),
+        queue: spec.queue.clone(),
         timeouts: spec.timeouts.clone(),
+        retries: spec.retries.clone(),
+        idempotence: spec.idempotence.clone(),
+        health_check: spec.health_check.clone(),
+        ejection: spec.ejection.clone(),
+    }
+}
+
+fn dns_name(backend: &Backend) -> Option<String> {
+    match backend.parsed_address()? {
+        Address { host: Host::Name(name), .. } => Some(name),
+        Address { host: Host::Ip(_), .. } => None,
     }
 }
 

@@ -78,10 +78,9 @@ impl<'a> Routes<'a> {
                 placement.problems.push(Problem::new(Reason::FleetNotConfigured, message));
                 continue;
             };
-            let listeners = placement.find_listeners(spec, fleet, listeners);
-            // An empty list means "any", so a route that lost all of its hosts or listeners must not be served.
-            if placement.hosts.is_empty() != spec.hosts.is_empty() || listeners.is_empty() != spec.listeners.is_empty()
-            {
+            // An empty list means "any", so a route that lost all of its listeners or hosts must not be served.
+            let Some(listeners) = placement.find_listeners(spec, fleet, listeners) else { continue };
+            if placement.hosts.is_empty() != spec.hosts.is_empty() {
                 continue;
             }
             let rules = match &verdict.flaw {
@@ -140,17 +139,29 @@ impl Placement {
         }
     }
 
-    fn find_listeners(&mut self, spec: &RouteSpec, fleet: &str, listeners: &[Listener]) -> Vec<String> {
+    /// Those of the listeners that it names which take routes, or `None` if no listener would serve it.
+    fn find_listeners(&mut self, spec: &RouteSpec, fleet: &str, listeners: &[Listener]) -> Option<Vec<String>> {
+        if spec.listeners.is_empty() && listeners.iter().all(|listener| listener.forward.is_some()) {
+            let message = format!("spec.fleets: the ProxyFleet {fleet} has only forward proxies, which take no routes");
+            self.problems.push(Problem::new(Reason::ListenerIsForwardProxy, message));
+            return None;
+        }
         let mut found = Vec::new();
         for (index, name) in spec.listeners.iter().enumerate() {
-            if listeners.iter().any(|listener| listener.name == *name) {
-                found.push(name.clone());
-            } else {
-                let message = format!("spec.listeners[{index}]: the ProxyFleet {fleet} has no listener {name:?}");
-                self.problems.push(Problem::new(Reason::ListenerNotFound, message));
+            let problem = |reason, what| Problem::new(reason, format!("spec.listeners[{index}]: {what}"));
+            match listeners.iter().find(|listener| listener.name == *name) {
+                Some(Listener { forward: None, .. }) => found.push(name.clone()),
+                Some(_) => {
+                    let what = format!("{name:?} of the ProxyFleet {fleet} is a forward proxy, which takes no routes");
+                    self.problems.push(problem(Reason::ListenerIsForwardProxy, what));
+                }
+                None => {
+                    let what = format!("the ProxyFleet {fleet} has no listener {name:?}");
+                    self.problems.push(problem(Reason::ListenerNotFound, what));
+                }
             }
         }
-        found
+        (found.is_empty() == spec.listeners.is_empty()).then_some(found)
     }
 
     /// A rule is unavailable while a pool that has a share of its requests is.

@@ -35,6 +35,7 @@ fn listeners(spec: &FleetSpec, inputs: &Inputs) -> Result<Vec<Listener>, Problem
             port: listener.port,
             idle_timeout: listener.idle_timeout,
             header_buffers: own.or(of_fleet).map_or_else(HeaderBuffers::default, |policy| policy.buffers.clone()),
+            forward: listener.forward.clone(),
         });
     }
     Ok(listeners)

@@ -25,7 +25,7 @@ fn cluster() -> Inputs {
 }
 
 fn set_fleet(inputs: &mut Inputs, mut spec: Value) {
-    spec["listeners"] = json!([{"name": "http", "port": 8080}]);
+    spec.as_object_mut().unwrap().entry("listeners").or_insert(json!([{"name": "http", "port": 8080}]));
     put::<DynamicObject, _>(&mut inputs.fleets, "edge", json!({"spec": spec}));
 }
 
@@ -61,7 +61,11 @@ fn reasons(verdicts: &Verdicts, namespace: &str, name: &str) -> Vec<Reason> {
 fn endpoints_follow_the_named_port_through_every_slice() {
     let mut inputs = cluster();
     set_route(&mut inputs, "a/site", 2020, json!({}), &[]);
-    let ports = json!([{"name": "dns", "port": 80, "protocol": "UDP"}, {"name": "http", "port": 80}]);
+    let ports = json!([
+        {"name": "dns", "port": 80, "protocol": "UDP"},
+        {"name": "metrics", "port": 81},
+        {"name": "http", "port": 80, "targetPort": "web"},
+    ]);
     put::<Service, _>(&mut inputs.services, "a/app", json!({"spec": {"ports": ports}}));
     let endpoint = |ip, conditions| json!({"addresses": [ip], "conditions": conditions});
     let leaving = |serving| json!({"ready": false, "serving": serving, "terminating": true});
@@ -73,7 +77,7 @@ fn endpoints_follow_the_named_port_through_every_slice() {
         endpoint("10.0.0.5", json!({"ready": false})),
     ]);
     let slices = [
-        ("a/1", json!([{"name": "dns", "port": 53}, {"name": "http", "port": 8000}]), first),
+        ("a/1", json!([{"name": "metrics", "port": 9100}, {"name": "http", "port": 8000}]), first),
         ("a/2", json!([{"name": "http", "port": 8000}]), json!([endpoint("10.0.0.1", json!({"ready": true}))])),
         ("a/3", json!([{"name": "http", "port": 9000}]), json!([endpoint("fd00::1", json!({}))])),
         ("a/4", json!([{"name": "http"}]), json!([endpoint("10.0.0.6", json!({}))])),
@@ -98,7 +102,7 @@ fn endpoints_follow_the_named_port_through_every_slice() {
 
     set_pool(&mut inputs, "a/web", json!({"service": {"name": "app", "port": 8000}}));
     let problem = &rendered(&inputs).1.pools[&Key::new("a", "web")].problems[0];
-    assert!(problem.message.ends_with("has no TCP port 8000; its ports are [http 80]"), "{problem:?}");
+    assert!(problem.message.ends_with("has no TCP port 8000; its ports are [metrics 81, http 80]"), "{problem:?}");
 }
 
 #[test]
@@ -194,4 +198,79 @@ fn a_missing_or_invalid_policy_keeps_the_running_settings_while_routes_still_flo
         assert_eq!((&config.listeners, config.routes.len()), (&running.listeners, 1));
         inputs.header_buffer_policies.clear();
     }
+}
+
+#[test]
+fn every_setting_of_a_pool_reaches_the_config() {
+    let spec = json!({
+        "backends": [{"address": "standby.test:80", "weight": 2, "backup": true, "setHeaders": {"Host": "a.test"}}],
+        "loadBalancing": {"algorithm": "ConsistentHash", "hashOn": {"cookie": "session"}},
+        "connections": {"min": 1, "max": 2, "idleTimeout": "3s", "maxRequests": 4},
+        "pipelining": {"depth": 5, "maxWait": "6s"},
+        "queue": {"size": 7, "timeout": "8s"},
+        "timeouts": {"connect": "9s", "response": "10s"},
+        "retries": {"max": 11, "timeout": "12s", "onStatus": [503], "replayBuffer": "13Ki"},
+        "idempotence": [{"method": "POST", "prefix": "/search", "idempotent": true}],
+        "healthCheck": {
+            "path": "/up", "interval": "14s", "timeout": "15s", "healthyThreshold": 16, "unhealthyThreshold": 17,
+            "expectStatus": [204], "expectBody": "ok",
+        },
+        "ejection": {"consecutiveFailures": 18, "duration": "19s"},
+    });
+    let mut inputs = cluster();
+    set_route(&mut inputs, "a/site", 2020, json!({}), &[]);
+    put::<DynamicObject, _>(&mut inputs.pools, "a/web", json!({"spec": spec}));
+    let (config, verdicts) = rendered(&inputs);
+    assert_eq!(config["pools"]["a/web"], spec);
+    let verdict = &verdicts.pools[&Key::new("a", "web")];
+    assert_eq!((&verdict.problems, &verdict.names), (&vec![], &vec!["standby.test".to_owned()]));
+}
+
+#[test]
+fn an_external_name_service_becomes_an_address_that_skips_the_search_domains() {
+    let named = json!([{"name": "http", "port": 80, "targetPort": 8000}]);
+    let cases = [
+        ("db.example.com", json!(null), json!(5432), Ok("db.example.com.:5432")),
+        ("db.example.com.", named.clone(), json!(81), Ok("db.example.com.:81")),
+        ("db", named.clone(), json!("http"), Ok("db.:80")),
+        ("10.0.0.7", json!(null), json!(80), Ok("10.0.0.7:80")),
+        ("fd00::7", json!(null), json!(80), Ok("[fd00::7]:80")),
+        ("db", named, json!("https"), Err(Reason::PortNotFound)),
+        ("10.0.0.256", json!(null), json!(80), Err(Reason::AddressRefused)),
+    ];
+    for (name, ports, port, expected) in cases {
+        let mut inputs = cluster();
+        set_route(&mut inputs, "a/site", 2020, json!({}), &[]);
+        let spec = json!({"type": "ExternalName", "externalName": name, "ports": ports});
+        put::<Service, _>(&mut inputs.services, "a/app", json!({"spec": spec}));
+        set_pool(&mut inputs, "a/web", json!({"service": {"name": "app", "port": port}}));
+        let (config, verdicts) = rendered(&inputs);
+        let backend = &config["pools"]["a/web"]["backends"][0];
+        let problem = verdicts.pools[&Key::new("a", "web")].problems.first();
+        assert_eq!(problem.map(|problem| problem.reason), expected.err(), "{name}");
+        assert_eq!(backend["address"].as_str(), expected.ok(), "{name}");
+    }
+}
+
+#[test]
+fn no_route_attaches_to_a_forward_proxy_and_one_that_tries_is_told() {
+    let rules = json!({"clients": ["10.0.0.0/8"], "hosts": ["*"], "ports": [443], "reuse": "Shared"});
+    let forward = json!({"name": "out", "port": 3128, "protocol": "ForwardProxy", "forward": rules});
+    let mut inputs = cluster();
+    set_route(&mut inputs, "a/any", 2020, json!({}), &[]);
+    set_route(&mut inputs, "a/both", 2021, json!({"listeners": ["out", "http"]}), &[]);
+    set_route(&mut inputs, "a/only", 2022, json!({"listeners": ["out"]}), &[]);
+
+    set_fleet(&mut inputs, json!({"listeners": [forward, {"name": "http", "port": 8080}]}));
+    let (config, verdicts) = rendered(&inputs);
+    assert_eq!(config["listeners"][0]["forward"], rules);
+    let served = config["routes"].as_array().unwrap().iter().map(|route| json!([route["name"], route["listeners"]]));
+    assert_eq!(served.collect::<Value>(), json!([["a/any", null], ["a/both", ["http"]]]));
+    let told = ["any", "both", "only"].map(|name| reasons(&verdicts, "a", name));
+    assert_eq!(told, [vec![], vec![Reason::ListenerIsForwardProxy], vec![Reason::ListenerIsForwardProxy]]);
+
+    set_fleet(&mut inputs, json!({"listeners": [forward]}));
+    let (config, verdicts) = rendered(&inputs);
+    assert_eq!((&config["routes"], &config["pools"]), (&json!([]), &json!({})));
+    assert_eq!(reasons(&verdicts, "a", "any"), [Reason::ListenerIsForwardProxy]);
 }

@@ -1,7 +1,9 @@
 use std::collections::BTreeMap;
 
 use kube::CustomResource;
-use rota_protocol::config::{self, BackendAddresses, Config, ListenerProtocol, MAX_LISTENERS, ShutdownDelay, Workers};
+use rota_protocol::config::{
+    self, BackendAddresses, Config, Forward, ListenerProtocol, MAX_LISTENERS, ShutdownDelay, Workers,
+};
 use rota_protocol::units::{Port, Timeout};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -65,7 +67,7 @@ pub struct FleetSpec {
     #[schemars(extend("x-kubernetes-validations" = [
         {"rule": "self.all(a, self.exists_one(b, a.port == b.port))", "message": "two listeners have the same port"},
         {
-            "rule": "self.all(a, self.exists_one(b, a.port == b.port || \
+            "rule": "self.all(a, self.exists_one(b, a.port == b.port || has(a.forward) == has(b.forward) && \
                      (has(a.servicePort) ? a.servicePort : a.port) == (has(b.servicePort) ? b.servicePort : b.port)))",
             "message": "two listeners have the same servicePort",
         },
@@ -95,16 +97,22 @@ fn default_shutdown_delay() -> ShutdownDelay {
 /// A port on which the fleet takes requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.forward) == (self.protocol == 'ForwardProxy')",
+    "message": "set it if and only if the protocol is ForwardProxy",
+    "fieldPath": ".forward",
+}]))]
 pub struct Listener {
-    /// What routes call it, and the name of its port in the fleet's Service.
+    /// What routes call it, and the name of its port in its Service.
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
     pub name: String,
-    /// What clients speak.
+    /// What clients speak. A ForwardProxy takes no routes, and is a port of the ClusterIP Service egress-rota-FLEET,
+    /// never of the fleet's public one.
     #[serde(default)]
     pub protocol: ListenerProtocol,
     /// The port in the pod.
     pub port: Port,
-    /// The port in the fleet's Service. Unset: the same as port.
+    /// The port in its Service. Unset: the same as port.
     pub service_port: Option<Port>,
     /// A port of each node that leads here. It needs Pod Security `privileged`, and a change replaces pods.
     pub host_port: Option<Port>,
@@ -114,6 +122,7 @@ pub struct Listener {
     /// How long a client connection may go without progress: between requests, or while a body is sent or read.
     #[serde(default = "config::Listener::default_idle_timeout")]
     pub idle_timeout: Timeout,
+    pub forward: Option<Forward>,
 }
 
 /// The pod's own ports. A change replaces pods.
@@ -138,7 +147,8 @@ impl Default for Ports {
     }
 }
 
-/// The Service in front of the fleet. It is named rota-FLEET, in the operator's namespace.
+/// The fleet's public Service, which has every listener but the forward proxies. It is named rota-FLEET, in the
+/// operator's namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceSettings {

@@ -23,7 +23,7 @@ pub struct FleetStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     pub config_revision: Option<String>,
-    /// Where clients reach the fleet: the load balancer's addresses, or else the Service's cluster IPs.
+    /// Where clients reach the fleet's public Service: its load balancer's addresses, or else its cluster IPs.
     #[schemars(length(max = Self::MAX_ADDRESSES), inner(length(max = 253)))]
     pub addresses: Vec<String>,
     /// The nodes of the fleet, each with one pod.

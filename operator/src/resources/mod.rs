@@ -4,6 +4,7 @@
 
 #![expect(clippy::duplicated_attributes, reason = "printer columns of the same type are no duplicates")]
 
+mod backend;
 mod condition;
 mod fleet;
 mod fleet_status;
@@ -13,12 +14,13 @@ mod pool;
 mod route;
 mod stored;
 
+pub use backend::{Backend, PortRef, ServiceRef};
 pub use condition::{AVAILABLE, Condition, Observation, Problem, READY, RECONCILING, Reason, STALLED};
-pub use fleet::{FleetSpec, ProxyFleet, ServiceType};
+pub use fleet::{FleetSpec, Listener, ProxyFleet, ServiceType};
 pub use fleet_status::{Counts, FleetStatus, Phase, Rollout};
 pub use pod::PodSettings;
 pub use policy::{HeaderBufferPolicy, HeaderBufferSpec, RolloutPolicy, RolloutSpec};
-pub use pool::{PoolSpec, PoolStatus, PortRef, ServiceRef, UpstreamPool};
+pub use pool::{PoolSpec, PoolStatus, UpstreamPool};
 pub use route::{Attachment, ProxyRoute, RouteRule, RouteSpec, RouteStatus};
 pub use stored::{Key, Stored, Table, unless_gone, write_status};
 
@@ -31,7 +33,7 @@ pub const FIELD_MANAGER: &str = "rota-operator";
 pub const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 pub const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
-/// Leaves room for `rota-` before it and a suffix after it in the name of a Service.
+/// Leaves room for a prefix and a suffix in the name of a Service.
 pub const MAX_FLEET_NAME: usize = 40;
 
 /// What the API server would check in the name of a fleet, if it knew where the name ends up.

@@ -27,7 +27,8 @@ pub struct RouteSpec {
     #[schemars(length(min = 1, max = MAX_FLEETS), extend("x-kubernetes-list-type" = "set"))]
     #[schemars(inner(length(max = MAX_FLEET_NAME), regex(pattern = DNS_LABEL)))]
     pub fleets: Vec<String>,
-    /// The names of the listeners that serve it. Unset: every listener.
+    /// The names of the listeners that serve it. Unset: every listener but the forward proxies, which take no
+    /// routes.
     #[serde(default)]
     #[schemars(length(max = MAX_LISTENERS), extend("x-kubernetes-list-type" = "set"))]
     #[schemars(inner(length(max = 63), regex(pattern = DNS_LABEL)))]

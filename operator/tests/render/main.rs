@@ -127,7 +127,7 @@ fn an_error_names_the_file_the_object_the_field_and_the_reason() {
         ("1m30s", "90", "RolloutPolicy careful: spec.workers.pause: \"90\" is not a duration"),
         ("10%", "0%", "RolloutPolicy careful: spec.nodes.maxConcurrent: must be a number from 1"),
         ("weight: 2", "service: {name: a, port: 1}", "UpstreamPool default/web: spec.backends[1]: set exactly one"),
-        ("10.0.0.9:8080", "10.0.0.999:80", "UpstreamPool default/web: spec.backends[1].address: \"10.0.0.999:80\" is"),
+        ("10.0.0.9:8080", "10.0.0.999:80", "UpstreamPool default/web: spec.backends[1].address: must be an IP"),
         (
             "port: 80}",
             "port: 8000}",

@@ -9,6 +9,10 @@ use super::{Address, Cidr, Host, Reuse, check_host};
 use crate::decode::FieldError;
 use crate::units::{Count, Port};
 
+/// `*`, a name or a wildcard, or what looks like an IPv6 address. For thousands of hosts on each of many listeners,
+/// a CEL rule would cost more than the API server allows.
+const HOST: &str = r"^(\*|(\*\.)?[-a-z0-9_]{1,63}(\.[-a-z0-9_]{1,63})*|([0-9A-Fa-f]{0,4}:){2,8}[0-9A-Fa-f.]*)$";
+
 /// The rules of a ForwardProxy listener. A request must pass all of them, or gets a 403.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -16,8 +20,8 @@ pub struct Forward {
     /// CIDR ranges of the clients that may use it.
     #[schemars(length(min = 1, max = 1024))]
     pub clients: Vec<Cidr>,
-    /// Where to: names, wildcards such as *.example.com, IP addresses, or * for any.
-    #[schemars(length(min = 1, max = 4096), inner(length(min = 1, max = 253)))]
+    /// Where to: lower-case names, wildcards such as *.example.com, IP addresses, or * for any.
+    #[schemars(length(min = 1, max = 4096), inner(length(max = 253), regex(pattern = HOST)))]
     pub hosts: Vec<String>,
     /// The ports of those hosts.
     #[serde(default = "default_ports")]

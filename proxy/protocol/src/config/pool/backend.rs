@@ -20,7 +20,7 @@ pub(crate) const fn default_weight() -> Weight {
 pub type SetHeaders = BTreeMap<String, String>;
 
 /// The headers that frame a message or belong to one connection. Only the proxy writes these.
-const RESERVED_HEADERS: [&str; 7] =
+pub const RESERVED_HEADERS: [&str; 7] =
     ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
 
 /// Either `service` or `address`.

@@ -7,6 +7,11 @@ use crate::decode::FieldError;
 /// Which endpoint gets a request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.hashOn) == (self.algorithm == 'ConsistentHash')",
+    "message": "set it if and only if the algorithm is ConsistentHash",
+    "fieldPath": ".hashOn",
+}]))]
 pub struct LoadBalancing {
     /// LeastRequests prefers endpoints with fewer requests in flight. RoundRobin takes them in turn. ConsistentHash
     /// sends equal values of hashOn to the same endpoint, from every worker and node. All honour weights.
@@ -25,6 +30,10 @@ pub enum Algorithm {
 
 /// What ConsistentHash hashes: exactly one of these. A request that lacks it is balanced as by LeastRequests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "[has(self.cookie), has(self.header), has(self.clientIP) && self.clientIP].exists_one(given, given)",
+    "message": "set exactly one of cookie, header and clientIP: true",
+}]))]
 pub struct HashOn {
     /// The value of the cookie of this name.
     #[serde(default, skip_serializing_if = "Option::is_none")]

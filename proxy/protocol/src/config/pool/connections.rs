@@ -13,6 +13,11 @@ pub enum PoolProtocol {
 /// How connections are kept. The numbers are per endpoint and per pod, whatever the number of workers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.min <= self.max",
+    "message": "must not be more than max, which is 1024 unless set",
+    "fieldPath": ".min",
+}]))]
 pub struct Connections {
     /// How many are opened before any request, and opened again when they close.
     pub min: Count<0, 65_535>,

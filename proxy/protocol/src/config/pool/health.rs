@@ -4,12 +4,15 @@ use serde::{Deserialize, Serialize};
 use crate::decode::FieldError;
 use crate::units::{Count, Span, Timeout};
 
+/// What [`HealthCheck::check`] takes for a path, for a CRD.
+const PATH_AND_QUERY: &str = r##"^/[^\x00-\x20\x7f<>`?#]*(\?[^\x00-\x20\x7f<>"#]*)?(#[\s\S]*)?$"##;
+
 /// A GET that each pod sends to each endpoint. An endpoint that fails it gets no requests. A new one counts as healthy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct HealthCheck {
     /// The path, with a query if need be.
-    #[schemars(length(max = 4096), regex(pattern = "^/[!-~]*$"))]
+    #[schemars(length(max = 4096), regex(pattern = PATH_AND_QUERY))]
     pub path: String,
     /// The time from one check to the next.
     pub interval: Span<10>,

@@ -9,7 +9,7 @@ mod retries;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::backend::default_weight;
-pub use self::backend::{Address, Backend, Endpoint, Host, SetHeaders, Weight};
+pub use self::backend::{Address, Backend, Endpoint, Host, RESERVED_HEADERS, SetHeaders, Weight};
 pub use self::balancing::{Algorithm, HashOn, LoadBalancing};
 pub use self::connections::{Connections, Pipelining, PoolProtocol, Queue, Reuse, Timeouts};
 pub use self::health::{Ejection, HealthCheck};
@@ -18,7 +18,7 @@ use super::sparse;
 use crate::decode::FieldError;
 
 /// What a method or a header name is made of (RFC 9110 §5.6.2), for a CRD.
-const TOKEN: &str = "^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
+pub const TOKEN: &str = "^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

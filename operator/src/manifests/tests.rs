@@ -1,0 +1,75 @@
+use rota_protocol::config::{Listener, Pool};
+use rota_protocol::decode::{FieldError, strict};
+use rota_protocol::yaml;
+use serde_json::{Value, json};
+
+use super::admission::Admission;
+use crate::crds;
+use crate::resources::{API_VERSION, FleetSpec, PoolSpec};
+
+/// The cases of a section, each merged into `least`, with the field that it is refused for.
+fn cases(section: &str, least: Value) -> Vec<(Value, Option<String>)> {
+    let file = yaml::documents(include_bytes!("../../tests/specs.yaml")).unwrap().remove(0);
+    let complete = |case: &Value| {
+        let mut fields = least.as_object().unwrap().clone();
+        fields.extend(case.as_object().unwrap().clone());
+        let refused = fields.remove("refused").map(|field| field.as_str().unwrap().to_owned());
+        (fields.into(), refused)
+    };
+    file[section].as_array().unwrap().iter().map(complete).collect()
+}
+
+fn admission(kind: &str) -> Admission {
+    Admission::new(crds::all().into_iter().find(|definition| definition.kind() == kind).unwrap()).unwrap()
+}
+
+fn manifest(kind: &str, spec: Value) -> Value {
+    json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "a"}, "spec": spec})
+}
+
+#[track_caller]
+fn assert_agreement(
+    case: &Value,
+    field: Option<String>,
+    proxy: Result<(), FieldError>,
+    crd: Result<(), Vec<FieldError>>,
+) {
+    assert_eq!(proxy.is_ok(), field.is_none(), "the proxy on {case}: {proxy:?}");
+    match (field, crd) {
+        (None, Ok(())) => {}
+        (Some(field), Err(errors)) if errors[0].to_string().starts_with(&format!("{field}:")) => {}
+        (_, crd) => panic!("the CRD on {case}: {crd:?}"),
+    }
+}
+
+#[test]
+fn the_crd_refuses_the_pools_that_the_proxy_does_and_no_others() {
+    let admission = admission("UpstreamPool");
+    for (spec, field) in cases("pools", json!({"backends": [{"address": "10.0.0.7:80"}]})) {
+        let proxy = strict::<Pool>(&spec).and_then(|pool| pool.check());
+        let crd = admission.admit::<PoolSpec>(&mut manifest("UpstreamPool", spec.clone()));
+        assert_agreement(&spec, field.map(|field| format!("spec.{field}")), proxy, crd);
+    }
+}
+
+#[test]
+fn the_crd_refuses_the_listeners_that_the_proxy_does_and_no_others() {
+    let admission = admission("ProxyFleet");
+    for (listener, field) in cases("listeners", json!({"name": "egress", "port": 3128})) {
+        let proxy = strict::<Listener>(&listener).and_then(|listener| listener.check());
+        let crd = admission.admit::<FleetSpec>(&mut manifest("ProxyFleet", json!({"listeners": [listener]})));
+        assert_agreement(&listener, field.map(|field| format!("spec.listeners[0].{field}")), proxy, crd);
+    }
+}
+
+#[test]
+fn only_listeners_of_different_services_may_share_a_service_port() {
+    let admission = admission("ProxyFleet");
+    let admits = |mut second: Value| {
+        (second["name"], second["port"], second["servicePort"]) = (json!("b"), json!(3128), json!(80));
+        let spec = json!({"listeners": [{"name": "a", "port": 80}, second]});
+        admission.admit::<FleetSpec>(&mut manifest("ProxyFleet", spec)).is_ok()
+    };
+    assert!(admits(json!({"protocol": "ForwardProxy", "forward": {"clients": ["10.0.0.0/8"], "hosts": ["*"]}})));
+    assert!(!admits(json!({})));
+}

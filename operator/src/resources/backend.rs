@@ -1,0 +1,120 @@
+use std::fmt;
+
+use rota_protocol::config::{self, RESERVED_HEADERS, SetHeaders, TOKEN, Weight};
+use rota_protocol::units::Port;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::DNS_LABEL;
+
+/// A Service or an address.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.service) != has(self.address)", "message": "set exactly one of service and address"},
+]))]
+pub struct Backend {
+    pub service: Option<ServiceRef>,
+    /// An IP address or a DNS name, with a port: 10.0.0.7:8080, [fd00::7]:8080 or example.com:8080. A name without a
+    /// final dot is also tried in the search domains of the proxy's pod.
+    #[schemars(length(max = 260), extend("x-kubernetes-validations" = address_rules()))]
+    pub address: Option<String>,
+    /// The share of each of its endpoints, relative to the pool's others. With 0 it gets no requests.
+    #[serde(default = "default_weight")]
+    pub weight: Weight,
+    /// Used only when no other backend can answer.
+    #[serde(default)]
+    pub backup: bool,
+    /// Headers that replace any of the same name, on attempts to this backend alone.
+    #[serde(default)]
+    #[schemars(schema_with = "set_headers_schema")]
+    pub set_headers: SetHeaders,
+}
+
+fn default_weight() -> Weight {
+    config::Backend::default().weight
+}
+
+/// What parsing a [`config::Address`] checks, but for the groups of an IPv6 address.
+fn address_rules() -> Value {
+    let ipv4 = "((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
+    let ipv6 = r"\[([0-9a-f]{0,4}:){2,8}[0-9a-f.]*(%[0-9]+)?\]";
+    let name = "([-a-z0-9_]{1,63}[.])*[-a-z0-9_]{1,63}[.]?";
+    let ends_in_number = "(^|[.])[0-9]+[.]?:[^:]*$";
+    let port = "[+]?0*([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])";
+    json!([
+        {
+            "rule": format!(
+                "self.matches(r'(?i)^({ipv4}|{ipv6})(:[^:]*)?$') || \
+                 self.matches('(?i)^{name}(:[^:]*)?$') && !self.matches('{ends_in_number}')"
+            ),
+            "message": "must be an IP address or a DNS name with a port, such as [fd00::7]:8080 or example.com:8080",
+        },
+        {"rule": format!("self.matches(':{port}$')"), "message": "must end in a port, from :1 to :65535"},
+    ])
+}
+
+/// The cost that the API server allows a rule bounds the number of headers, since each is compared with each.
+fn set_headers_schema(_: &mut SchemaGenerator) -> Schema {
+    let token = json!(TOKEN);
+    json_schema!({
+        "type": "object",
+        "maxProperties": 32,
+        "additionalProperties": {"type": "string", "maxLength": 65_536, "pattern": r"^[^\x00-\x08\x0a-\x1f\x7f]*$"},
+        "x-kubernetes-validations": [
+            {
+                "rule": format!("self.all(name, size(name) <= 256 && name.matches({token}))"),
+                "message": "a header's name must be 1 to 256 letters, digits and !#$%&'*+-.^_`|~",
+            },
+            {
+                "rule": format!("self.all(name, !(name.lowerAscii() in {}))", json!(RESERVED_HEADERS)),
+                "message": format!("only the proxy sets {}", RESERVED_HEADERS.join(", ")),
+            },
+            {
+                "rule": "self.all(a, self.exists_one(b, a.lowerAscii() == b.lowerAscii()))",
+                "message": "a header is set twice, in different case",
+            },
+        ],
+    })
+}
+
+/// A port of a Service in the pool's namespace. Requests go straight to its endpoints, or to its externalName.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ServiceRef {
+    /// The Service's name.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub name: String,
+    /// The name or the number of one of the Service's ports; not its targetPort. With an ExternalName Service, any
+    /// number.
+    #[schemars(schema_with = "PortRef::schema")]
+    pub port: PortRef,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "must be the name of a port, or a number from 1 to 65535")]
+pub enum PortRef {
+    Number(Port),
+    Name(String),
+}
+
+impl PortRef {
+    fn schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "minimum": 1,
+            "maximum": 65535,
+            "maxLength": 63,
+            "pattern": DNS_LABEL,
+        })
+    }
+}
+
+impl fmt::Display for PortRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}

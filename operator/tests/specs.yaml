@@ -1,0 +1,73 @@
+# Specs on which the proxy, `rota-operator render` and a real API server must all agree.
+#
+# Each is merged into the least pool or listener. One with `refused` is refused for that field; any other is accepted.
+pools:
+  - {protocol: HTTP1}
+  - {protocol: HTTP2, refused: protocol}
+
+  - {connections: {min: 32, max: 32}}
+  - {connections: {min: 33, max: 32}, refused: connections.min}
+  - {connections: {min: 1025}, refused: connections.min}
+  - {connections: {reuse: PerClient}, pipelining: {maxWait: 2s}}
+  - {pipelining: {depth: 2}}
+  - {connections: {reuse: PerClient}, pipelining: {depth: 2}, refused: pipelining.depth}
+
+  - {loadBalancing: {algorithm: ConsistentHash, hashOn: {clientIP: true}}}
+  - {loadBalancing: {algorithm: ConsistentHash, hashOn: {header: X-User, clientIP: false}}}
+  - {loadBalancing: {algorithm: ConsistentHash}, refused: loadBalancing.hashOn}
+  - {loadBalancing: {hashOn: {cookie: session}}, refused: loadBalancing.hashOn}
+  - {loadBalancing: {algorithm: ConsistentHash, hashOn: {}}, refused: loadBalancing.hashOn}
+  - {loadBalancing: {algorithm: ConsistentHash, hashOn: {clientIP: false}}, refused: loadBalancing.hashOn}
+  - {loadBalancing: {algorithm: ConsistentHash, hashOn: {cookie: a, header: b}}, refused: loadBalancing.hashOn}
+  - {loadBalancing: {algorithm: ConsistentHash, hashOn: {header: "a b"}}, refused: loadBalancing.hashOn.header}
+
+  - backends:
+      - address: 255.0.0.7:65535
+      - address: "[FD00::7]:1"
+      - address: "[::ffff:10.0.0.7]:80"
+      - address: "[1:2:3:4:5:6:7::]:80"
+      - address: web:080
+      - address: _a.Example.COM.:8080
+      - address: 1.2.3.4.example:80
+  - {backends: [{address: web}], refused: "backends[0].address"}
+  - {backends: [{address: "web:0"}], refused: "backends[0].address"}
+  - {backends: [{address: "web:65536"}], refused: "backends[0].address"}
+  - {backends: [{address: "10.0.0.256:80"}], refused: "backends[0].address"}
+  - {backends: [{address: "2130706433:80"}], refused: "backends[0].address"}
+  - {backends: [{address: "fd00::7:80"}], refused: "backends[0].address"}
+  - {backends: [{address: "a..b:80"}], refused: "backends[0].address"}
+  - {backends: [{address: "*.example.com:80"}], refused: "backends[0].address"}
+  - {backends: [{address: "http://web:80"}], refused: "backends[0].address"}
+
+  - {backends: [{address: "web:80", backup: true, setHeaders: {Host: a.test, "X_'`~": "a\tb é", Empty: ""}}]}
+  - {backends: [{address: "web:80", setHeaders: {Content-Length: "0"}}], refused: "backends[0].setHeaders"}
+  - {backends: [{address: "web:80", setHeaders: {"a:": b}}], refused: "backends[0].setHeaders"}
+  - {backends: [{address: "web:80", setHeaders: {Host: a, host: b}}], refused: "backends[0].setHeaders"}
+  - {backends: [{address: "web:80", setHeaders: {A: "b\r\nC: d"}}], refused: "backends[0].setHeaders.A"}
+  - {backends: [{address: "web:80", setHeaders: {A: "b\n"}}], refused: "backends[0].setHeaders.A"}
+
+  - {idempotence: [{idempotent: false}, {method: post, prefix: "/search?q", idempotent: true}]}
+  - {idempotence: [{prefix: search, idempotent: true}], refused: "idempotence[0].prefix"}
+  - {idempotence: [{method: "", idempotent: true}], refused: "idempotence[0].method"}
+
+  - {healthCheck: {}}
+  - {healthCheck: {path: "/é/{\"a\"}?b=`c`"}}
+  - {healthCheck: {path: healthz}, refused: healthCheck.path}
+  - {healthCheck: {path: "/a b"}, refused: healthCheck.path}
+  - {healthCheck: {path: "/?a=<b>"}, refused: healthCheck.path}
+  - {healthCheck: {expectStatus: []}, refused: healthCheck.expectStatus}
+
+listeners:
+  - protocol: ForwardProxy
+    forward:
+      clients: ["::/0"]
+      hosts: ["*", "*.example.com", _a.test, 10.0.0.7, "::", "FD00::7", "::ffff:10.0.0.7", "1:2:3:4:5:6:7:8"]
+  - {protocol: ForwardProxy, refused: forward}
+  - {forward: {clients: [10.0.0.0/8], hosts: ["*"]}, refused: forward}
+  - {protocol: ForwardProxy, forward: {clients: [], hosts: ["*"]}, refused: forward.clients}
+  - {protocol: ForwardProxy, forward: {clients: [10.0.0.7], hosts: ["*"]}, refused: "forward.clients[0]"}
+  - {protocol: ForwardProxy, forward: {clients: [10.0.0.0/8], hosts: ["*"], ports: []}, refused: forward.ports}
+  - {protocol: ForwardProxy, forward: {clients: [10.0.0.0/8], hosts: []}, refused: forward.hosts}
+  - {protocol: ForwardProxy, forward: {clients: [10.0.0.0/8], hosts: [Example.com]}, refused: "forward.hosts[0]"}
+  - {protocol: ForwardProxy, forward: {clients: [10.0.0.0/8], hosts: ["cafe:80"]}, refused: "forward.hosts[0]"}
+  - {protocol: ForwardProxy, forward: {clients: [10.0.0.0/8], hosts: ["a.*.com"]}, refused: "forward.hosts[0]"}
