@@ -1,4 +1,4 @@
-//! A proxy pod as Kubernetes and its node's kernel see it. Nothing here takes Rota's word for anything.
+//! A pod as Kubernetes and its node's kernel see it. Nothing here takes Rota's word for anything.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::command::{Run, command};
 
-/// Two are equal when they are the same pod, and its proxy container has not restarted in between.
+/// Two are equal when they are the same pod, and its container has not restarted in between.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub name: String,
@@ -38,7 +38,7 @@ enum Role {
 impl Pod {
     pub fn from_json(pod: &Value) -> Result<Self> {
         let container = &pod["status"]["containerStatuses"][0];
-        let text = |value: &Value| value.as_str().map(str::to_owned).context("a proxy pod has not started yet");
+        let text = |value: &Value| value.as_str().map(str::to_owned).context("a pod has not started yet");
         Ok(Self {
             name: text(&pod["metadata"]["name"])?,
             uid: text(&pod["metadata"]["uid"])?,
@@ -55,6 +55,11 @@ impl Pod {
     pub fn supervisor(&self) -> Result<Process> {
         let supervisor = self.processes()?.into_iter().find(|process| process.role == Role::Supervisor);
         supervisor.with_context(|| format!("{} has no supervisor", self.name))
+    }
+
+    /// Sends SIGKILL to its container's first process, which in a proxy's pod is the supervisor.
+    pub fn kill(&self) -> Result<()> {
+        self.supervisor()?.kill()
     }
 
     fn processes(&self) -> Result<Vec<Process>> {

@@ -6,7 +6,7 @@ use rota_e2e::cluster::{Cluster, Entrance, NAMESPACE};
 use rota_e2e::command::root;
 use rota_e2e::fleet::Fleet;
 use rota_e2e::image::ProxyImage;
-use rota_e2e::load::Load;
+use rota_e2e::load::{Load, Methods};
 use rota_e2e::pod::Pod;
 use serde_json::json;
 
@@ -61,7 +61,7 @@ fn upgrade(cluster: &Cluster) -> Result<()> {
     println!("==> Changing the image to {}, under load from clients that never retry", next.name);
     let fleet = Fleet(cluster);
     let before = fleet.pods()?;
-    let mut load = Load::start(&cluster.addresses()?)?;
+    let mut load = Load::start(&cluster.addresses()?, Methods::GetAndPost)?;
     load.let_pass(500)?;
     fleet.edit(json!({"image": next.name}))?;
     ensure!(fleet.rollout_status().status()?.success(), "the rollout failed");

@@ -21,6 +21,13 @@ const CLIENTS: usize = 24;
 /// Each client's rest between requests, which leaves CPU for a cluster on the same machine.
 const REST: Duration = Duration::from_millis(25);
 
+#[derive(Clone, Copy)]
+pub enum Methods {
+    GetAndPost,
+    /// For when a backend dies, since a POST that was written to it is rightly not sent again.
+    Get,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// Good answers, by the backend that gave them.
@@ -62,14 +69,14 @@ pub struct Load {
 
 impl Load {
     /// Gives each address clients of both kinds.
-    pub fn start(addresses: &[SocketAddr]) -> Result<Self> {
+    pub fn start(addresses: &[SocketAddr], methods: Methods) -> Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let (tally, report) = watch::channel(Report::default());
         let (stop, stopped) = watch::channel(false);
         let mut clients = JoinSet::new();
         let kinds = addresses.iter().flat_map(|&address| [(address, true), (address, false)]);
         for (id, (address, keep_alive)) in kinds.cycle().take(CLIENTS).enumerate() {
-            let client = Client { id, address, keep_alive, connection: None };
+            let client = Client { id, address, methods, keep_alive, connection: None };
             clients.spawn_on(client.run(tally.clone(), stopped.clone()), runtime.handle());
         }
         Ok(Self { clients, report, stop, runtime })
@@ -97,6 +104,7 @@ impl Load {
 struct Client {
     id: usize,
     address: SocketAddr,
+    methods: Methods,
     keep_alive: bool,
     connection: Option<Connection>,
 }
@@ -106,8 +114,8 @@ impl Client {
         let kind = if self.keep_alive { "keep-alive" } else { "fresh" };
         for turn in (0u64..).take_while(|_| !*stopped.borrow()) {
             // No two bodies are alike, so an answer that reaches the wrong client is a failure.
-            let (method, body) = match turn % 2 {
-                0 => ("GET", String::new()),
+            let (method, body) = match (self.methods, turn % 2) {
+                (Methods::Get, _) | (_, 0) => ("GET", String::new()),
                 _ => ("POST", format!("client {} turn {turn};", self.id).repeat(50)),
             };
             let outcome = self.exchange(method, &body).await;

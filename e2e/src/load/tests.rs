@@ -12,7 +12,7 @@ fn report_on<F: Future<Output: Send> + Send + 'static>(server: impl FnOnce(TcpLi
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let address = listener.local_addr().unwrap();
     runtime.spawn(server(listener));
-    let mut load = Load::start(&[address]).unwrap();
+    let mut load = Load::start(&[address], Methods::GetAndPost).unwrap();
     load.let_pass(8 * CLIENTS as u64).unwrap();
     load.finish()
 }

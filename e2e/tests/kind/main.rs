@@ -2,8 +2,10 @@
 //!
 //! Each test is `#[ignore]`d, so that `cargo test` without a cluster lists it as not run, and never as passed.
 
+mod backends;
 mod chart;
 mod control;
+mod forward;
 mod headers;
 mod recovery;
 mod rollout;

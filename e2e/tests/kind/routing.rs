@@ -8,7 +8,7 @@ use rota_e2e::{client, wait};
 use crate::site::{Site, get};
 
 /// Waits until the proxy of each node spreads requests over exactly these backends, and none fails.
-fn wait_for_backends(site: &Site, expected: &BTreeSet<String>) -> Result<()> {
+pub fn wait_for_backends(site: &Site, expected: &BTreeSet<String>) -> Result<()> {
     let backend = |address: SocketAddr| Ok(client::get(address, "/")?.backend("")?.to_owned());
     site.addresses.iter().try_for_each(|&address| {
         wait::until(&format!("{address} answers from {expected:?}"), || {
@@ -64,8 +64,7 @@ fn a_route_without_its_pool_answers_503_and_says_why_while_others_serve() -> Res
         )?;
         site.wait_for(&get("/api/users")?, 503)?;
         site.kubectl_wait("wait proxyroute/api --for=condition=Ready=False")?;
-        let message =
-            site.kubectl(r#"get proxyroute/api -o jsonpath={.status.conditions[?(@.type=="Ready")].message}"#)?;
+        let message = site.condition("proxyroute/api", "Ready")?["message"].to_string();
         assert!(message.contains("rules[0].pools[0]") && message.contains("late"), "{message}");
         site.kubectl_wait("wait proxyroute/web --for=condition=Ready")?;
 

@@ -11,9 +11,10 @@ use rota_e2e::client::{self, Answer};
 use rota_e2e::cluster::{Cluster, Entrance, NAMESPACE};
 use rota_e2e::fleet::Fleet;
 use rota_e2e::image::ProxyImage;
-use rota_e2e::load::Load;
+use rota_e2e::load::{Load, Methods};
 use rota_e2e::pod::{Pod, Process};
 use rota_e2e::wait;
+use serde_json::Value;
 
 static INSTALLED: LazyLock<Result<Cluster>> = LazyLock::new(|| {
     let cluster =
@@ -77,11 +78,17 @@ impl Site {
 
     /// Runs `action` under load on every node, and fails if any request does.
     pub fn without_a_failed_request<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut load = Load::start(&self.addresses)?;
+        self.without_a_failed(Methods::GetAndPost, action)
+    }
+
+    pub fn without_a_failed<T>(&self, methods: Methods, action: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut load = Load::start(&self.addresses, methods)?;
         load.let_pass(200)?;
         let outcome = action()?;
         load.let_pass(200)?;
-        load.finish().check()?;
+        let report = load.finish();
+        println!("{report}");
+        report.check()?;
         Ok(outcome)
     }
 
@@ -119,6 +126,12 @@ impl Site {
             ensure!(pods.len() == replicas, "it has {pods:?}");
             Ok(pods)
         })
+    }
+
+    pub fn condition(&self, object: &str, name: &str) -> Result<Value> {
+        let found =
+            self.kubectl(&format!(r#"get {object} -o jsonpath={{.status.conditions[?(@.type=="{name}")]}}"#))?;
+        serde_json::from_str(&found).with_context(|| format!("{object} has no condition {name}"))
     }
 
     /// The names of the objects that `kubectl get` lists.

@@ -2,6 +2,8 @@ use std::fs;
 
 use anyhow::Result;
 use rota_e2e::command::{Run, root};
+use rota_protocol::yaml;
+use serde_json::{Map, Value, from_value, json};
 
 use crate::site::Site;
 
@@ -37,6 +39,53 @@ fn the_api_server_accepts_every_example() -> Result<()> {
     assert!(!examples.is_empty());
     for example in examples {
         site.command("kubectl apply --dry-run=server --validate=strict --filename").arg(example.path()).run()?;
+    }
+    Ok(())
+}
+
+fn dry_run(site: &Site, kind: &str, spec: &Value) -> Result<String> {
+    let manifest = json!({"apiVersion": "rota.dev/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+    site.command("kubectl create --dry-run=server --output name --filename -").input(&manifest.to_string())?.run()
+}
+
+/// The operator's own tests hold the proxy to the same file.
+#[test]
+#[ignore = "needs a cluster"]
+fn the_api_server_refuses_the_pools_and_listeners_that_the_proxy_does_and_no_others() -> Result<()> {
+    let site = Site::empty()?;
+    let file = yaml::documents(include_bytes!("../../../operator/tests/specs.yaml"))?.remove(0);
+    let sections = [
+        ("pools", json!({"backends": [{"address": "10.0.0.7:80"}]})),
+        ("listeners", json!({"name": "egress", "port": 3128})),
+    ];
+    for (section, least) in sections {
+        for case in from_value::<Vec<Map<String, Value>>>(file[section].clone())? {
+            let mut fields: Map<_, _> = from_value(least.clone())?;
+            fields.extend(case);
+            let refused: Option<String> = from_value(fields.remove("refused").into())?;
+            let (kind, spec, place) = match section {
+                "pools" => ("UpstreamPool", json!(fields), "spec"),
+                _ => ("ProxyFleet", json!({"listeners": [fields]}), "spec.listeners[0]"),
+            };
+            match (refused, dry_run(&site, kind, &spec)) {
+                (None, Ok(_)) => {}
+                (Some(field), Err(error)) if error.to_string().contains(&format!("{place}.{field}:")) => {}
+                (_, answer) => panic!("{spec}: {answer:?}"),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The API server also limits what the rules may cost for one object.
+#[test]
+#[ignore = "needs a cluster"]
+fn the_api_server_accepts_a_pool_with_the_most_backends_or_headers() -> Result<()> {
+    let site = Site::empty()?;
+    for (backends, headers) in [(1024, 8), (128, 32)] {
+        let headers: Map<_, _> = (0..headers).map(|index| (format!("X-Header-{index}"), json!("value"))).collect();
+        let backend = |index| json!({"address": format!("backend-{index}.example.com:8080"), "setHeaders": headers});
+        dry_run(&site, "UpstreamPool", &json!({"backends": (0..backends).map(backend).collect::<Value>()}))?;
     }
     Ok(())
 }

@@ -1,0 +1,106 @@
+use anyhow::{Context, Result, ensure};
+use rota_e2e::load::Methods;
+use rota_e2e::pod::Pod;
+use rota_e2e::wait;
+use serde_json::json;
+
+use crate::routing::wait_for_backends;
+use crate::site::{Site, get};
+
+fn backend_pods(site: &Site) -> Result<Vec<Pod>> {
+    site.list("pods --selector app=web")?.iter().map(Pod::from_json).collect()
+}
+
+/// Waits until the Deployment is whole again, and every proxy uses all of it.
+fn wait_until_settled(site: &Site) -> Result<()> {
+    wait_for_backends(site, &site.scale_backend(2)?)
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_rolling_update_of_the_backend_fails_no_get_with_or_without_a_pre_stop_hook() -> Result<()> {
+    let site = Site::with("minimal.yaml")?;
+    let remove_hook = r#"[{"op":"remove","path":"/spec/template/spec/containers/0/lifecycle"}]"#;
+
+    site.without_a_failed(Methods::Get, || {
+        // The second update ends pods that have no hook, and so stop before any proxy knows that they will.
+        for update in
+            [&format!("patch deployment/web --type json --patch {remove_hook}"), "rollout undo deployment/web"]
+        {
+            let before = site.names("pods --selector app=web")?;
+            site.kubectl(update)?;
+            wait_until_settled(&site)?;
+            assert!(site.names("pods --selector app=web")?.is_disjoint(&before));
+        }
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn killing_a_backend_pod_fails_no_get() -> Result<()> {
+    let site = Site::with("minimal.yaml")?;
+    let [killed, deleted] = &backend_pods(&site)?[..] else { panic!("the backend should have two pods") };
+
+    site.without_a_failed(Methods::Get, || {
+        killed.kill()?;
+        wait::until("the container has restarted", || {
+            ensure!(backend_pods(&site)?.iter().any(|pod| pod.uid == killed.uid && pod.restarts > killed.restarts));
+            Ok(())
+        })?;
+        wait_until_settled(&site)?;
+
+        site.kubectl(&format!("delete pod/{} --force --grace-period 0", deleted.name))?;
+        wait_until_settled(&site)
+    })
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_external_name_service_and_a_short_dns_name_serve() -> Result<()> {
+    let site = Site::with("minimal.yaml")?;
+    site.apply(
+        "---\n{apiVersion: v1, kind: Service, metadata: {name: alias},
+          spec: {type: ExternalName, externalName: web.default.svc.cluster.local}}",
+    )?;
+    let use_backend = |backend| site.patch("upstreampool/web", &json!({"spec": {"backends": [backend]}}));
+
+    for backend in [json!({"service": {"name": "alias", "port": 80}}), json!({"address": "web.default:80"})] {
+        // A failure in between shows that the answers which follow are not from the backend before.
+        use_backend(json!({"service": {"name": "absent", "port": 80}}))?;
+        site.wait_for(&get("/")?, 503)?;
+        use_backend(backend)?;
+        site.wait_for(&get("/")?, 200)?;
+        site.kubectl_wait("wait upstreampool/web --for=condition=Ready")?;
+        site.kubectl_wait("wait upstreampool/web --for=condition=Resolved")?;
+    }
+    site.kubectl("delete service/alias").map(drop)
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pools_status_tells_what_the_pods_find() -> Result<()> {
+    let site = Site::with("minimal.yaml")?;
+    let [good, bad] = &backend_pods(&site)?[..] else { panic!("the backend should have two pods") };
+    let bad_address = site.kubectl(&format!("get pod/{} --output jsonpath={{.status.podIP}}:8000", bad.name))?;
+    let absent = "absent.default.svc.cluster.local.";
+    site.fleet().edit(json!({"workers": {"count": 2}}))?;
+    let spec = json!({
+        "backends": [{"service": {"name": "web", "port": 80}}, {"address": format!("{absent}:80")}],
+        "connections": {"max": 1},
+        "healthCheck": {"interval": "500ms", "timeout": "10s", "expectBody": good.name},
+    });
+    site.patch("upstreampool/web", &json!({"spec": spec}))?;
+
+    for (condition, ending) in [("Healthy", &*bad_address), ("Resolved", absent), ("WithinMax", "2 in the fleet edge")]
+    {
+        site.kubectl_wait(&format!("wait upstreampool/web --for=condition={condition}=False"))?;
+        let message = site.condition("upstreampool/web", condition)?["message"].take();
+        assert!(message.as_str().context("no message")?.ends_with(ending), "{message}");
+    }
+    wait_for_backends(&site, &[good.name.clone()].into())?;
+
+    site.patch("upstreampool/web", &json!({"spec": {"healthCheck": {"expectBody": null}}}))?;
+    wait_until_settled(&site)?;
+    site.kubectl_wait("wait upstreampool/web --for=condition=Healthy").map(drop)
+}
