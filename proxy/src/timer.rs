@@ -5,7 +5,11 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep};
+
+/// For a wait that something else puts an end to.
+pub const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A deadline that is cheap to move. Almost every wait ends early and the next one ends later still, so the
 /// runtime's timer is left where it is, and catches up only when it fires.
@@ -29,7 +33,8 @@ impl Timer {
 
     pub fn poll(&mut self, cx: &mut Context) -> Poll<()> {
         loop {
-            ready!(self.alarm.as_mut().poll(cx));
+            // A task that has used up its budget with Tokio would otherwise never hear of its deadline.
+            ready!(pin!(unconstrained(self.alarm.as_mut())).poll(cx));
             if self.alarm.deadline() >= self.deadline {
                 return Poll::Ready(());
             }

@@ -1,12 +1,16 @@
 //! A TCP connection, and what has been read from it but not used yet.
 
+use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::task::coop::unconstrained;
 
 /// The most that is read of a body at once. Nothing more is read until it has been written, which bounds memory.
 pub const READ_SIZE: usize = 64 << 10;
@@ -38,7 +42,8 @@ impl Wire {
     /// it does. This costs no system call on a quiet connection.
     pub fn is_quiet(&mut self, cx: &mut Context) -> bool {
         loop {
-            match self.stream.poll_read_ready(cx) {
+            // To a task that has used up its budget with Tokio, every socket would look quiet.
+            match pin!(unconstrained(poll_fn(|cx| self.stream.poll_read_ready(cx)))).poll(cx) {
                 Poll::Pending => return self.input.is_empty(),
                 Poll::Ready(Err(_)) => return false,
                 Poll::Ready(Ok(())) => match self.stream.try_read(&mut [0]) {
@@ -47,6 +52,11 @@ impl Wire {
                 },
             }
         }
+    }
+
+    /// The same, but as the kernel knows it, which a busy runtime may not have heard yet.
+    pub fn is_quiet_right_now(&self) -> bool {
+        rustix::net::recv(&self.stream, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT) == Err(Errno::AGAIN)
     }
 
     pub fn release_buffer(&mut self) {

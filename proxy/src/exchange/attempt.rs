@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use super::departure::Departure;
 use super::flow::{Broken, Flow};
 use super::{Client, Failure};
 use crate::http1::{HeadError, HeadScanner, MAX_INTERIM, Request, Response, Version};
@@ -36,6 +37,7 @@ pub struct Attempt<'a, C, B> {
     pub backend: &'a mut B,
     pub upload: &'a mut Flow,
     pub answered: &'a mut Answered,
+    pub departure: &'a mut Departure,
     pub terms: Terms,
 }
 
@@ -73,9 +75,15 @@ impl<C: Stream, B: Stream> Attempt<'_, C, B> {
                 match self.backend.poll_fill(cx, FIRST_READ) {
                     Poll::Ready(Ok(0) | Err(_)) => return Poll::Ready(Err(Failure::Unanswered { is_routine: false })),
                     Poll::Ready(Ok(_)) => progressed = true,
-                    Poll::Pending => return self.poll_patience(cx, std::mem::take(&mut progressed), false).map(Err),
+                    Poll::Pending => break,
                 }
             }
+            if self.upload.is_read()
+                && let Poll::Ready(failure) = self.departure.poll(cx, &mut self.client.wire)
+            {
+                return Poll::Ready(Err(failure));
+            }
+            self.poll_patience(cx, std::mem::take(&mut progressed), false).map(Err)
         })
         .await
     }

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -14,15 +15,12 @@ use super::own::OwnConnections;
 use super::{Drain, Failure, Listener, Then};
 use crate::http1::{Form, HeadScanner, Request, Version};
 use crate::pool::Pool;
-use crate::timer::Timer;
+use crate::timer::{FOREVER, Timer};
 use crate::wire::{READ_SIZE, Stream, Wire};
 
 /// How long a closing connection waits for the client to stop sending: between two reads, and in all.
 const LINGER_READ: Duration = Duration::from_secs(5);
 const LINGER_TOTAL: Duration = Duration::from_secs(30);
-
-/// A stand-in for a client waits for the answers before its own, and the real client's timer watches over those.
-const STAND_IN_PATIENCE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub struct Client<S = Wire> {
     pub wire: S,
@@ -30,19 +28,20 @@ pub struct Client<S = Wire> {
     pub address: SocketAddr,
     pub listener: Arc<Listener>,
     pub own: OwnConnections,
-    is_stand_in: bool,
+    /// Set for a stand-in: whether its request has fallen behind those that the client sent after it.
+    is_late: Option<Arc<AtomicBool>>,
 }
 
 impl Client {
     pub fn new(wire: Wire, address: SocketAddr, listener: Arc<Listener>) -> Self {
         let timer = Timer::new(listener.site.load().idle_timeout);
-        Self { wire, timer, address, listener, own: OwnConnections::default(), is_stand_in: false }
+        Self { wire, timer, address, listener, own: OwnConnections::default(), is_late: None }
     }
 
     /// The same client, for a request whose answer goes to `wire` first.
-    pub(super) fn stand_in<S>(&self, wire: S) -> Client<S> {
-        let (timer, listener) = (Timer::new(STAND_IN_PATIENCE), self.listener.clone());
-        Client { wire, timer, address: self.address, listener, own: OwnConnections::default(), is_stand_in: true }
+    pub(super) fn stand_in<S>(&self, wire: S, is_late: Arc<AtomicBool>) -> Client<S> {
+        let (timer, listener) = (Timer::new(FOREVER), self.listener.clone());
+        Client { wire, timer, address: self.address, listener, own: OwnConnections::default(), is_late: Some(is_late) }
     }
 
     pub(super) async fn read_request(&mut self) -> Result<Request, Failure> {
@@ -103,9 +102,14 @@ impl Client {
 }
 
 impl<S: Stream> Client<S> {
-    /// How long it may go without progress.
+    /// How long it may go without progress. A stand-in waits for the answers before its own, which the real client's
+    /// timer watches over.
     pub(super) fn patience(&self) -> Duration {
-        if self.is_stand_in { STAND_IN_PATIENCE } else { self.listener.site.load().idle_timeout }
+        if self.is_late.is_some() { FOREVER } else { self.listener.site.load().idle_timeout }
+    }
+
+    pub(super) fn fall_behind(&self) {
+        self.is_late.iter().for_each(|is_late| is_late.store(true, Ordering::Relaxed));
     }
 
     /// Whether the connection may stay open after the answer to `request`.

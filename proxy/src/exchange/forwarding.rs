@@ -6,11 +6,13 @@ use rota_protocol::config::Reuse;
 use tracing::{debug, warn};
 
 use super::attempt::{Answered, Attempt, Terms};
+use super::departure::Departure;
 use super::flow::Flow;
 use super::retry::{self, Tries};
-use super::{Client, Failure, Routed, Then};
+use super::{Client, Failure, Then};
 use crate::http1::{Request, Response};
 use crate::pool::{Access, Connection, Lease, Loss, Outcome, Pool, Target, Ticket, Wish};
+use crate::timer::FOREVER;
 use crate::wire::Stream;
 
 /// Room for what is added to a head.
@@ -31,6 +33,7 @@ pub struct Forwarding<'a, C> {
     terms: Terms,
     upload: Flow,
     answered: Answered,
+    departure: Departure,
     /// Of the latest attempt.
     backend: Option<SocketAddr>,
 }
@@ -45,13 +48,9 @@ struct Download {
 }
 
 impl<'a, C: Stream> Forwarding<'a, C> {
-    pub async fn serve(client: &mut Client<C>, Routed { request, pool }: Routed, role: Role) -> Then {
-        let pool = match pool {
-            Ok(pool) => pool,
-            Err(failure) => return Box::pin(client.decline(&request, failure, None)).await,
-        };
+    pub async fn serve(client: &mut Client<C>, request: &Request, pool: &Pool, role: Role) -> Then {
         let settings = &pool.settings;
-        let replay_buffer = retry::is_idempotent(&request, settings).then_some(settings.retries.replay_buffer.bytes());
+        let replay_buffer = retry::is_idempotent(request, settings).then_some(settings.retries.replay_buffer.bytes());
         let terms = Terms {
             client_timeout: client.patience(),
             backend_timeout: settings.timeouts.response.get(),
@@ -60,12 +59,13 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         let upload = Flow::of_request(request.framing, replay_buffer);
         let mut forwarding = Forwarding {
             client,
-            request: &request,
-            pool: &pool,
+            request,
+            pool,
             role,
             terms,
             upload,
             answered: Answered::Nothing,
+            departure: Departure::default(),
             backend: None,
         };
         match forwarding.run().await {
@@ -81,10 +81,7 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         let may_pipeline = is_repeatable && self.upload.is_read() && !self.request.asks_for_upgrade;
         let mut tries = Tries::new(self.pool, Wish { hash, is_repeatable, may_pipeline, ..Wish::default() });
         let mut download = loop {
-            let access = match self.own_connection(&tries.wish) {
-                Some(access) => access,
-                None => self.pool.acquire(&tries.wish, &mut self.client.timer, tries.patience()).await?,
-            };
+            let access = self.acquire(&tries).await?;
             let target = access.target().clone();
             self.backend = Some(target.address);
             self.write_head(&target);
@@ -94,7 +91,7 @@ impl<'a, C: Stream> Forwarding<'a, C> {
             };
             match result {
                 Ok(download) => break download,
-                Err(failure) if self.may_resend() && tries.again(&failure, &target) => self.log_retry(&failure),
+                Err(failure) if self.may_resend() && tries.again(&failure, &target) => self.note_retry(&failure),
                 Err(failure) => return Err(failure),
             }
         };
@@ -106,16 +103,14 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         self.answered == Answered::Nothing && self.upload.can_restart()
     }
 
-    fn is_per_client(&self) -> bool {
-        self.pool.settings.connections.reuse == Reuse::PerClient
-    }
-
-    /// The client's own connection to this pool, if it has one that is still good. A forward proxy's outlives the
-    /// DNS answer that led to it, since those change all the time.
-    fn own_connection(&mut self, wish: &Wish) -> Option<Access> {
-        let (mut connection, mut lease) = self.client.own.take(self.pool)?;
-        let is_good = self.is_per_client() && lease.renew(&mut connection, wish, self.role == Role::Forward);
-        is_good.then(|| Access::Own(lease, Some(connection)))
+    /// A forward proxy's own connection outlives the DNS answer that led to it, since those change all the time.
+    async fn acquire(&mut self, tries: &Tries<'_>) -> Result<Access, Failure> {
+        let Client { wire, timer, own, .. } = &mut *self.client;
+        if let Some(access) = own.take(self.pool, &tries.wish, self.role == Role::Forward) {
+            return Ok(access);
+        }
+        let acquired = self.pool.acquire(&tries.wish, timer, tries.patience());
+        Ok(self.departure.unless(self.upload.is_read().then_some(wire), acquired).await??)
     }
 
     fn write_head(&mut self, target: &Target) {
@@ -145,34 +140,41 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         // The backend is free as soon as it has said everything, however slowly the client reads the end.
         lease.outcome = Outcome::Answered;
         if download.backend_stays && download.flow.is_read() && self.upload.is_complete() {
-            match self.is_per_client() {
-                false => lease.give_back(connection),
-                true if !is_rejected => self.client.own.keep(lease, connection),
-                true => {}
+            match self.pool.settings.connections.reuse {
+                Reuse::Shared => lease.give_back(connection),
+                Reuse::PerClient if !is_rejected => self.client.own.keep(lease, connection),
+                Reuse::PerClient => {}
             }
         }
         if is_rejected { Err(Failure::Rejected(download.status)) } else { Ok(download) }
     }
 
+    /// The pipeline watches the backend, since it alone knows when this request's turn has come.
     async fn attempt_in_pipeline(&mut self, mut ticket: Ticket, tries: &Tries<'_>) -> Result<Download, Failure> {
         ticket.expect(self.request.is_head(), self.terms.max_response_head);
-        let response = self.attempt(&mut ticket).response().await;
-        let response = response.map_err(|failure| match ticket.loss {
-            Some(Loss::Dial(error)) => Failure::Dial(error),
-            Some(Loss::Broken) => Failure::Unanswered { is_routine: true },
-            Some(Loss::Displaced) => Failure::Displaced,
-            None => failure,
-        })?;
-        if self.may_resend() && tries.rejects(response.status) {
-            return Err(Failure::Rejected(response.status));
-        }
-        let mut download = self.prepare(response);
-        self.relay(&mut ticket, &mut download, false).await.map(|()| download)
+        let timeout = std::mem::replace(&mut self.terms.backend_timeout, FOREVER);
+        let attempt = async {
+            let response = self.attempt(&mut ticket).response().await?;
+            if self.may_resend() && tries.rejects(response.status) {
+                return Err(Failure::Rejected(response.status));
+            }
+            let mut download = self.prepare(response);
+            self.relay(&mut ticket, &mut download, false).await.map(|()| download)
+        };
+        let result = attempt.await;
+        self.terms.backend_timeout = timeout;
+        result.map_err(|failure| match (ticket.loss, &failure) {
+            (Some(Loss::TimedOut), _) => Failure::SlowBackend(timeout),
+            (Some(Loss::Dial(error)), _) => Failure::Dial(error),
+            (Some(Loss::Displaced), _) => Failure::Displaced,
+            (Some(Loss::Broken), Failure::Unanswered { .. }) => Failure::Unanswered { is_routine: true },
+            _ => failure,
+        })
     }
 
     fn attempt<'b, B>(&'b mut self, backend: &'b mut B) -> Attempt<'b, C, B> {
-        let Self { client, request, upload, answered, terms, .. } = self;
-        Attempt { client, request, backend, upload, answered, terms: *terms }
+        let Self { client, request, upload, answered, departure, terms, .. } = self;
+        Attempt { client, request, backend, upload, answered, departure, terms: *terms }
     }
 
     fn prepare(&self, response: Response) -> Download {
@@ -199,7 +201,8 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         self.attempt(backend).relay(&mut download.flow).await
     }
 
-    fn log_retry(&self, failure: &Failure) {
+    fn note_retry(&self, failure: &Failure) {
+        self.client.fall_behind();
         let (pool, backend) = (self.pool.name(), self.backend.map(tracing::field::display));
         match failure {
             Failure::Displaced | Failure::Unanswered { is_routine: true } => {
@@ -226,9 +229,9 @@ impl<'a, C: Stream> Forwarding<'a, C> {
 /// Notes what a failure says about the backend. To close a connection that has been idle is routine.
 fn blame(failure: Failure, lease: &mut Lease, connection: &Connection, answered: Answered) -> Failure {
     let was_silent = connection.wire.input.is_empty() && answered == Answered::Nothing;
-    match (&failure, connection.idle_time()) {
-        (Failure::Unanswered { .. }, Some(idle_time)) if was_silent => {
-            lease.outcome = Outcome::ClosedAfter(idle_time);
+    match (&failure, connection.idle()) {
+        (Failure::Unanswered { .. }, Some(idle)) if was_silent => {
+            lease.outcome = Outcome::ClosedAfter(idle);
             return Failure::Unanswered { is_routine: true };
         }
         _ if failure.is_backends_fault() => lease.outcome = Outcome::Failed,

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod client;
+mod departure;
 mod failure;
 mod flow;
 mod forwarding;
@@ -63,13 +64,20 @@ async fn respond(client: &mut Client, request: Request) -> Then {
     if !client.wire.input.is_empty() && routed.may_overlap() {
         return Box::pin(overlap::serve(client, routed)).await;
     }
-    Forwarding::serve(client, routed, Role::Reverse).await
+    forward(client, routed, Role::Reverse).await
+}
+
+async fn forward(client: &mut Client, Routed { request, pool }: Routed, role: Role) -> Then {
+    match pool {
+        Ok(pool) => Forwarding::serve(client, &request, &pool, role).await,
+        Err(failure) => Box::pin(client.decline(&request, failure, None)).await,
+    }
 }
 
 async fn respond_as_forward_proxy(client: &mut Client, request: Request, egress: Arc<Egress>) -> Then {
     let pool = egress.pool_for(client.address.ip(), &request).await.map_err(Failure::from);
     match pool {
         Ok(pool) if request.form == Form::Authority => tunnel::serve(client, &request, &pool).await,
-        pool => Forwarding::serve(client, Routed { request, pool }, Role::Forward).await,
+        pool => forward(client, Routed { request, pool }, Role::Forward).await,
     }
 }

@@ -2,9 +2,11 @@
 
 use std::task::Context;
 
-use crate::pool::{Connection, Lease, Outcome, Pool};
+use rota_protocol::config::Reuse;
 
-/// How many pools or destinations one client keeps a connection to. Beyond that, the least recently used is closed.
+use crate::pool::{Access, Connection, Lease, Outcome, Pool, Renewal, Wish};
+
+/// How many one client keeps. Beyond that, the least recently used is closed.
 const MAX_CONNECTIONS: usize = 64;
 
 /// They never go back to their pool, and are closed when this is dropped.
@@ -12,8 +14,25 @@ const MAX_CONNECTIONS: usize = 64;
 pub struct OwnConnections(Vec<(Connection, Lease)>);
 
 impl OwnConnections {
-    pub(super) fn take(&mut self, pool: &Pool) -> Option<(Connection, Lease)> {
-        Some(self.0.remove(self.0.iter().position(|(_, lease)| lease.is_from(pool))?))
+    /// The one that `pool` would have this request use, if there is one. Any that is of no more use is closed.
+    pub(super) fn take(&mut self, pool: &Pool, wish: &Wish, outlives_endpoint: bool) -> Option<Access> {
+        for index in (0..self.0.len()).rev() {
+            let (connection, lease) = &mut self.0[index];
+            let renewal = match pool.settings.connections.reuse {
+                _ if !lease.is_from(pool) => continue,
+                Reuse::PerClient => lease.renew(connection, wish, outlives_endpoint),
+                Reuse::Shared => Renewal::Ended,
+            };
+            match renewal {
+                Renewal::Granted => {
+                    let (connection, lease) = self.0.remove(index);
+                    return Some(Access::Own(lease, Some(connection)));
+                }
+                Renewal::NotForThis => {}
+                Renewal::Ended => drop(self.0.remove(index)),
+            }
+        }
+        None
     }
 
     pub(super) fn keep(&mut self, lease: Lease, mut connection: Connection) {
@@ -30,7 +49,7 @@ impl OwnConnections {
         self.0.retain_mut(|(connection, lease)| {
             let is_quiet = connection.wire.is_quiet(cx);
             if !is_quiet {
-                lease.outcome = Outcome::ClosedAfter(connection.idle_time().unwrap_or_default());
+                lease.outcome = Outcome::ClosedAfter(connection.idle().unwrap_or_default());
             }
             is_quiet
         });

@@ -62,7 +62,7 @@ impl<'a> Tries<'a> {
         }
         wish.is_retry = true;
         wish.may_pipeline &= matches!(failure, Failure::Dial(_));
-        wish.needs_fresh |= matches!(failure, Failure::Unanswered { .. });
+        wish.needs_fresh |= matches!(failure, Failure::Unanswered { .. } | Failure::BadResponse(_));
         let could_help = match failure {
             // This one is free. It cannot happen twice, since the request now goes alone.
             Failure::Displaced => return !self.time_left().is_zero(),

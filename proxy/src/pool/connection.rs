@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use super::idle_limit::safely_within;
 use crate::http1::Response;
 use crate::wire::Wire;
 
@@ -17,6 +18,13 @@ pub enum DialError {
     /// Descriptors, ports or memory have run out, which is no fault of the backend.
     #[error("cannot open another connection: {}", io::Error::from_raw_os_error(*.0))]
     Exhausted(i32),
+}
+
+/// How a connection has been idle. Backends often have one limit before the first request, and another after it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Idle {
+    pub(super) time: Duration,
+    pub(super) was_used: bool,
 }
 
 /// A connection to a backend, and what has been learnt about it.
@@ -56,9 +64,9 @@ impl Connection {
         self.idle_since = Some(Instant::now());
     }
 
-    /// How long ago it was last set aside. If it ever was, the backend may close it as a matter of routine.
-    pub fn idle_time(&self) -> Option<Duration> {
-        self.idle_since.map(|since| since.elapsed())
+    /// `None` if it has never been set aside. If it has, the backend may close it as a matter of routine.
+    pub fn idle(&self) -> Option<Idle> {
+        self.idle_since.map(|since| Idle { time: since.elapsed(), was_used: self.served > 0 })
     }
 
     /// When it must no longer be used, since the backend has said that it will close it soon after.
@@ -69,9 +77,4 @@ impl Connection {
     pub(super) fn is_past_announced_end(&self) -> bool {
         self.announced_end().is_some_and(|end| Instant::now() >= end)
     }
-}
-
-/// A little less than a backend's idle limit, so that a request never crosses the backend's close on the wire.
-pub(super) fn safely_within(limit: Duration) -> Duration {
-    limit - Duration::from_secs(1).min(limit / 4)
 }

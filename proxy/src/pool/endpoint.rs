@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::connection::{Connection, safely_within};
+use super::connection::{Connection, Idle};
+use super::idle_limit::IdleLimit;
 use super::members::{Member, Standing};
 use super::pipeline::{Entrance, Pipe, Seat};
 use super::state::Limits;
 use super::{Outcome, Wish};
 
-/// A connection that is closed sooner than this has not met an idle limit.
-const MIN_IDLE_LIMIT: Duration = Duration::from_millis(100);
 /// The wait between two rounds of opening `min` connections doubles while they keep being needed.
 const FIRST_WARMING_PAUSE: Duration = Duration::from_millis(25);
 const MAX_WARMING_PAUSE: Duration = Duration::from_secs(5);
@@ -42,8 +41,8 @@ pub struct Endpoint {
     /// The pipelines that take more requests.
     pipes: Vec<Pipe>,
     failures: u32,
-    /// How long a connection had been idle when the backend last closed one.
-    idle_limit: Option<Duration>,
+    /// For connections that have not been used yet, and for those that have.
+    idle_limits: [IdleLimit; 2],
     next_warming: Instant,
     warming_pause: Duration,
 }
@@ -60,7 +59,7 @@ impl Endpoint {
             idle: Vec::new(),
             pipes: Vec::new(),
             failures: 0,
-            idle_limit: None,
+            idle_limits: Default::default(),
             next_warming: Instant::now(),
             warming_pause: Duration::ZERO,
         }
@@ -99,9 +98,9 @@ impl Endpoint {
 
     fn take_idle(&mut self, wish: &Wish, janitor: &Waker) -> Option<Connection> {
         while let Some(mut connection) = self.idle.pop() {
-            if !self.is_alive(&mut connection, janitor) {
+            if !self.is_alive(&mut connection, wish.is_repeatable, janitor) {
                 self.open -= 1;
-            } else if wish.is_repeatable || !self.is_at_risk(&connection) {
+            } else if wish.is_repeatable || !self.is_at_risk(&connection, true) {
                 return Some(connection);
             } else {
                 self.idle.push(connection);
@@ -111,30 +110,33 @@ impl Endpoint {
         None
     }
 
-    /// Whether an idle connection can still be used. If so, `watcher` is woken when that changes.
-    pub fn is_alive(&mut self, connection: &mut Connection, watcher: &Waker) -> bool {
-        if !connection.wire.is_quiet(&mut Context::from_waker(watcher)) {
-            self.learn_idle_limit(connection.idle_time().unwrap_or_default());
+    /// Whether an idle connection can still be used. If so, `watcher` is woken when that changes. A request that
+    /// cannot be resent is worth a system call to be sure.
+    pub fn is_alive(&mut self, connection: &mut Connection, may_err: bool, watcher: &Waker) -> bool {
+        if connection.wire.is_quiet(&mut Context::from_waker(watcher))
+            && (may_err || connection.wire.is_quiet_right_now())
+        {
+            return !connection.is_past_announced_end();
+        }
+        self.closed_after(connection.idle().unwrap_or_default());
+        false
+    }
+
+    /// Whether the backend may be about to close a connection that is alive. Only a request that cannot be resent
+    /// has to care. The connections that it passes over stay, and show whether the limit is real.
+    pub fn is_at_risk(&mut self, connection: &Connection, trusts_a_guess: bool) -> bool {
+        if self.idle_limits == [IdleLimit::Unknown; 2] {
             return false;
         }
-        !connection.is_past_announced_end()
+        let Idle { time, was_used } = connection.idle().unwrap_or_default();
+        let oldest = self.idle.iter().filter_map(Connection::idle).find(|other| other.was_used == was_used);
+        let limit = &mut self.idle_limits[usize::from(was_used)];
+        limit.open_after(oldest.map_or(time, |oldest| oldest.time.max(time)));
+        limit.is_near(time, trusts_a_guess)
     }
 
-    /// Whether the backend may be about to close it. Only a request that cannot be resent has to care, and the
-    /// others go on using such connections, which is how a wrong limit is unlearnt.
-    pub fn is_at_risk(&mut self, connection: &Connection) -> bool {
-        let Some(limit) = self.idle_limit else { return false };
-        let idle_time = connection.idle_time().unwrap_or_default();
-        if idle_time > limit * 2 + Duration::from_secs(1) {
-            self.idle_limit = None;
-        }
-        self.idle_limit.is_some() && idle_time >= safely_within(limit)
-    }
-
-    fn learn_idle_limit(&mut self, idle_time: Duration) {
-        if idle_time >= MIN_IDLE_LIMIT {
-            self.idle_limit = Some(idle_time);
-        }
+    fn closed_after(&mut self, idle: Idle) {
+        self.idle_limits[usize::from(idle.was_used)].closed_after(idle.time);
     }
 
     /// Returns whether this has ejected the endpoint.
@@ -142,7 +144,7 @@ impl Endpoint {
         match outcome {
             Outcome::Unknown => {}
             Outcome::Answered => self.failures = 0,
-            Outcome::ClosedAfter(idle_time) => self.learn_idle_limit(idle_time),
+            Outcome::ClosedAfter(idle) => self.closed_after(idle),
             Outcome::Failed if self.ejected_until.is_some() || limits.max_failures == 0 => {}
             Outcome::Failed if self.failures + 1 < limits.max_failures => self.failures += 1,
             Outcome::Failed => {
@@ -184,7 +186,7 @@ impl Endpoint {
         let now = Instant::now();
         for mut connection in std::mem::take(&mut self.idle) {
             let is_due = self.open > limits.max || self.expiry(&connection, limits).is_some_and(|expiry| now >= expiry);
-            if self.is_alive(&mut connection, janitor) && is_wanted && !is_due {
+            if self.is_alive(&mut connection, true, janitor) && is_wanted && !is_due {
                 self.idle.push(connection);
             } else {
                 self.open -= 1;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
+use super::connection::Idle;
 use super::endpoint::Permit;
 use super::pipeline::{self, Ticket};
 use super::queue::Grant;
@@ -55,8 +56,15 @@ pub enum Outcome {
     Unknown,
     Answered,
     Failed,
-    /// The backend closed a connection that had been idle for this long. That is routine, and no failure.
-    ClosedAfter(Duration),
+    /// The backend closed a connection that had been idle. That is routine, and no failure.
+    ClosedAfter(Idle),
+}
+
+pub enum Renewal {
+    Granted,
+    /// The request's hash leads to another endpoint.
+    NotForThis,
+    Ended,
 }
 
 #[derive(Clone, Copy)]
@@ -105,19 +113,25 @@ impl Lease {
         self.returned = Some(connection);
     }
 
-    /// Says whether a connection that a client has kept for itself can take another request. With
+    /// Says whether a connection that a client has kept for itself can take this request. With
     /// `outlives_endpoint`, it can even once its address has left the pool.
-    pub fn renew(&mut self, connection: &mut Connection, wish: &Wish, outlives_endpoint: bool) -> bool {
+    pub fn renew(&mut self, connection: &mut Connection, wish: &Wish, outlives_endpoint: bool) -> Renewal {
         let mut state = self.core.state.lock();
         state.record(self.key, std::mem::take(&mut self.outcome));
         let is_gone = state.endpoints[self.key].member.standing == Standing::Gone;
-        let is_wanted = state.is_serving(self.key) || outlives_endpoint && is_gone;
-        let State { endpoints, limits, .. } = &mut *state;
+        let is_wanted = state.is_preferred(self.key) || outlives_endpoint && is_gone;
+        let State { endpoints, limits, balancer, .. } = &mut *state;
+        let is_elsewhere = wish.hash.is_some()
+            && balancer.choose(endpoints, limits.algorithm, wish).is_some_and(|choice| choice.best != self.key);
         let endpoint = &mut endpoints[self.key];
-        is_wanted
+        let is_good = is_wanted
             && limits.requests_left(connection.served) > 0
-            && endpoint.is_alive(connection, Waker::noop())
-            && (wish.is_repeatable || !endpoint.is_at_risk(connection))
+            && endpoint.is_alive(connection, wish.is_repeatable, Waker::noop());
+        match () {
+            () if is_good && is_elsewhere => Renewal::NotForThis,
+            () if is_good && (wish.is_repeatable || !endpoint.is_at_risk(connection, false)) => Renewal::Granted,
+            () => Renewal::Ended,
+        }
     }
 
     /// Gives no more seats on this lease's pipeline.

@@ -6,6 +6,7 @@
 mod balance;
 mod connection;
 mod endpoint;
+mod idle_limit;
 mod janitor;
 mod lease;
 mod members;
@@ -20,7 +21,7 @@ use parking_lot::Mutex;
 use rota_protocol::config;
 
 pub use self::connection::{Connection, DialError};
-pub use self::lease::{Access, Lease, Outcome};
+pub use self::lease::{Access, Lease, Outcome, Renewal};
 pub use self::members::{Directory, Findings, Member, Standing, Target};
 pub use self::pipeline::{Loss, Ticket};
 pub use self::queue::Denial;

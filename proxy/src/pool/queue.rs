@@ -1,7 +1,7 @@
 //! Getting a connection: at once, or after a wait in a fair and bounded queue.
 //!
-//! Most requests wait in the pool's line, for whichever endpoint has room first. One that is hashed or is being
-//! retried waits in the line of its own endpoint, which is served first.
+//! Most requests wait in the pool's line, for whichever endpoint has room first. One that is hashed waits in the line
+//! of its own endpoint. In either, a retry goes before those that have not had a turn yet.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use rota_protocol::config::Algorithm;
 use slab::Slab;
 use tokio::time::Instant;
 
@@ -104,7 +103,7 @@ impl Drop for Place<'_> {
 impl State {
     /// Gives a verdict, or else the id of a new waiter.
     fn enter(&mut self, wish: &Wish) -> Result<Verdict, usize> {
-        let line = match self.offer(wish, self.queue.line.is_empty() || wish.is_retry) {
+        let line = match self.offer_if_first(wish) {
             Ok(verdict) => return Ok(verdict),
             Err(_) if self.queue.waiting >= self.limits.queue_size && !wish.is_retry => {
                 return Ok(Err(Denial::QueueFull));
@@ -114,7 +113,7 @@ impl State {
         let waiter = Waiter { wish: wish.clone(), since: Instant::now(), line, waker: None, verdict: None };
         let id = self.queue.waiters.insert(waiter);
         self.queue.waiting += 1;
-        self.line(line).push_back(id);
+        self.join(id, line);
         Err(id)
     }
 
@@ -134,11 +133,24 @@ impl State {
         None
     }
 
+    fn join(&mut self, id: usize, line: Option<usize>) {
+        let Self { queue, endpoints, .. } = self;
+        queue.waiters[id].line = line;
+        let line = line.map_or(&mut queue.line, |key| &mut endpoints[key].queue);
+        let is_retry = |id: &usize| queue.waiters[*id].wish.is_retry;
+        line.insert(if is_retry(&id) { line.partition_point(is_retry) } else { line.len() }, id);
+    }
+
+    fn offer_if_first(&mut self, wish: &Wish) -> Result<Verdict, Option<usize>> {
+        let goes_before = |id: &usize| wish.is_retry && !self.queue.waiters[*id].wish.is_retry;
+        if self.queue.line.front().is_none_or(goes_before) { self.offer(wish) } else { Err(None) }
+    }
+
     /// Gives a verdict, or else says in which line to wait.
-    fn offer(&mut self, wish: &Wish, is_first: bool) -> Result<Verdict, Option<usize>> {
+    fn offer(&mut self, wish: &Wish) -> Result<Verdict, Option<usize>> {
         let Self { balancer, endpoints, limits, janitor, .. } = self;
-        let Some(choice) = balancer.choose(endpoints, limits.algorithm, wish).filter(|_| is_first) else {
-            return if self.is_pending || !is_first { Err(None) } else { Ok(Err(Denial::NoEndpoint)) };
+        let Some(choice) = balancer.choose(endpoints, limits.algorithm, wish) else {
+            return if self.is_pending { Err(None) } else { Ok(Err(Denial::NoEndpoint)) };
         };
         let others = if wish.hash.is_some() { &[][..] } else { choice.tier };
         for &key in [choice.best].iter().chain(others) {
@@ -149,7 +161,7 @@ impl State {
                 return Ok(Ok(Grant { key, target: endpoint.member.target.clone(), permit }));
             }
         }
-        Err((wish.is_retry || limits.algorithm == Algorithm::ConsistentHash).then_some(choice.best))
+        Err(wish.hash.map(|_| choice.best))
     }
 
     /// Serves whoever can be served, now that an endpoint may have room.
@@ -164,17 +176,19 @@ impl State {
     fn serve(&mut self, line: Option<usize>) {
         while let Some(&id) = self.line(line).front() {
             let wish = self.queue.waiters[id].wish.clone();
-            let verdict = match line {
-                None => self.offer(&wish, true).ok(),
+            let offered = match line {
+                None => self.offer(&wish),
                 Some(key) => {
                     let endpoint = &mut self.endpoints[key];
-                    let permit = endpoint.permit(&wish, &self.limits, &self.janitor);
+                    let permit = endpoint.permit(&wish, &self.limits, &self.janitor).ok_or(line);
                     permit.map(|permit| Ok(Grant { key, target: endpoint.member.target.clone(), permit }))
                 }
             };
-            let Some(verdict) = verdict else { return };
+            if offered.as_ref().is_err_and(|wait_in| *wait_in == line) {
+                return;
+            }
             self.line(line).pop_front();
-            self.announce(id, verdict);
+            self.settle(id, offered);
         }
     }
 
@@ -185,13 +199,8 @@ impl State {
         waiting.sort_by_key(|&id| self.queue.waiters[id].since);
         for id in waiting {
             let wish = self.queue.waiters[id].wish.clone();
-            match self.offer(&wish, self.queue.line.is_empty() || wish.is_retry) {
-                Ok(verdict) => self.announce(id, verdict),
-                Err(line) => {
-                    self.queue.waiters[id].line = line;
-                    self.line(line).push_back(id);
-                }
-            }
+            let offered = self.offer_if_first(&wish);
+            self.settle(id, offered);
         }
     }
 
@@ -201,7 +210,12 @@ impl State {
         fronts.map(|&id| self.queue.waiters[id].since.elapsed()).max().unwrap_or_default()
     }
 
-    fn announce(&mut self, id: usize, verdict: Verdict) {
+    /// Tells a waiter that is in no line its verdict, or puts it in one.
+    fn settle(&mut self, id: usize, offered: Result<Verdict, Option<usize>>) {
+        let verdict = match offered {
+            Ok(verdict) => verdict,
+            Err(line) => return self.join(id, line),
+        };
         let waiter = &mut self.queue.waiters[id];
         waiter.verdict = Some(verdict);
         self.queue.waiting -= 1;

@@ -70,7 +70,8 @@ impl Registry {
                 if old.names.get(&name) != self.findings.names.get(&name))
         };
         self.refresh(|pool| {
-            old.unhealthy.get(pool.name()) != self.findings.unhealthy.get(pool.name())
+            old.slots != self.findings.slots
+                || old.unhealthy.get(pool.name()) != self.findings.unhealthy.get(pool.name())
                 || pool.settings.backends.iter().any(has_moved)
         });
     }

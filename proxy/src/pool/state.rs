@@ -128,14 +128,14 @@ impl State {
 
     /// Whether an endpoint's idle connections are worth keeping.
     pub fn is_wanted(&self, key: usize) -> bool {
-        !self.is_retired && self.is_serving(key)
+        !self.is_retired && (self.endpoints[key].member.standing == Standing::Backup || self.is_preferred(key))
     }
 
-    /// Whether an endpoint gets requests, or stands by for them.
-    pub fn is_serving(&self, key: usize) -> bool {
+    /// Whether no endpoint of a better standing could take its requests.
+    pub fn is_preferred(&self, key: usize) -> bool {
         let standing = |key: usize| self.endpoints[key].member.standing;
-        matches!(standing(key), Standing::Ready | Standing::Backup)
-            || self.balancer.usable().next().is_some_and(|best| standing(best) == standing(key))
+        standing(key) == Standing::Ready
+            || self.balancer.usable().next().is_some_and(|best| standing(key) <= standing(best))
     }
 
     /// Returns whether this has ejected the endpoint.

@@ -23,7 +23,7 @@ use super::api::{Access, Api, Call};
 use super::handoff::{self, Handoff};
 use super::process::Process;
 use super::scout::Scout;
-use super::signals::Signals;
+use super::signals::{Signal, Signals};
 use super::slots::{Slots, Time};
 use super::sockets::{Sockets, listen};
 use super::{Memory, Supervisor, config, now, tls};
@@ -101,7 +101,7 @@ pub fn main(options: Options) -> Result<()> {
         supervisor.share_findings(&inherited);
         let ports: Vec<_> = supervisor.sockets.listeners().map(|(port, _)| port).collect();
         info!(release = %supervisor.release.short(), ?ports, "supervising");
-        supervisor.reap();
+        supervisor.on_signal(Signal::ChildExited);
         supervisor.run(calls).await;
         Ok(())
     })

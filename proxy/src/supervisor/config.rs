@@ -115,9 +115,8 @@ impl Supervisor {
             }
         }
         self.config = Config { routes: Vec::new(), ..config };
-        let findings = &mut self.memory.findings;
-        (findings.slots, findings.own) = (self.plan.places.len() as u32, self.sockets.addresses());
-        self.scout.follow(&self.config, findings);
+        (self.memory.findings.slots, self.memory.findings.own) = (self.count_slots(), self.sockets.addresses());
+        self.scout.follow(&self.config, &mut self.memory.findings);
         Ok(())
     }
 
@@ -125,6 +124,17 @@ impl Supervisor {
         let (ports, sockets) = self.sockets.listeners().unzip();
         let (published, findings) = (Cow::Borrowed(&self.memory.published), Cow::Borrowed(&self.memory.findings));
         Packet::new(&Order::Configure { published, findings, ports }, sockets)
+    }
+
+    /// A slot that is going away keeps its share of each limit for as long as it has a worker.
+    fn count_slots(&self) -> u32 {
+        self.memory.slots.workers().iter().map(|worker| worker.slot + 1).fold(self.plan.places.len(), usize::max) as u32
+    }
+
+    pub(super) fn recount_slots(&mut self) {
+        let before = self.memory.findings.clone();
+        self.memory.findings.slots = self.count_slots();
+        self.share_findings(&before);
     }
 
     pub(super) fn on_news(&mut self, first: News) {

@@ -130,7 +130,10 @@ impl Supervisor {
 
     fn on_signal(&mut self, signal: Signal) {
         match signal {
-            Signal::ChildExited => self.reap(),
+            Signal::ChildExited => {
+                self.reap();
+                self.recount_slots();
+            }
             Signal::Reload => self.reload(),
             Signal::Interrupt if self.stop_at.is_some_and(|time| now() >= time) => {
                 info!("interrupted again: closing every connection");

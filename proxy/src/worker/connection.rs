@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Buf;
 use tracing::warn;
 
 use super::Shared;
@@ -74,17 +75,21 @@ fn poll_idle(client: &mut Client, cx: &mut Context, room: usize, heeds_drain: bo
     if heeds_drain && client.listener.drain.get().is_some() {
         return Poll::Ready(Wakening::Drain);
     }
-    if !client.wire.input.is_empty() {
-        return Poll::Ready(Wakening::Request);
-    }
-    match client.wire.poll_fill(cx, room) {
-        Poll::Ready(Ok(1..)) => Poll::Ready(Wakening::Request),
-        Poll::Ready(_) => Poll::Ready(Wakening::End),
-        Poll::Pending => {
-            client.own.watch(cx);
-            client.timer.poll(cx).map(|()| Wakening::End)
+    loop {
+        // Some clients send a line break after a body, which is not the start of a request (RFC 9112 §2.2).
+        let input = &mut client.wire.input;
+        input.advance(input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
+        if !input.is_empty() {
+            return Poll::Ready(Wakening::Request);
+        }
+        match client.wire.poll_fill(cx, room) {
+            Poll::Ready(Ok(1..)) => {}
+            Poll::Ready(_) => return Poll::Ready(Wakening::End),
+            Poll::Pending => break,
         }
     }
+    client.own.watch(cx);
+    client.timer.poll(cx).map(|()| Wakening::End)
 }
 
 /// Returns whether the supervisor has the connection now. If not, it is still ours to serve.

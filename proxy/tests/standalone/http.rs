@@ -192,3 +192,13 @@ fn a_smuggled_request_never_reaches_the_backend() {
         assert!(client.is_closed());
     }
 }
+
+#[test]
+fn a_line_break_after_a_body_is_not_the_start_of_a_request() {
+    let backend = Backend::named("web");
+    let listener = json!({"idleTimeout": "1s", "headerBuffers": {"readTimeout": "500ms"}});
+    let proxy = Proxy::to(backend.address, json!({"listener": listener}));
+    let mut client = proxy.connect();
+    assert_eq!(client.ask("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 1\r\n\r\nx\r\n").text(), "web");
+    assert!(client.is_closed(), "it is idle, and gets no 408");
+}

@@ -1,4 +1,4 @@
-//! The task that owns a pipelined connection. It writes requests in batches, and cuts what it reads into responses.
+//! The task that owns a pipelined connection, and cuts what it reads into responses.
 //!
 //! Nothing but order ties a response to its request, so at any doubt about where one ends, the connection is
 //! dropped, and the requests that are left are sent again one at a time.
@@ -9,11 +9,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rota_protocol::config;
-use tokio::time::Instant;
 
 use super::line::Line;
 use super::{Entrance, Job, Loss};
-use crate::http1::{Framing, HeadScanner, MAX_INTERIM, Response, Transcoder, Version};
+use crate::http1::{Framing, HeadError, HeadScanner, MAX_INTERIM, Response, Transcoder, Version};
 use crate::pool::{Connection, Lease, Outcome};
 use crate::timer::Timer;
 use crate::wire::{READ_SIZE, Stream};
@@ -33,57 +32,72 @@ pub(in crate::pool) fn start(mut lease: Lease, entrance: Entrance, idle: Option<
                 }
             },
         };
-        let timer = Timer::new(max_wait);
-        Driver { lease, connection, line, timer, max_wait, starving_after, response_timeout }.run().await;
+        let (holdup, silence) = (Timer::new(max_wait), Timer::new(response_timeout));
+        Driver { connection, lease, line, holdup, silence, max_wait, starving_after, response_timeout }.run().await;
     });
 }
 
 struct Driver {
-    lease: Lease,
     connection: Connection,
+    lease: Lease,
     line: Line,
     /// Ticks every `max_wait` of one response.
-    timer: Timer,
+    holdup: Timer,
+    /// Runs while the backend is waited for. A request's own timer cannot tell that from waiting for its turn.
+    silence: Timer,
     max_wait: Duration,
     starving_after: Duration,
     response_timeout: Duration,
 }
 
-/// The request whose response is being read.
-struct Turn {
-    job: Box<Job>,
-    began: Instant,
-    has_head: bool,
+/// Why a response was not passed on whole.
+#[derive(Clone, Copy)]
+enum Fault {
+    /// The connection ended.
+    Closed,
+    /// The backend sent something malformed, short or unasked for.
+    Garbled,
+    Silent,
+    /// The backend is not to blame: the client has gone, or reads too slowly, or allows no head of this size.
+    GivenUp,
 }
 
 impl Driver {
     async fn run(mut self) {
-        let loss = loop {
-            let job = match poll_fn(|cx| self.poll_next(cx)).await {
-                Ok(Some(next)) => next,
+        let (unanswered, loss_behind) = loop {
+            let mut job = match poll_fn(|cx| self.poll_next(cx)).await {
+                Ok(Some(job)) => job,
                 Ok(None) => return self.lease.give_back(self.connection),
-                Err(loss) => break loss,
+                Err(loss) => break (None, loss),
             };
-            self.timer.restart(self.max_wait);
-            let mut turn = Turn { job, began: Instant::now(), has_head: false };
-            match self.answer(&mut turn).await {
+            self.holdup.restart(self.max_wait);
+            match self.answer(&job).await {
                 Ok(keep_alive) => {
-                    turn.job.seat.outcome = Outcome::Answered;
+                    job.seat.outcome = Outcome::Answered;
                     if !keep_alive || self.line.is_abandoned() {
                         self.lease.seal();
-                        break Loss::Displaced;
+                        break (None, Loss::Displaced);
                     }
                 }
-                Err(()) => {
-                    self.lease.seal();
-                    let _ = turn.job.reply.try_send(Err(Loss::Broken));
-                    break Loss::Broken;
+                Err(fault) => {
+                    let is_routine = self.connection.served > 0 || self.connection.idle().is_some();
+                    let (outcome, own, behind) = match fault {
+                        Fault::Closed if is_routine => (Outcome::Unknown, Loss::Broken, Loss::Broken),
+                        Fault::Closed | Fault::Garbled => (Outcome::Failed, Loss::Failed, Loss::Broken),
+                        Fault::Silent => (Outcome::Failed, Loss::TimedOut, Loss::Displaced),
+                        Fault::GivenUp => (Outcome::Unknown, Loss::Broken, Loss::Displaced),
+                    };
+                    self.lease.outcome = outcome;
+                    break (Some((job, own)), behind);
                 }
             }
         };
-        let Self { lease, connection, mut line, .. } = self;
+        let Self { connection, lease, mut line, .. } = self;
         drop((connection, lease));
-        line.abandon(loss);
+        if let Some((job, loss)) = unanswered {
+            let _ = job.reply.try_send(Err(loss));
+        }
+        line.abandon(loss_behind);
     }
 
     /// While no response is due, any word from the backend is the end of the connection.
@@ -98,21 +112,23 @@ impl Driver {
     }
 
     /// Passes one response on. Returns whether the backend keeps the connection open after it.
-    async fn answer(&mut self, turn: &mut Turn) -> Result<bool, ()> {
+    async fn answer(&mut self, job: &Job) -> Result<bool, Fault> {
         let mut piece = Vec::new();
-        let response = self.final_head(turn, &mut piece).await?;
+        let response = self.final_head(job, &mut piece).await?;
         self.connection.note(&response);
-        let in_chunks = if response.framing == Framing::Chunked { Version::Http11 } else { Version::Http10 };
-        let (mut body, keep_alive) = (Transcoder::new(response.framing, in_chunks), response.keep_alive);
+        let as_it_came = if response.framing == Framing::Chunked { Version::Http11 } else { Version::Http10 };
+        let (mut body, keep_alive) = (Transcoder::new(response.framing, as_it_came), response.keep_alive);
         drop(response);
         loop {
-            body.transcode(&mut self.connection.wire.input, &mut piece).map_err(drop)?;
+            body.transcode(&mut self.connection.wire.input, &mut piece).map_err(|_| Fault::Garbled)?;
             if body.is_done() {
                 break;
             }
-            self.deliver(turn, std::mem::take(&mut piece)).await?;
-            if self.fill(turn).await? == 0 {
-                body.close(&mut piece).map_err(drop)?;
+            self.deliver(job, std::mem::take(&mut piece)).await?;
+            match self.fill(job).await? {
+                Some(0) => body.close(&mut piece).map_err(|_| Fault::Garbled)?,
+                Some(_) => {}
+                None => return Err(Fault::Garbled),
             }
         }
         // A body that is shorter than it claims swallows the start of the next response. So the end of one is let go
@@ -120,63 +136,59 @@ impl Driver {
         let next = &self.connection.wire.input;
         let is_response = self.line.expects_more() && next.iter().zip(b"HTTP/1.").all(|(a, b)| a == b);
         if !(next.is_empty() || is_response) {
-            return Err(());
+            return Err(Fault::Garbled);
         }
-        self.deliver(turn, piece).await.map(|()| keep_alive)
+        self.deliver(job, piece).await.map(|()| keep_alive)
     }
 
     /// Reads heads into `piece`, up to and with the final one.
-    async fn final_head(&mut self, turn: &mut Turn, piece: &mut Vec<u8>) -> Result<Response, ()> {
+    async fn final_head(&mut self, job: &Job, piece: &mut Vec<u8>) -> Result<Response, Fault> {
         for _ in 0..=MAX_INTERIM {
-            self.deliver(turn, std::mem::take(piece)).await?;
-            let mut scanner = HeadScanner::for_response(turn.job.max_head);
+            self.deliver(job, std::mem::take(piece)).await?;
+            let mut scanner = HeadScanner::for_response(job.max_head);
             let response = loop {
                 let input = &mut self.connection.wire.input;
-                if !input.is_empty() && !self.line.has_written(&turn.job) {
-                    return Err(());
+                if !input.is_empty() && !self.line.has_written(job) {
+                    return Err(Fault::GivenUp);
                 }
-                if let Some(response) = Response::take(input, &mut scanner, turn.job.to_head).map_err(drop)? {
-                    break response;
-                }
-                if self.fill(turn).await? == 0 {
-                    return Err(());
+                match Response::take(input, &mut scanner, job.to_head) {
+                    Ok(Some(response)) => break response,
+                    Ok(None) if self.fill(job).await?.is_some_and(|length| length > 0) => {}
+                    Ok(None) => return Err(Fault::Closed),
+                    Err(HeadError::ResponseTooLarge(_)) => return Err(Fault::GivenUp),
+                    Err(_) => return Err(Fault::Garbled),
                 }
             };
             piece.reserve(response.expected_size(READ_SIZE));
             piece.extend_from_slice(response.as_bytes());
             if !response.is_interim() {
-                turn.has_head = true;
                 return Ok(response);
             }
         }
-        Err(())
+        Err(Fault::Garbled)
     }
 
-    async fn fill(&mut self, turn: &Turn) -> Result<usize, ()> {
-        let filled = poll_fn(|cx| match self.connection.wire.poll_fill(cx, READ_SIZE) {
+    /// Returns how much was read, or `None` if the connection was reset.
+    async fn fill(&mut self, job: &Job) -> Result<Option<usize>, Fault> {
+        self.silence.restart(self.response_timeout);
+        poll_fn(|cx| match self.connection.wire.poll_fill(cx, READ_SIZE) {
             Poll::Ready(filled) => Poll::Ready(Ok(filled.ok())),
-            Poll::Pending => self.poll_waiting(cx, turn, false).map(Err),
-        });
-        let filled = filled.await?;
-        if matches!(filled, None | Some(0)) && !turn.has_head {
-            self.lease.outcome = match (self.connection.served, self.connection.idle_time()) {
-                (0, None) => Outcome::Failed,
-                _ => Outcome::Unknown,
-            };
-        }
-        filled.ok_or(())
+            Poll::Pending if self.silence.poll(cx).is_ready() => Poll::Ready(Err(Fault::Silent)),
+            Poll::Pending => self.poll_waiting(cx, job, false).map(Err),
+        })
+        .await
     }
 
     /// The response of a client that has gone is read all the same, for the sake of those behind it. One place in
     /// the mailbox always stays free for bad news.
-    async fn deliver(&mut self, turn: &Turn, piece: Vec<u8>) -> Result<(), ()> {
+    async fn deliver(&mut self, job: &Job, piece: Vec<u8>) -> Result<(), Fault> {
         if piece.is_empty() {
             return Ok(());
         }
-        let mut room = pin!(turn.job.reply.reserve_many(2));
+        let mut room = pin!(job.reply.reserve_many(2));
         let room = poll_fn(|cx| match room.as_mut().poll(cx) {
             Poll::Ready(room) => Poll::Ready(Ok(room)),
-            Poll::Pending => self.poll_waiting(cx, turn, true).map(Err),
+            Poll::Pending => self.poll_waiting(cx, job, job.reply.capacity() < 2).map(Err),
         });
         if let Some(place) = room.await?.ok().and_then(|mut places| places.next()) {
             place.send(Ok(piece));
@@ -185,22 +197,15 @@ impl Driver {
     }
 
     /// Keeps the requests flowing while one response is waited for, and bounds what that costs the others.
-    /// Ready when the response is to be given up.
-    fn poll_waiting(&mut self, cx: &mut Context, turn: &Turn, is_for_client: bool) -> Poll<()> {
+    fn poll_waiting(&mut self, cx: &mut Context, job: &Job, is_for_client: bool) -> Poll<Fault> {
         self.line.pump(cx, &mut self.connection.wire);
         loop {
-            ready!(self.timer.poll(cx));
-            self.timer.restart(self.max_wait);
+            ready!(self.holdup.poll(cx));
+            self.holdup.restart(self.max_wait);
             self.lease.seal();
-            self.line.displace(&turn.job);
-            if turn.job.reply.is_closed() {
-                if !turn.has_head && turn.began.elapsed() >= self.response_timeout {
-                    self.lease.outcome = Outcome::Failed;
-                }
-                return Poll::Ready(());
-            }
-            if is_for_client && self.lease.longest_wait() >= self.starving_after {
-                return Poll::Ready(());
+            self.line.displace(job);
+            if job.reply.is_closed() || is_for_client && self.lease.longest_wait() >= self.starving_after {
+                return Poll::Ready(Fault::GivenUp);
             }
         }
     }

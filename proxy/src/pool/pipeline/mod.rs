@@ -28,7 +28,11 @@ const MAILBOX: usize = 4;
 #[derive(Clone, Copy, Debug)]
 pub enum Loss {
     Dial(DialError),
-    /// The connection broke, or its framing was in doubt. The backend may have acted on the request.
+    /// The backend failed at this very request.
+    Failed,
+    /// It made no progress with this very request.
+    TimedOut,
+    /// The connection ended, in a routine way or over an earlier request. The backend may have acted on this one.
     Broken,
     /// Through no fault of its own: the backend announced that it would close, or an earlier response took too long.
     Displaced,

@@ -1,4 +1,4 @@
-//! How many connections there are, who shares them, and when they close.
+//! How many connections there are, and who waits for one.
 
 use std::collections::BTreeSet;
 use std::thread;
@@ -119,98 +119,6 @@ fn a_connection_is_closed_after_max_requests() {
 }
 
 #[test]
-fn idle_connections_are_closed_after_their_timeout_down_to_min() {
-    let gate = Gate::default();
-    let backend = gate.backend("");
-    let proxy = Proxy::to(backend.address, json!({"pool": {"connections": {"min": 2, "idleTimeout": "50ms"}}}));
-    let _clients: Vec<_> = (0..5).map(|_| proxy.begin("/hold")).collect();
-    gate.wait_for(5);
-    gate.open();
-    eventually("the surplus is closed", || backend.open() == 2);
-    assert_eq!((proxy.get("/").status(), backend.accepted()), (200, 5));
-}
-
-#[test]
-fn an_idle_connection_that_speaks_is_dropped_at_once() {
-    for depth in [1, 4] {
-        let (sender, when_answered) = std::sync::mpsc::sync_channel(0);
-        let backend = Backend::script(move |peer| {
-            peer.read()?;
-            peer.answer("asked for")?;
-            sender.send(()).map_err(std::io::Error::other)?;
-            peer.answer("not asked for")?;
-            peer.read_to_end().map(drop)
-        });
-        let proxy = Proxy::to(backend.address, json!({"pool": {"pipelining": {"depth": depth}}}));
-        for _ in 0..3 {
-            assert_eq!(proxy.get("/").text(), "asked for");
-            when_answered.recv().unwrap();
-            eventually("the connection is closed", || backend.open() == 0);
-        }
-    }
-}
-
-#[test]
-fn a_connection_is_closed_before_the_time_that_its_backend_announces() {
-    let backend = Backend::script(|peer| {
-        peer.read()?;
-        peer.write("HTTP/1.1 200 OK\r\nKeep-Alive: max=100, timeout=1\r\nContent-Length: 0\r\n\r\n")?;
-        peer.read_to_end().map(drop)
-    });
-    let proxy = Proxy::to(backend.address, json!({}));
-    assert_eq!(proxy.get("/").header("keep-alive"), None);
-    eventually("the proxy closes it", || backend.open() == 0);
-}
-
-/// Like Node's server, but at its worst: once it has closed a connection for idling, a request on one that has been
-/// idle almost as long always crosses the close.
-#[test]
-fn a_post_never_meets_an_idle_limit_that_the_backend_has_shown() {
-    const LIMIT: Duration = Duration::from_millis(1000);
-    let backend = Backend::script(|peer| {
-        peer.stream().set_read_timeout(Some(LIMIT))?;
-        loop {
-            let idle_since = std::time::Instant::now();
-            peer.read()?;
-            if idle_since.elapsed() > LIMIT * 9 / 10 {
-                return Ok(());
-            }
-            peer.answer("")?;
-        }
-    });
-    let proxy = Proxy::to(backend.address, json!({}));
-    let mut client = proxy.connect();
-    assert_eq!(client.send_body("POST", "/", "x").status(), 200);
-    eventually("the backend closes the idle connection", || backend.open() == 0);
-    for _ in 0..3 {
-        assert_eq!(client.send_body("POST", "/", "x").status(), 200);
-        thread::sleep(LIMIT * 95 / 100);
-    }
-}
-
-#[test]
-fn with_per_client_reuse_a_connection_belongs_to_one_client_and_closes_with_it() {
-    let backend = Backend::telling_connections();
-    let connections = json!({"reuse": "PerClient", "idleTimeout": "1ms", "max": 2});
-    let mut proxy = Proxy::to(backend.address, json!({"pool": {"connections": connections}}));
-    let (mut first, mut second) = (proxy.connect(), proxy.connect());
-    let own = [first.get("/").body, second.get("/").body];
-    assert_ne!(own[0], own[1]);
-    proxy.reload(json!({"pool": {"retries": {"max": 1}}}));
-    for _ in 0..10 {
-        assert_eq!([first.get("/").body, second.send_body("POST", "/", "x").body], own);
-    }
-
-    let mut third = proxy.begin("/");
-    drop(first);
-    assert!(!own.contains(&third.read().unwrap().body));
-    // A connection that the backend closes is let go at once, although its client stays.
-    backend.close_connections();
-    assert_eq!((proxy.get("/").status(), second.get("/").status()), (200, 200));
-    assert_eq!(backend.peak(), 2);
-}
-
-#[test]
 fn a_backend_that_never_accepts_gets_504() {
     let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
     let address = free_address();
@@ -221,4 +129,37 @@ fn a_backend_that_never_accepts_gets_504() {
             Proxy::to(address, json!({"pool": {"timeouts": {"connect": "50ms"}, "pipelining": {"depth": depth}}}));
         assert_eq!(proxy.get("/").failure(), (504, "connection_timeout"));
     }
+}
+
+#[test]
+fn a_client_that_leaves_gives_up_its_connection_and_its_place_in_the_queue() {
+    for resets in [true, false] {
+        let gate = Gate::default();
+        let backend = gate.backend("");
+        let proxy =
+            Proxy::to(backend.address, json!({"pool": {"connections": {"max": 1}, "queue": {"timeout": "1h"}}}));
+        let (holder, waiter) = (proxy.begin("/hold"), proxy.begin("/never"));
+        for (client, left) in [(waiter, 1), (holder, 0)] {
+            socket2::SockRef::from(client.stream()).set_linger(resets.then_some(Duration::ZERO)).unwrap();
+            proxy.until("it is counted", |status| status.workers[0].connections == left + 1);
+            drop(client);
+            proxy.until("it is gone", |status| status.workers[0].connections == left);
+        }
+        assert_eq!((proxy.get("/next").text(), gate.seen()), ("/next", vec!["/hold".into(), "/next".into()]));
+        gate.open();
+    }
+}
+
+#[test]
+fn max_holds_while_the_number_of_workers_shrinks() {
+    let backend = Backend::named("web");
+    let pool = json!({"connections": {"min": 32, "max": 32}});
+    let mut proxy = Proxy::to(
+        backend.address,
+        json!({"workers": {"count": 4, "threads": 1}, "rollout": {"pause": "300ms"}, "pool": pool}),
+    );
+    proxy.reload(json!({"workers": {"count": 2}}));
+    proxy.ready_workers(2);
+    eventually("the two have them all", || backend.open() == 32);
+    assert_eq!(backend.peak(), 32);
 }

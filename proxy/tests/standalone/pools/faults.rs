@@ -10,8 +10,14 @@ use serde_json::json;
 
 use crate::harness::{Backend, Gate, Peer, Proxy, eventually, free_address, merged, pool_of};
 
-/// How often each target has reached a backend.
-type Arrivals = Arc<Mutex<HashMap<String, u64>>>;
+/// For each time that a target has reached a backend, whether that spoilt its answer.
+type Arrivals = Arc<Mutex<HashMap<String, Vec<bool>>>>;
+
+/// Where backends stall, timeouts are short, and a busy machine may run into them. Elsewhere they are long, and
+/// every error must have a cause.
+fn has_stalls(seed: u64) -> bool {
+    seed % 8 < 4
+}
 
 /// The one right answer to a target, which is `/NUMBER`. Some take several reads.
 fn body_of(target: &str) -> String {
@@ -28,8 +34,13 @@ fn misbehave(peer: &mut Peer, seed: u64, arrivals: &Arrivals, gate: &Gate) -> io
             peer.answer("")?;
             continue;
         }
-        let arrival = *arrivals.lock().unwrap().entry(target.into()).and_modify(|count| *count += 1).or_insert(1);
-        let mut random = Rng::with_seed(seed << 40 | arrival << 32 | target[1..].parse::<u64>().unwrap());
+        let mut arrivals = arrivals.lock().unwrap();
+        let history = arrivals.entry(target.into()).or_default();
+        let mut random =
+            Rng::with_seed(seed << 40 | (history.len() as u64) << 32 | target[1..].parse::<u64>().unwrap());
+        let deed = random.u8(if has_stalls(seed) { 0 } else { 2 }..40);
+        history.push(deed < 8);
+        drop(arrivals);
         assert_eq!(request.text(), if request.method() == "GET" { "" } else { target });
 
         let body = body_of(target);
@@ -39,17 +50,17 @@ fn misbehave(peer: &mut Peer, seed: u64, arrivals: &Arrivals, gate: &Gate) -> io
         };
         let whole = format!("HTTP/1.1 200 OK\r\n{framed}");
         let (start, end) = whole.split_at(random.usize(1..whole.len()));
-        match random.u8(..40) {
-            0 => return Ok(()),
-            1 => return peer.write(start),
-            2 => return peer.write(&whole),
-            3 => return peer.write(format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{framed}")),
-            4 => return peer.read_to_end().map(drop),
-            5 => return peer.write(start).and_then(|()| peer.read_to_end()).map(drop),
-            6 => peer.write((0..random.usize(1..50)).map(|_| random.u8(0x80..)).collect::<Vec<_>>())?,
-            7 => peer.write(format!("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n{framed}"))?,
-            8 => peer.write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n")?,
-            9 => peer.write(format!("{whole}surplus"))?,
+        match deed {
+            0 => return peer.read_to_end().map(drop),
+            1 => return peer.write(start).and_then(|()| peer.read_to_end()).map(drop),
+            2 => return Ok(()),
+            3 => return peer.write(start),
+            4 => peer.write((0..random.usize(1..50)).map(|_| random.u8(0x80..)).collect::<Vec<_>>())?,
+            5 => peer.write(format!("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n{framed}"))?,
+            6 => peer.write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n")?,
+            7 => peer.write(format!("{whole}surplus"))?,
+            8 => return peer.write(&whole),
+            9 => return peer.write(format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{framed}")),
             10..14 => {
                 peer.write(start)?;
                 thread::sleep(Duration::from_millis(random.u64(..40)));
@@ -60,16 +71,23 @@ fn misbehave(peer: &mut Peer, seed: u64, arrivals: &Arrivals, gate: &Gate) -> io
     }
 }
 
-/// Returns the targets that were sent by POST, and how many requests got their answer.
-fn act_as_client(proxy: &Proxy, mut random: Rng, mut numbers: std::ops::Range<u32>) -> (Vec<String>, usize) {
-    let (mut posts, mut answered, mut client) = (Vec::new(), 0, proxy.connect());
+#[derive(Default)]
+struct Experience {
+    posts: Vec<String>,
+    answered: usize,
+    /// Each with the proxy's status, or 0 for a connection that was cut.
+    failed: Vec<(String, u16)>,
+}
+
+fn act_as_client(proxy: &Proxy, mut random: Rng, mut numbers: std::ops::Range<u32>) -> Experience {
+    let (mut had, mut client) = (Experience::default(), proxy.connect());
     while let targets @ [_, ..] =
         &numbers.by_ref().take(random.usize(1..5)).map(|n| format!("/{n}")).collect::<Vec<_>>()[..]
     {
         let mut request = |target: &String| match random.choice(["GET", "GET", "GET", "PUT", "POST"]).unwrap() {
             "GET" => format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n"),
             method => {
-                posts.extend((method == "POST").then(|| target.clone()));
+                had.posts.extend((method == "POST").then(|| target.clone()));
                 format!("{method} {target} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{target}", target.len())
             }
         };
@@ -78,15 +96,17 @@ fn act_as_client(proxy: &Proxy, mut random: Rng, mut numbers: std::ops::Range<u3
             && targets.iter().all(|target| match client.read() {
                 Ok(answer) if answer.status() == 200 => {
                     assert!(answer.text() == body_of(target), "{target} got {:.40}", answer.text());
-                    answered += 1;
+                    had.answered += 1;
                     true
                 }
                 Ok(answer) => {
                     assert!(matches!(answer.failure(), (502..=504, kind) if !kind.is_empty()), "{}", answer.head);
+                    had.failed.push((target.clone(), answer.status()));
                     answer.header("connection").is_none()
                 }
                 Err(error) => {
                     assert_ne!(error.kind(), io::ErrorKind::WouldBlock, "{target} was never answered");
+                    had.failed.push((target.clone(), 0));
                     false
                 }
             });
@@ -94,7 +114,7 @@ fn act_as_client(proxy: &Proxy, mut random: Rng, mut numbers: std::ops::Range<u3
             client = proxy.connect();
         }
     }
-    (posts, answered)
+    had
 }
 
 fn run(seed: u64) {
@@ -104,14 +124,15 @@ fn run(seed: u64) {
         let (arrivals, gate) = (arrivals.clone(), gate.clone());
         Backend::script(move |peer| misbehave(peer, seed, &arrivals, &gate))
     });
-    let (max, retries) = (random.usize(1..5), random.u64(..3));
+    let (max, retries) = (random.usize(1..5), random.usize(usize::from(!has_stalls(seed))..3));
+    let (response_timeout, queue_timeout) = if has_stalls(seed) { ("100ms", "1s") } else { ("1m", "1m") };
     let (depth, reuse) = [(1, "Shared"), (3, "Shared"), (16, "Shared"), (1, "PerClient")][seed as usize % 4];
     let settings = json!({
         "connections": {"max": max, "reuse": reuse, "maxRequests": random.choice([0, 7]), "idleTimeout": "100ms"},
         "pipelining": {"depth": depth, "maxWait": "30ms"},
-        "timeouts": {"response": "100ms"},
+        "timeouts": {"response": response_timeout},
         "retries": {"max": retries},
-        "queue": {"timeout": "1s"},
+        "queue": {"timeout": queue_timeout},
         "ejection": {"consecutiveFailures": 2, "duration": "20ms"},
     });
     let pool = merged(pool_of(&[backends[0].address, backends[1].address]), settings);
@@ -130,14 +151,28 @@ fn run(seed: u64) {
     eventually("every connection is closed", || descriptors() == descriptors_before);
 
     let arrivals = arrivals.lock().unwrap().clone();
-    for target in results.iter().flat_map(|(posts, _)| posts) {
-        assert!(arrivals.get(target).is_none_or(|&count| count == 1), "POST {target} arrived twice");
+    for had in &results {
+        for target in &had.posts {
+            assert!(arrivals.get(target).is_none_or(|history| history.len() == 1), "POST {target} arrived twice");
+        }
+        // A POST may meet a connection that is closing. Any other request then gets a new one.
+        for (target, status) in had.failed.iter().filter(|_| !has_stalls(seed)) {
+            let was_spoilt = arrivals.get(target).is_some_and(|history| history.contains(&true));
+            assert!(
+                *status <= 502 && (was_spoilt || had.posts.contains(target)),
+                "{target} got {status} for no reason"
+            );
+        }
     }
-    assert!(arrivals.values().all(|&count| count <= 1 + retries + u64::from(depth > 1)));
-    assert!(results.iter().map(|(_, answered)| answered).sum::<usize>() > 24, "hardly anything was answered");
+    for (target, history) in &arrivals {
+        // A large answer that waits behind another of its client's may be fetched anew.
+        let fetches = if body_of(target).len() > 60_000 { 2 } else { 1 };
+        assert!(history.len() <= fetches * (1 + retries + usize::from(depth > 1)), "{target}: {history:?}");
+    }
+    assert!(results.iter().map(|had| had.answered).sum::<usize>() > 24, "hardly anything was answered");
 
     // Every place in the pool can still be had.
-    proxy.reload(json!({"pool": {"timeouts": {"response": "1m"}, "queue": {"timeout": "1m"}}}));
+    proxy.reload(json!({"pool": {"timeouts": {"response": "2m"}, "queue": {"timeout": "2m"}}}));
     let _holders: Vec<_> =
         (0..2 * max).map(|_| proxy.begin_with("POST /hold HTTP/1.1\r\nHost: test\r\n\r\n")).collect();
     gate.wait_for(2 * max);

@@ -111,3 +111,22 @@ fn a_failing_backend_is_ejected_for_a_time_but_the_last_one_is_still_used() {
     for_long.reload(json!({"pool": pool_of(&[flaky.address])}));
     assert_eq!(answers(&for_long), "aaaa");
 }
+
+#[test]
+fn a_backend_that_breaks_off_or_stalls_in_mid_body_is_ejected_with_or_without_pipelining() {
+    for (depth, stalls) in [(1, false), (8, false), (1, true), (8, true)] {
+        let bad = Backend::script(move |peer| {
+            peer.read()?;
+            peer.write("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nx")?;
+            if stalls { peer.read_to_end().map(drop) } else { Ok(()) }
+        });
+        let good = Backend::named("b");
+        let settings = json!({
+            "ejection": {"consecutiveFailures": 2, "duration": "1h"},
+            "pipelining": {"depth": depth},
+            "timeouts": {"response": "500ms"},
+        });
+        let proxy = Proxy::to(bad.address, json!({"pool": merged(pool_of(&[bad.address, good.address]), settings)}));
+        assert_eq!((0..20).filter(|_| proxy.begin("/").read().is_err()).count(), 2);
+    }
+}

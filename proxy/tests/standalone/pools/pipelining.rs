@@ -1,18 +1,18 @@
-//! Several requests in flight on one connection: to backends, and from clients.
+//! Several requests in flight on one connection to a backend.
 
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
-use crate::harness::{Backend, Gate, Nginx, Peer, Proxy, eventually, merged, pool_of};
+use crate::harness::{Backend, Gate, Nginx, Peer, Proxy, merged, pool_of};
 
-fn piped(backend: &Backend, changes: Value) -> Proxy {
+pub fn piped(backend: &Backend, changes: Value) -> Proxy {
     let pool = json!({"connections": {"max": 1}, "pipelining": {"depth": 10, "maxWait": "1m"}});
     Proxy::to(backend.address, json!({"pool": merged(pool, changes)}))
 }
 
-fn get(target: &str) -> String {
+pub fn get(target: &str) -> String {
     format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n")
 }
 
@@ -28,7 +28,7 @@ fn assert_own_answers(clients: &mut [Peer]) {
 }
 
 /// Whether anything more arrives soon. Only a test that expects nothing waits for this.
-fn hears_more(peer: &mut Peer) -> bool {
+pub fn hears_more(peer: &mut Peer) -> bool {
     peer.has_input_within(Duration::from_millis(100))
 }
 
@@ -216,44 +216,46 @@ fn a_body_that_is_not_as_long_as_it_claims_gives_no_client_anothers_bytes() {
 }
 
 #[test]
-fn a_clients_safe_requests_run_at_once_up_to_a_bound_and_return_in_order() {
-    let gate = Gate::default();
-    let backends = [gate.backend(""), gate.backend("")];
-    let proxy = Proxy::to(backends[0].address, json!({"pool": pool_of(&[backends[0].address, backends[1].address])}));
-    let targets: Vec<_> = (0..40).map(|number| format!("/{}{number}", if number == 0 { "hold" } else { "" })).collect();
-    let mut client = proxy.begin_with(&targets.iter().map(|target| get(target)).collect::<String>());
-    gate.wait_for(16);
-    assert!(!hears_more(&mut client) && gate.seen().len() == 16);
-    assert!(backends.iter().all(|backend| backend.accepted() > 0));
-    gate.open();
-    assert!(targets.iter().all(|target| client.read().unwrap().text() == target));
+fn an_endless_response_at_full_speed_holds_nobody_up_with_or_without_its_client() {
+    let flood = || {
+        Backend::script(|peer| {
+            loop {
+                let request = peer.read()?;
+                if request.target() == "/endless" {
+                    peer.write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")?;
+                    loop {
+                        peer.write("1\r\nx\r\n".repeat(10_000))?;
+                    }
+                }
+                peer.answer(request.target())?;
+            }
+        })
+    };
+    let backend = flood();
+    let proxy = piped(&backend, json!({"pipelining": {"maxWait": "200ms"}}));
+    drop(proxy.begin("/endless"));
+    assert_own_answers(&mut begin_all(&proxy, 5));
+
+    // Those that it displaces go to the other endpoint, long before its own client could be cut.
+    let backends = [flood(), flood()];
+    let changes = json!({"pipelining": {"maxWait": "200ms"}, "queue": {"timeout": "1h"}, "loadBalancing": {"algorithm": "RoundRobin"}});
+    let proxy = piped(&backend, merged(pool_of(&[backends[0].address, backends[1].address]), changes));
+    let _stays = proxy.begin("/endless");
+    assert_own_answers(&mut begin_all(&proxy, 20));
 }
 
 #[test]
-fn a_clients_unsafe_request_waits_for_those_before_it_and_holds_up_those_behind() {
-    let gate = Gate::default();
-    let backend = gate.backend("");
-    let proxy = Proxy::to(backend.address, json!({}));
-    let requests =
-        [&get("/hold"), &get("/1"), "DELETE /2 HTTP/1.1\r\nHost: test\r\n\r\n", &get("/3"), "nonsense\r\n\r\n"];
-    let mut client = proxy.begin_with(&requests.concat());
-    gate.wait_for(2);
-    assert!(!hears_more(&mut client) && gate.seen().len() == 2);
-    gate.open();
-    assert!(["/hold", "/1", "/2", "/3"].iter().all(|target| client.read().unwrap().text() == *target));
-    assert_eq!((client.read().unwrap().status(), &gate.seen()[2..]), (400, &["/2".to_owned(), "/3".to_owned()][..]));
-}
+fn the_response_timeout_does_not_count_the_wait_for_a_turn() {
+    let backend = Backend::answering(|request| {
+        std::thread::sleep(Duration::from_millis(250));
+        request.target().into()
+    });
+    let proxy = piped(&backend, json!({"timeouts": {"response": "2s"}, "retries": {"max": 0}}));
+    assert_own_answers(&mut begin_all(&proxy, 10));
 
-#[test]
-fn a_clients_large_answers_come_whole_and_in_order_through_one_connection() {
-    let backend = Backend::answering(|request| request.target().repeat(500_000).into());
-    for depth in [1, 4] {
-        let proxy = piped(&backend, json!({"pipelining": {"depth": depth}}));
-        let mut client = proxy.begin_with(&["/a", "/b", "/c", "/d", "/e"].map(get).concat());
-        assert!(
-            ["/a", "/b", "/c", "/d", "/e"].iter().all(|target| client.read().unwrap().text() == target.repeat(500_000))
-        );
-        drop(proxy);
-        eventually("its connection closes", || backend.open() == 0);
-    }
+    let silent = Backend::script(|peer| peer.read_to_end().map(drop));
+    assert_eq!(
+        piped(&silent, json!({"timeouts": {"response": "50ms"}})).get("/").failure(),
+        (504, "http_response_timeout")
+    );
 }

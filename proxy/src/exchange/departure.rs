@@ -1,0 +1,49 @@
+//! Notices a client that leaves while its request waits, so that it holds no place in a queue and no connection.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Sleep, sleep};
+
+use super::Failure;
+use crate::wire::Stream;
+
+/// A client that has closed its connection looks the same as one that has closed only its own half, and still
+/// listens. So its answer has this long to begin.
+const GRACE: Duration = Duration::from_secs(2);
+/// Room for the start of a further request, if that is what comes.
+const READ_AHEAD: usize = 1 << 10;
+
+#[derive(Default)]
+pub struct Departure(Option<Pin<Box<Sleep>>>);
+
+impl Departure {
+    /// Ready once the client is taken to have gone. Its request must have been read to the end.
+    pub fn poll(&mut self, cx: &mut Context, client: &mut impl Stream) -> Poll<Failure> {
+        if self.0.is_none() && client.input().is_empty() {
+            match client.poll_fill(cx, READ_AHEAD) {
+                Poll::Ready(Ok(0)) => self.0 = Some(Box::pin(sleep(GRACE))),
+                Poll::Ready(Err(_)) => return Poll::Ready(Failure::ClientGone),
+                Poll::Ready(Ok(_)) | Poll::Pending => {}
+            }
+        }
+        self.0.as_mut().map_or(Poll::Pending, |grace| grace.as_mut().poll(cx).map(|()| Failure::ClientGone))
+    }
+
+    /// Waits for `work`, unless the client leaves first. With `None`, the client is still sending, and is not watched.
+    pub async fn unless<T>(
+        &mut self,
+        mut client: Option<&mut impl Stream>,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        let mut work = pin!(work);
+        poll_fn(|cx| match (work.as_mut().poll(cx), &mut client) {
+            (Poll::Ready(result), _) => Poll::Ready(Ok(result)),
+            (Poll::Pending, Some(client)) => self.poll(cx, *client).map(Err),
+            (Poll::Pending, None) => Poll::Pending,
+        })
+        .await
+    }
+}
