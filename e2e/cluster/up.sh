@@ -31,7 +31,7 @@ create_cluster() {
     say "Creating the cluster $CLUSTER"
     mkdir -p "${KUBECONFIG%/*}"
     # kind's closing advice is about the user's own kubeconfig, which stays as it is.
-    kind create cluster --name "$CLUSTER" --image "$1" --config - 2>&1 | sed '/^Set kubectl context/,$d' >&2
+    kind create cluster --name "$CLUSTER" --image "$1" --config - 2>&1 | sed --unbuffered '/^Set kubectl context/,$d' >&2
 }
 
 need_docker
