@@ -59,6 +59,14 @@ struct Rule {
     turn: AtomicU64,
 }
 
+impl Rule {
+    fn new(route: &Arc<str>, rule: &config::Rule, pools: &Registry) -> Self {
+        let weighted = rule.pools.iter().filter_map(|to| Some((pools.get(&to.name)?.clone(), to.weight.get())));
+        let pools = rule.unavailable.as_deref().map_or_else(|| Ok(Wheel::new(weighted)), |why| Err(why.into()));
+        Self { route: route.clone(), pools, turn: AtomicU64::new(0) }
+    }
+}
+
 impl Site {
     /// `previous` is what the listener had before, if anything.
     pub fn new(listener: &config::Listener, config: &Config, pools: &Registry, previous: Option<&Self>) -> Self {
@@ -71,11 +79,7 @@ impl Site {
         let mut rules = Table::default();
         for route in config.routes.iter().filter(is_attached).filter(|_| egress.is_none()) {
             let name: Arc<str> = route.name.as_str().into();
-            for rule in &route.rules {
-                let weighted = rule.pools.iter().filter_map(|to| Some((pools.get(&to.name)?.clone(), to.weight.get())));
-                let pools = rule.unavailable.as_deref().map_or_else(|| Ok(Wheel::new(weighted)), |why| Err(why.into()));
-                rules.insert(&route.hosts, &rule.r#match, Rule { route: name.clone(), pools, turn: AtomicU64::new(0) });
-            }
+            rules.insert(&route.hosts, route.rules.iter().map(|rule| (&rule.r#match, Rule::new(&name, rule, pools))));
         }
         Self {
             idle_timeout: listener.idle_timeout.get(),

@@ -5,6 +5,7 @@ mod path;
 mod tests;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use memchr::memchr_iter;
@@ -28,12 +29,12 @@ pub struct Table<R> {
     any: Paths,
 }
 
-/// One host's rules, as positions in the table.
+/// One host's rules, as positions in the table. The hosts of a route share the bytes of its paths.
 #[derive(Default)]
 struct Paths {
-    exact: HashMap<Box<[u8]>, usize>,
+    exact: HashMap<Arc<[u8]>, usize>,
     /// Without a trailing slash, so `/` is the empty prefix.
-    prefixes: HashMap<Box<[u8]>, usize>,
+    prefixes: HashMap<Arc<[u8]>, usize>,
     longest_prefix: usize,
 }
 
@@ -44,19 +45,23 @@ impl<R> Default for Table<R> {
 }
 
 impl<R> Table<R> {
-    /// Adds a rule. Where an earlier one has the same host and match, that one stays.
-    pub fn insert(&mut self, hosts: &[String], r#match: &Match, rule: R) {
-        let position = self.rules.len();
-        self.rules.push(rule);
+    /// Adds a route. Where an earlier rule has the same host and match, that one stays. A route without rules still
+    /// keeps its hosts from any other.
+    pub fn insert<'a>(&mut self, hosts: &[String], rules: impl IntoIterator<Item = (&'a Match, R)>) {
+        let mut own = Paths::default();
+        for (r#match, rule) in rules {
+            own.insert(r#match, self.rules.len());
+            self.rules.push(rule);
+        }
         if hosts.is_empty() {
-            self.any.insert(r#match, position);
+            self.any.merge(&own);
         }
         for host in hosts {
             let (hosts, key) = match host.strip_prefix('*') {
                 Some(suffix) => (&mut self.wildcards, suffix),
                 None => (&mut self.exact, host.as_str()),
             };
-            hosts.entry(key.as_bytes().into()).or_default().insert(r#match, position);
+            hosts.entry(key.as_bytes().into()).or_default().merge(&own);
         }
     }
 
@@ -97,6 +102,15 @@ impl Paths {
             self.longest_prefix = self.longest_prefix.max(prefix.len());
             self.prefixes.entry(prefix.into()).or_insert(position);
         }
+    }
+
+    fn merge(&mut self, later: &Self) {
+        for (ours, theirs) in [(&mut self.exact, &later.exact), (&mut self.prefixes, &later.prefixes)] {
+            for (path, position) in theirs {
+                ours.entry(path.clone()).or_insert(*position);
+            }
+        }
+        self.longest_prefix = self.longest_prefix.max(later.longest_prefix);
     }
 
     fn find(&self, path: &[u8]) -> Option<usize> {

@@ -9,7 +9,7 @@ fn table(rules: &[&'static str]) -> Table<&'static str> {
             Some(path) => Match { path: Some(path.into()), ..Match::default() },
             None => Match { path_prefix: Some(path.into()), ..Match::default() },
         };
-        table.insert(&Vec::from_iter((host != "-").then(|| host.to_owned())), &r#match, *rule);
+        table.insert(&Vec::from_iter((host != "-").then(|| host.to_owned())), [(&r#match, *rule)]);
     }
     table
 }
@@ -55,7 +55,9 @@ fn the_most_specific_host_takes_the_request_however_it_is_spelt() {
 
 #[test]
 fn a_named_host_never_falls_through_to_a_broader_route() {
-    assert_eq!(find(&table(&["- /", "*.test /", "a.test /api"]), "a.test", "/"), Err(Miss::NoRoute));
+    let mut table = table(&["- /", "*.test /", "a.test /api"]);
+    table.insert(&["b.test".into()], []);
+    assert_eq!(["a.test", "b.test"].map(|host| find(&table, host, "/")), [Err(Miss::NoRoute); 2]);
 }
 
 #[test]

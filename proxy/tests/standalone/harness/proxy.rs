@@ -163,8 +163,11 @@ impl Proxy {
     pub fn begin_with(&self, request: &str) -> Peer {
         let mut client = self.connect();
         client.write(request).unwrap();
-        // A connection is accepted and read before one that is made after it, and this one gets an answer at once.
-        assert_eq!(self.connect().ask("?\r\n\r\n").status(), 400);
+        // These get their answers at once. The first is accepted no sooner than the client, though it may be served
+        // just before. The second comes only after that.
+        for _ in 0..2 {
+            assert_eq!(self.connect().ask("?\r\n\r\n").status(), 400);
+        }
         client
     }
 

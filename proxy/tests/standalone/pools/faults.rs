@@ -1,6 +1,7 @@
 //! A seeded property test: clients that pipeline and leave at random, and backends that fail in every way at random.
 
 use std::collections::HashMap;
+use std::net::Shutdown;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, io, thread};
@@ -26,6 +27,7 @@ fn body_of(target: &str) -> String {
 
 /// What a backend does depends only on the seed, the request, and how often that has arrived.
 fn misbehave(peer: &mut Peer, seed: u64, arrivals: &Arrivals, gate: &Gate) -> io::Result<()> {
+    let mut previous = String::new();
     loop {
         let request = peer.read()?;
         let target = request.target();
@@ -40,6 +42,10 @@ fn misbehave(peer: &mut Peer, seed: u64, arrivals: &Arrivals, gate: &Gate) -> io
             Rng::with_seed(seed << 40 | (history.len() as u64) << 32 | target[1..].parse::<u64>().unwrap());
         let deed = random.u8(if has_stalls(seed) { 0 } else { 2 }..40);
         history.push(deed < 8);
+        // Garbage straight after an answer puts the length of that one in doubt too.
+        if let (4, Some(history)) = (deed, arrivals.get_mut(&std::mem::replace(&mut previous, target.into()))) {
+            history.fill(true);
+        }
         drop(arrivals);
         assert_eq!(request.text(), if request.method() == "GET" { "" } else { target });
 
@@ -59,8 +65,12 @@ fn misbehave(peer: &mut Peer, seed: u64, arrivals: &Arrivals, gate: &Gate) -> io
             5 => peer.write(format!("HTTP/1.1 200 OK\r\nContent-Length: 1\r\n{framed}"))?,
             6 => peer.write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n")?,
             7 => peer.write(format!("{whole}surplus"))?,
-            8 => return peer.write(&whole),
-            9 => return peer.write(format!("HTTP/1.1 200 OK\r\nConnection: close\r\n{framed}")),
+            8 | 9 => {
+                let farewell = if deed == 8 { "" } else { "Connection: close\r\n" };
+                peer.write(format!("HTTP/1.1 200 OK\r\n{farewell}{framed}"))?;
+                // In stages, since a close with requests unread is a reset, which can destroy this answer.
+                return peer.stream().shutdown(Shutdown::Write).and_then(|()| peer.read_to_end()).map(drop);
+            }
             10..14 => {
                 peer.write(start)?;
                 thread::sleep(Duration::from_millis(random.u64(..40)));
