@@ -9,29 +9,39 @@ SHELL := bash
 MAKEFLAGS += --no-print-directory
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-OUT = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)/$(PROFILE:dev=debug)
+TARGET = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)
+PROXY = $(TARGET)/$(PROFILE:dev=debug)/rota-proxy
+OUT = $(TARGET)/$(patsubst dev,debug,$(PROFILE:release=lean))
 SCRIPTS = $(shell grep -rlE '^\#!.*[/ ](ba)?sh$$|^\# shellcheck shell=' .ci charts docs e2e operator proxy)
 
-.PHONY: help build images crds check test kind-test demo down bench
+.PHONY: help proxy build images crds check test kind-test demo down bench
 .NOTPARALLEL:
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
 
-# Cargo is always given the whole workspace: a part of it has other features, and would build the dependencies again.
-build: ## Build rota-proxy, rota-operator and kubectl-rota into bin/
+# An optimised proxy is built by itself, with a profile and features of its own. Anything else is built as the whole
+# workspace, since a part of it has other features and would build the dependencies again.
+OPTIMISED = $(filter release,$(PROFILE))
+BUILD = cargo build --locked --profile $(PROFILE:release=lean)
+
+proxy:
 	@e2e/install.sh cargo cc
-	cargo build --locked --workspace --bins --profile $(PROFILE)
-	@install -D -t bin $(OUT)/{rota-proxy,rota-operator,kubectl-rota}
+	cargo build --locked --profile $(PROFILE) $(if $(OPTIMISED),--package rota-proxy,--workspace) --bin rota-proxy
+
+build: proxy ## Build rota-proxy, rota-operator and kubectl-rota into bin/
+	$(BUILD) --workspace --bins $(if $(OPTIMISED),--exclude rota-proxy)
+	@install -D -t bin $(PROXY) $(OUT)/{rota-operator,kubectl-rota}
 
 images: build ## Build the container images
-	@e2e/build-image.sh proxy/Dockerfile $(OUT)/rota-proxy rota-proxy:$(VERSION)
+	@e2e/build-image.sh proxy/Dockerfile $(PROXY) rota-proxy:$(VERSION)
 	@e2e/build-image.sh operator/Dockerfile $(OUT)/rota-operator rota-operator:$(VERSION)
 	@e2e/build-image.sh e2e/Dockerfile $(OUT)/rota-backend rota-backend:$(VERSION)
 
 crds: ## Generate crds/ from the Rust types
 	@e2e/install.sh cargo cc
 	cargo run --locked --bin rota-operator -- crds --dir crds
+	cp crds/*.yaml charts/rota/crds/
 
 check: ## Run the lints and every test that needs no cluster
 	@e2e/install.sh cargo cargo-clippy cargo-fmt cc curl helm nginx shellcheck
@@ -64,7 +74,7 @@ down: ## Remove the demo's cluster
 	@e2e/cluster/down.sh rota
 
 # This one leaves out the operator, whose dependencies take the longest to build.
-bench: ## Compare one worker with nginx and HAProxy; ARGS=--help lists the options
-	@e2e/install.sh cargo cc haproxy nginx taskset wrk
-	cargo build --locked --profile $(PROFILE) -p rota-proxy -p rota-e2e --bin rota-proxy --bin rota-bench
-	@$(OUT)/rota-bench $(OUT)/rota-proxy $(ARGS)
+bench: proxy ## Compare one worker with nginx and HAProxy; ARGS=--help lists the options
+	@e2e/install.sh haproxy nginx taskset wrk
+	$(BUILD) --package rota-e2e --bin rota-bench
+	@$(OUT)/rota-bench $(PROXY) $(ARGS)
