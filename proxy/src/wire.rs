@@ -24,6 +24,9 @@ pub trait Stream: Send {
     fn poll_fill(&mut self, cx: &mut Context, room: usize) -> Poll<io::Result<usize>>;
 
     fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>>;
+
+    /// Tells the peer that nothing more will be written, if this is a connection.
+    fn close_half(&mut self) {}
 }
 
 #[derive(Debug)]
@@ -89,5 +92,9 @@ impl Stream for Wire {
 
     fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn close_half(&mut self) {
+        let _ = rustix::net::shutdown(&self.stream, rustix::net::Shutdown::Write);
     }
 }

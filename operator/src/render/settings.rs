@@ -16,6 +16,7 @@ pub fn render(fleet: &Fleet, inputs: &Inputs) -> Result<(Config, RolloutSpec), P
         rollout: rollout.workers.clone(),
         shutdown_delay: spec.shutdown_delay,
         backend_addresses: spec.backend_addresses.clone(),
+        trusted_proxies: spec.trusted_proxies.clone(),
         listeners: listeners(spec, inputs)?,
         ..Config::default()
     };
@@ -36,6 +37,7 @@ fn listeners(spec: &FleetSpec, inputs: &Inputs) -> Result<Vec<Listener>, Problem
             idle_timeout: listener.idle_timeout,
             header_buffers: own.or(of_fleet).map_or_else(HeaderBuffers::default, |policy| policy.buffers.clone()),
             forward: listener.forward.clone(),
+            proxy_protocol: listener.proxy_protocol.clone(),
         });
     }
     Ok(listeners)

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use kube::CustomResource;
 use rota_protocol::config::{
-    self, BackendAddresses, Config, Forward, ListenerProtocol, MAX_LISTENERS, ShutdownDelay, Workers,
+    self, BackendAddresses, Cidr, Config, Forward, ListenerProtocol, MAX_LISTENERS, ProxyProtocol, ShutdownDelay, Workers,
 };
 use rota_protocol::units::{Port, Timeout};
 use schemars::JsonSchema;
@@ -79,6 +79,10 @@ pub struct FleetSpec {
     pub listeners: Vec<Listener>,
     #[serde(default)]
     pub backend_addresses: BackendAddresses,
+    /// CIDR ranges of the proxies and load balancers whose X-Forwarded-* headers are believed. Anyone else's are replaced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub trusted_proxies: Vec<Cidr>,
     #[serde(default)]
     pub ports: Ports,
     /// How long a pod goes on accepting after SIGTERM, while it is no longer ready.
@@ -123,6 +127,7 @@ pub struct Listener {
     #[serde(default = "config::Listener::default_idle_timeout")]
     pub idle_timeout: Timeout,
     pub forward: Option<Forward>,
+    pub proxy_protocol: Option<ProxyProtocol>,
 }
 
 /// The pod's own ports. A change replaces pods.

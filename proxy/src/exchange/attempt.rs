@@ -47,7 +47,9 @@ impl<C: Stream, B: Stream> Attempt<'_, C, B> {
         let request = self.request;
         for _ in 0..=MAX_INTERIM {
             let response = self.next_head(request.is_head()).await?;
-            if !response.is_interim() {
+            if response.switches_protocols() && !request.asks_for_upgrade() {
+                return Err(Failure::BadResponse(HeadError::Invalid("a change of protocol that was not asked for")));
+            } else if !response.is_interim() {
                 return Ok(response);
             } else if request.version == Version::Http11 {
                 let mut head = Vec::new();

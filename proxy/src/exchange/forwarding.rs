@@ -9,14 +9,14 @@ use super::attempt::{Answered, Attempt, Terms};
 use super::departure::Departure;
 use super::flow::Flow;
 use super::retry::{self, Tries};
-use super::{Client, Failure, Then};
-use crate::http1::{Request, Response};
+use super::{Client, Failure, Then, tunnel};
+use crate::http1::{Provenance, Request, Response};
 use crate::pool::{Access, Connection, Lease, Loss, Outcome, Pool, Target, Ticket, Wish};
 use crate::timer::FOREVER;
 use crate::wire::Stream;
 
 /// Room for what is added to a head.
-const HEAD_SLACK: usize = 64;
+const HEAD_SLACK: usize = 256;
 
 /// Which kind of proxy the listener is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +29,8 @@ pub struct Forwarding<'a, C> {
     client: &'a mut Client<C>,
     request: &'a Request,
     pool: &'a Pool,
-    role: Role,
+    /// `None` for a forward proxy.
+    provenance: Option<Provenance>,
     terms: Terms,
     upload: Flow,
     answered: Answered,
@@ -42,7 +43,7 @@ pub struct Forwarding<'a, C> {
 struct Download {
     flow: Flow,
     status: u16,
-    client_stays: bool,
+    then: Then,
     backend_stays: bool,
     ends_by_close: bool,
 }
@@ -51,17 +52,21 @@ impl<'a, C: Stream> Forwarding<'a, C> {
     pub async fn serve(client: &mut Client<C>, request: &Request, pool: &Pool, role: Role) -> Then {
         let settings = &pool.settings;
         let replay_buffer = retry::is_idempotent(request, settings).then_some(settings.retries.replay_buffer.bytes());
+        let site = client.listener.site.load();
+        let provenance =
+            (role == Role::Reverse).then(|| Provenance::of(request, client.address.ip(), &site.trusted_proxies));
         let terms = Terms {
             client_timeout: client.patience(),
             backend_timeout: settings.timeouts.response.get(),
-            max_response_head: client.listener.site.load().header_buffers.max_response_head_size.bytes(),
+            max_response_head: site.header_buffers.max_response_head_size.bytes(),
         };
+        drop(site);
         let upload = Flow::of_request(request.framing, replay_buffer);
         let mut forwarding = Forwarding {
             client,
             request,
             pool,
-            role,
+            provenance,
             terms,
             upload,
             answered: Answered::Nothing,
@@ -77,8 +82,8 @@ impl<'a, C: Stream> Forwarding<'a, C> {
     async fn run(&mut self) -> Result<Then, Failure> {
         self.upload.absorb(self.client.wire.input()).map_err(Failure::BadBody)?;
         let is_repeatable = self.upload.is_repeatable();
-        let hash = retry::hash_of(self.request, self.client.address.ip(), &self.pool.settings);
-        let may_pipeline = is_repeatable && self.upload.is_read() && !self.request.asks_for_upgrade;
+        let hash = self.provenance.and_then(|from| retry::hash_of(self.request, from.client, &self.pool.settings));
+        let may_pipeline = is_repeatable && self.upload.is_read() && !self.request.asks_for_upgrade();
         let mut tries = Tries::new(self.pool, Wish { hash, is_repeatable, may_pipeline, ..Wish::default() });
         let mut download = loop {
             let access = self.acquire(&tries).await?;
@@ -95,8 +100,7 @@ impl<'a, C: Stream> Forwarding<'a, C> {
                 Err(failure) => return Err(failure),
             }
         };
-        self.client.flush(&mut download.flow).await?;
-        Ok(Then::after_answer(download.client_stays, self.upload.is_read()))
+        self.client.flush(&mut download.flow).await.map(|()| download.then)
     }
 
     fn may_resend(&self) -> bool {
@@ -106,7 +110,7 @@ impl<'a, C: Stream> Forwarding<'a, C> {
     /// A forward proxy's own connection outlives the DNS answer that led to it, since those change all the time.
     async fn acquire(&mut self, tries: &Tries<'_>) -> Result<Access, Failure> {
         let Client { wire, timer, own, .. } = &mut *self.client;
-        if let Some(access) = own.take(self.pool, &tries.wish, self.role == Role::Forward) {
+        if let Some(access) = own.take(self.pool, &tries.wish, self.provenance.is_none()) {
             return Ok(access);
         }
         let acquired = self.pool.acquire(&tries.wish, timer, tries.patience());
@@ -114,8 +118,8 @@ impl<'a, C: Stream> Forwarding<'a, C> {
     }
 
     fn write_head(&mut self, target: &Target) {
-        let Self { request, role, .. } = *self;
-        let write = |out: &mut _| request.write(out, target.address, &target.set_headers, role == Role::Forward);
+        let Self { request, provenance, .. } = *self;
+        let write = |out: &mut _| request.write(out, target.address, &target.set_headers, provenance.as_ref());
         self.upload.restart(request.size() + HEAD_SLACK, write);
     }
 
@@ -133,7 +137,13 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         let response = response.map_err(|failure| blame(failure, &mut lease, &connection, self.answered))?;
         connection.note(&response);
         let is_rejected = self.may_resend() && tries.rejects(response.status);
+        let is_switch = response.switches_protocols();
         let mut download = self.prepare(response);
+        if is_switch {
+            lease.outcome = Outcome::Answered;
+            download.then = Box::pin(tunnel::run(self.client, &mut connection.wire, download.flow.take())).await;
+            return Ok(download);
+        }
         let relayed = self.relay(&mut connection.wire, &mut download, is_rejected).await;
         relayed.map_err(|failure| blame(failure, &mut lease, &connection, self.answered))?;
 
@@ -183,7 +193,8 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         let mut head = Vec::with_capacity(response.expected_size(16 << 10) + HEAD_SLACK);
         let body = response.write(&mut head, self.request.version, client_stays);
         let Response { status, keep_alive: backend_stays, .. } = response;
-        Download { flow: Flow::new(head, body), status, client_stays, backend_stays, ends_by_close }
+        let then = Then::after_answer(client_stays, self.upload.is_read());
+        Download { flow: Flow::new(head, body), status, then, backend_stays, ends_by_close }
     }
 
     /// Of an answer that is rejected, only what has already arrived is read.

@@ -31,6 +31,7 @@ impl Routed {
         request.has_safe_method()
             && request.framing == Framing::Length(0)
             && request.keep_alive
+            && !request.asks_for_upgrade()
             && pool.as_ref().is_ok_and(|pool| suits(&pool.settings))
     }
 }

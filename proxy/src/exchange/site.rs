@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use rota_protocol::config::{self, Config, HeaderBuffers};
+use rota_protocol::config::{self, Cidr, Config, HeaderBuffers, ProxyProtocol};
 use tokio::sync::Notify;
 
 use super::Failure;
@@ -41,6 +41,8 @@ pub enum Drain {
 pub struct Site {
     pub idle_timeout: Duration,
     pub header_buffers: HeaderBuffers,
+    pub proxy_protocol: Option<Arc<ProxyProtocol>>,
+    pub(super) trusted_proxies: Vec<Cidr>,
     rules: Table<Rule>,
     /// Set for a forward proxy, which has no rules.
     pub(super) egress: Option<Arc<Egress>>,
@@ -84,6 +86,8 @@ impl Site {
         Self {
             idle_timeout: listener.idle_timeout.get(),
             header_buffers: listener.header_buffers.clone(),
+            proxy_protocol: listener.proxy_protocol.clone().map(Arc::new),
+            trusted_proxies: config.trusted_proxies.clone(),
             rules,
             egress,
         }

@@ -1,29 +1,30 @@
-//! CONNECT: bytes in both directions, until each side has ended its own.
+//! CONNECT, and a switch of protocols such as to WebSocket: bytes in both directions, until each side has ended its own.
 
 use std::future::poll_fn;
-use std::net::Shutdown;
 use std::task::{Context, Poll};
-
-use socket2::SockRef;
 
 use super::flow::{Broken, Flow};
 use super::retry::Tries;
 use super::{Client, Failure, Then};
 use crate::http1::{Framing, Request, Transcoder, Version};
 use crate::pool::{Access, Connection, Lease, Pool, Wish};
-use crate::wire::Wire;
+use crate::wire::{Stream, Wire};
 
 pub async fn serve(client: &mut Client, request: &Request, pool: &Pool) -> Then {
     let (_lease, mut server) = match connect(client, pool).await {
         Ok(connected) => connected,
         Err(failure) => return client.decline(request, failure, Some(pool)).await,
     };
-    let (mut up, mut down) = (Direction::new(b""), Direction::new(b"HTTP/1.1 200 Connection established\r\n\r\n"));
-    let _ = up.flow.absorb(&mut client.wire.input);
+    run(client, &mut server.wire, b"HTTP/1.1 200 Connection established\r\n\r\n".into()).await
+}
+
+/// `head` is what tells the client that the tunnel is open.
+pub async fn run(client: &mut Client<impl Stream>, server: &mut Wire, head: Vec<u8>) -> Then {
+    let (mut up, mut down) = (Direction::new(Vec::new(), &mut client.wire), Direction::new(head, server));
     let timeout = client.patience();
     poll_fn(|cx| {
-        up.advance(cx, &mut client.wire, &mut server.wire);
-        down.advance(cx, &mut server.wire, &mut client.wire);
+        up.advance(cx, &mut client.wire, server);
+        down.advance(cx, server, &mut client.wire);
         match (&up.end, &down.end) {
             (Some(Ok(())), Some(_)) | (Some(Err(Broken::Source(_))), _) | (_, Some(Err(Broken::Sink))) => {
                 Poll::Ready(Then::Close)
@@ -62,15 +63,17 @@ struct Direction {
 }
 
 impl Direction {
-    fn new(greeting: &[u8]) -> Self {
-        Self { flow: Flow::new(greeting.into(), Transcoder::new(Framing::UntilClose, Version::Http10)), end: None }
+    /// What `from` has sent already follows `head`.
+    fn new(head: Vec<u8>, from: &mut impl Stream) -> Self {
+        let mut flow = Flow::new(head, Transcoder::new(Framing::UntilClose, Version::Http10));
+        Self { end: flow.absorb(from.input()).err().map(|error| Err(Broken::Source(error))), flow }
     }
 
-    fn advance(&mut self, cx: &mut Context, from: &mut Wire, to: &mut Wire) {
+    fn advance(&mut self, cx: &mut Context, from: &mut impl Stream, to: &mut impl Stream) {
         if self.end.is_none()
             && let Poll::Ready(end) = self.flow.poll_all(cx, from, to)
         {
-            let _ = SockRef::from(&to.stream).shutdown(Shutdown::Write);
+            to.close_half();
             self.end = Some(end);
         }
     }

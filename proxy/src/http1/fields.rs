@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use httparse::Header;
 
-use super::{Framing, Version};
+use super::{Framing, Version, forwarded};
 
 /// How many fields a `Connection` header may name. Each costs a pass over the head.
 const MAX_CONNECTION_OPTIONS: usize = 64;
@@ -20,6 +20,11 @@ pub enum HeadError {
     FieldTooLong { name: Box<str>, limit: usize },
     #[error("the head is over {0} bytes: raise the HeaderBufferPolicy's largeBuffers.count")]
     RequestTooLarge(usize),
+    #[error("the head needs more than {0} large buffers: raise the HeaderBufferPolicy's largeBuffers.count")]
+    OutOfBuffers(usize),
+    /// One of the others, but answered with a 400, as nginx does.
+    #[error(transparent)]
+    AsByNginx(Box<HeadError>),
     #[error("the head has over {0} headers: raise the HeaderBufferPolicy's maxFields")]
     TooManyFields(usize),
     #[error("the head is over {0} bytes: raise the HeaderBufferPolicy's maxResponseHeadSize")]
@@ -42,6 +47,8 @@ pub enum Role {
     KeepAlive,
     Upgrade,
     Via,
+    /// Says where the request came from.
+    Claim,
     /// About this connection alone, and never passed on (RFC 9110 §7.6.1).
     HopByHop,
     EndToEnd,
@@ -60,6 +67,7 @@ impl Role {
             14 if is("content-length") => Self::ContentLength,
             16 if is("proxy-connection") => Self::HopByHop,
             17 if is("transfer-encoding") => Self::TransferEncoding,
+            9 | 15..=17 if forwarded::is_claim(name) => Self::Claim,
             _ => Self::EndToEnd,
         }
     }
@@ -121,7 +129,8 @@ pub struct Summary {
     /// `None` when no field gives it.
     pub framing: Option<Framing>,
     pub keep_alive: bool,
-    pub has_upgrade: bool,
+    /// The protocols that it asks to switch to, or the one that it switches to.
+    pub upgrade: Option<Place>,
     pub host: Option<Place>,
     pub idle_timeout: Option<Duration>,
     /// How many times `Via` names Rota.
@@ -140,7 +149,8 @@ impl Fields {
     /// Checks the fields that frame the message, and marks those that `Connection` names as hop-by-hop.
     pub fn summarize(&mut self, version: Version) -> Result<Summary, HeadError> {
         let (mut framing, mut host, mut idle_timeout, mut passes) = (None, None, None, 0);
-        let (mut close, mut keep_alive, mut has_upgrade, mut named) = (false, version == Version::Http11, false, 0);
+        let (mut close, mut keep_alive, mut named) = (false, version == Version::Http11, 0);
+        let (mut upgrade, mut names_upgrade) = (None, false);
         for position in 0..self.index.len() {
             let field = self.index[position];
             let value = &self.bytes[field.value.range()];
@@ -158,6 +168,8 @@ impl Fields {
                             keep_alive = true;
                         } else if option.eq_ignore_ascii_case(b"close") {
                             close = true;
+                        } else if option.eq_ignore_ascii_case(b"upgrade") {
+                            names_upgrade = true;
                         } else if named < MAX_CONNECTION_OPTIONS {
                             named += 1;
                             mark_hop_by_hop(&mut self.index, &self.bytes, option);
@@ -168,11 +180,12 @@ impl Fields {
                 }
                 Role::KeepAlive => idle_timeout = keep_alive_timeout(value),
                 Role::Via => passes += value.split(|&byte| byte == b',').filter(|hop| hop.ends_with(b" rota")).count(),
-                Role::Upgrade => has_upgrade = true,
-                Role::HopByHop | Role::EndToEnd => {}
+                Role::Upgrade => upgrade = Some(field.value),
+                Role::Claim | Role::HopByHop | Role::EndToEnd => {}
             }
         }
-        Ok(Summary { framing, keep_alive: keep_alive && !close, has_upgrade, host, idle_timeout, passes })
+        let upgrade = upgrade.filter(|_| names_upgrade && version == Version::Http11);
+        Ok(Summary { framing, keep_alive: keep_alive && !close, upgrade, host, idle_timeout, passes })
     }
 
     /// Writes the fields that are for the next hop too, and that `keep` wants, in their own case and order.
@@ -188,8 +201,14 @@ impl Fields {
         }
     }
 
+    /// Writes the two fields that take an upgrade to the next hop.
+    pub fn write_upgrade(&self, out: &mut Vec<u8>, protocols: Place) {
+        write_field(out, b"Connection", b"Upgrade");
+        write_field(out, b"Upgrade", self.at(protocols));
+    }
+
     /// The values of the fields of this name, in order.
-    pub fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+    pub fn values(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
         let named = self.index.iter().filter(|field| self.at(field.name).eq_ignore_ascii_case(name.as_bytes()));
         named.map(|field| self.at(field.value))
     }

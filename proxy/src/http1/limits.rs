@@ -3,7 +3,7 @@
 //! Each byte is looked at once, and the verdict does not depend on how the bytes were split.
 
 use memchr::memchr;
-use rota_protocol::config::HeaderBuffers;
+use rota_protocol::config::{Accounting, HeaderBuffers};
 
 use super::HeadError;
 
@@ -17,10 +17,8 @@ pub struct Extent {
 
 #[derive(Debug)]
 pub struct HeadScanner {
-    max_line: usize,
-    max_size: usize,
+    room: Room,
     max_fields: usize,
-    too_large: fn(usize) -> HeadError,
     /// How far the input has been searched.
     searched: usize,
     line_start: usize,
@@ -28,19 +26,42 @@ pub struct HeadScanner {
     lines: usize,
 }
 
+/// How far into the input a line may reach.
+#[derive(Debug)]
+enum Room {
+    Packed {
+        max_line: usize,
+        max_size: usize,
+    },
+    /// As in nginx: a line that does not fit the rest of its buffer moves to a new large one, and that rest is lost.
+    Buffers {
+        end: usize,
+        large_size: usize,
+        large_count: usize,
+        taken: usize,
+    },
+    Response {
+        max_size: usize,
+    },
+}
+
 impl HeadScanner {
     pub fn for_request(policy: &HeaderBuffers) -> Self {
-        let (initial, large) = (policy.initial_size.bytes(), policy.large_buffers.size.bytes());
-        let max_size = initial + large * policy.large_buffers.count.get() as usize;
-        Self::new(large, max_size, policy.max_fields.get() as usize, HeadError::RequestTooLarge)
+        let initial = policy.initial_size.bytes();
+        let (large_size, large_count) = (policy.large_buffers.size.bytes(), policy.large_buffers.count.get() as usize);
+        let room = match policy.accounting {
+            Accounting::Packed => Room::Packed { max_line: large_size, max_size: initial + large_size * large_count },
+            Accounting::Nginx => Room::Buffers { end: initial, large_size, large_count, taken: 0 },
+        };
+        Self::new(room, policy.max_fields.get() as usize)
     }
 
     pub fn for_response(max_size: usize) -> Self {
-        Self::new(usize::MAX, max_size, usize::MAX, HeadError::ResponseTooLarge)
+        Self::new(Room::Response { max_size }, usize::MAX)
     }
 
-    fn new(max_line: usize, max_size: usize, max_fields: usize, too_large: fn(usize) -> HeadError) -> Self {
-        Self { max_line, max_size, max_fields, too_large, searched: 0, line_start: 0, lines: 0 }
+    fn new(room: Room, max_fields: usize) -> Self {
+        Self { room, max_fields, searched: 0, line_start: 0, lines: 0 }
     }
 
     /// Whether the first header line is still to be completed.
@@ -51,11 +72,18 @@ impl HeadScanner {
     /// `input` is all that has arrived of the head, and may go on beyond it.
     pub fn scan(&mut self, input: &[u8]) -> Result<Option<Extent>, HeadError> {
         loop {
-            let limit = self.line_start.saturating_add(self.max_line).min(self.max_size);
+            let limit = match self.room {
+                Room::Packed { max_line, max_size } => max_size.min(self.line_start + max_line),
+                Room::Buffers { end: limit, .. } | Room::Response { max_size: limit } => limit,
+            };
             let window = &input[..input.len().min(limit)];
             let Some(offset) = memchr(b'\n', &window[self.searched..]) else {
                 self.searched = window.len();
-                return if window.len() < limit { Ok(None) } else { Err(self.overflow(&window[self.line_start..])) };
+                if window.len() < limit {
+                    return Ok(None);
+                }
+                self.make_room(&window[self.line_start..]).map_err(|error| self.refuse(error))?;
+                continue;
             };
             self.searched += offset + 1;
             let is_empty = matches!(&input[self.line_start..self.searched], b"\r\n" | b"\n");
@@ -64,22 +92,43 @@ impl HeadScanner {
                 // Empty lines may come before a message (RFC 9112 §2.2).
                 (true, 0) => {}
                 (true, lines) => return Ok(Some(Extent { length: self.searched, fields: lines - 1 })),
-                (false, lines) if lines > self.max_fields => return Err(HeadError::TooManyFields(self.max_fields)),
+                (false, lines) if lines > self.max_fields => {
+                    return Err(self.refuse(HeadError::TooManyFields(self.max_fields)));
+                }
                 (false, _) => self.lines += 1,
             }
         }
     }
 
-    /// Says which limit the unfinished `line` has reached.
-    fn overflow(&self, line: &[u8]) -> HeadError {
-        if line.len() < self.max_line {
-            (self.too_large)(self.max_size)
-        } else if self.lines == 0 {
-            HeadError::RequestLineTooLong(self.max_line)
-        } else {
-            // A value may be a secret, so a line without a name close to its start stays unnamed.
-            let name = memchr(b':', &line[..line.len().min(64)]).map_or(&[][..], |colon| &line[..colon]);
-            HeadError::FieldTooLong { name: String::from_utf8_lossy(name).into(), limit: self.max_line }
+    /// Lets the unfinished `line` go on, or says which limit it has reached.
+    fn make_room(&mut self, line: &[u8]) -> Result<(), HeadError> {
+        match &mut self.room {
+            &mut (Room::Packed { max_line: limit, .. } | Room::Buffers { large_size: limit, .. })
+                if line.len() >= limit =>
+            {
+                if self.lines == 0 {
+                    return Err(HeadError::RequestLineTooLong(limit));
+                }
+                // A value may be a secret, so a line without a name close to its start stays unnamed.
+                let name = memchr(b':', &line[..line.len().min(64)]).map_or(&[][..], |colon| &line[..colon]);
+                Err(HeadError::FieldTooLong { name: String::from_utf8_lossy(name).into(), limit })
+            }
+            Room::Packed { max_size, .. } => Err(HeadError::RequestTooLarge(*max_size)),
+            Room::Response { max_size } => Err(HeadError::ResponseTooLarge(*max_size)),
+            Room::Buffers { large_count, taken, .. } if taken == large_count => {
+                Err(HeadError::OutOfBuffers(*large_count))
+            }
+            Room::Buffers { end, large_size, taken, .. } => {
+                (*end, *taken) = (self.line_start + *large_size, *taken + 1);
+                Ok(())
+            }
+        }
+    }
+
+    fn refuse(&self, error: HeadError) -> HeadError {
+        match (&self.room, error) {
+            (Room::Buffers { .. }, error) if self.lines > 0 => HeadError::AsByNginx(Box::new(error)),
+            (_, error) => error,
         }
     }
 }

@@ -6,6 +6,7 @@
 mod body;
 mod chunked;
 mod fields;
+mod forwarded;
 mod limits;
 mod request;
 mod response;
@@ -14,6 +15,7 @@ mod tests;
 
 pub use body::{BodyError, Framing, Transcoder};
 pub use fields::HeadError;
+pub use forwarded::Provenance;
 pub use limits::HeadScanner;
 pub use request::{Form, Request};
 pub use response::{MAX_INTERIM, Response};

@@ -7,7 +7,7 @@ use rota_protocol::config::SetHeaders;
 
 use super::fields::{self, Fields, Place, Role, Summary, write_field};
 use super::limits::Extent;
-use super::{Framing, HeadError, HeadScanner, Version};
+use super::{Framing, HeadError, HeadScanner, Provenance, Version};
 
 /// How a request names its target (RFC 9112 §3.2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,8 @@ pub struct Request {
     pub version: Version,
     pub framing: Framing,
     pub keep_alive: bool,
-    pub asks_for_upgrade: bool,
+    /// The protocols that it asks to switch to, if that is passed on.
+    upgrade: Option<Place>,
     /// How many times it has been through Rota before.
     pub passes: usize,
 }
@@ -79,8 +80,9 @@ impl Request {
         if authority.is_some_and(|authority| !is_authority(fields.at(authority))) {
             return Err(HeadError::Invalid("a malformed host"));
         }
-        let Summary { keep_alive, has_upgrade: asks_for_upgrade, passes, .. } = summary;
-        Ok(Self { fields, method, target, authority, form, version, framing, keep_alive, asks_for_upgrade, passes })
+        let Summary { keep_alive, upgrade, passes, .. } = summary;
+        let upgrade = upgrade.filter(|&protocols| framing == Framing::Length(0) && !names_http(fields.at(protocols)));
+        Ok(Self { fields, method, target, authority, form, version, framing, keep_alive, upgrade, passes })
     }
 
     pub fn method(&self) -> &[u8] {
@@ -107,8 +109,16 @@ impl Request {
         self.fields.at(self.target)
     }
 
+    pub fn asks_for_upgrade(&self) -> bool {
+        self.upgrade.is_some()
+    }
+
     pub fn header(&self, name: &str) -> Option<&[u8]> {
-        self.fields.values(name).next()
+        self.headers(name).next()
+    }
+
+    pub fn headers(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
+        self.fields.values(name)
     }
 
     pub fn cookie(&self, name: &str) -> Option<&[u8]> {
@@ -134,8 +144,9 @@ impl Request {
         self.fields.as_bytes().len()
     }
 
-    /// Writes the head for the backend at `address`. A forward proxy keeps its own credentials to itself.
-    pub fn write(&self, out: &mut Vec<u8>, address: SocketAddr, set: &SetHeaders, as_forward_proxy: bool) {
+    /// Writes the head for the backend at `address`. A forward proxy gives no `provenance`: it tells the world nothing
+    /// about its clients, and keeps their credentials to itself.
+    pub fn write(&self, out: &mut Vec<u8>, address: SocketAddr, set: &SetHeaders, provenance: Option<&Provenance>) {
         let gap: &[u8] = if matches!(self.target(), [] | [b'?', ..]) { b" /" } else { b" " };
         for part in [self.method(), gap, self.target(), b" HTTP/1.1\r\n"] {
             out.extend_from_slice(part);
@@ -149,14 +160,29 @@ impl Request {
         }
         set.iter().for_each(|(name, value)| write_field(out, name.as_bytes(), value.as_bytes()));
         self.fields.write(out, |role, name| {
-            let is_ours = as_forward_proxy && name.eq_ignore_ascii_case(b"proxy-authorization");
-            !(is_ours || is_set(name) || role == Role::Host && self.form != Form::Origin)
+            let goes_on = match (role, provenance) {
+                (Role::Host, _) => self.form == Form::Origin,
+                (Role::Claim, Some(provenance)) => provenance.lets_pass(name),
+                (_, Some(_)) => true,
+                (_, None) => !name.eq_ignore_ascii_case(b"proxy-authorization"),
+            };
+            goes_on && !is_set(name)
         });
+        self.upgrade.into_iter().for_each(|protocols| self.fields.write_upgrade(out, protocols));
+        provenance.into_iter().for_each(|provenance| provenance.write(self, out, is_set));
         out.extend_from_slice(match self.version {
             Version::Http10 => b"Via: 1.0 rota\r\n\r\n",
             Version::Http11 => b"Via: 1.1 rota\r\n\r\n",
         });
     }
+}
+
+/// A switch to another HTTP would let the client send requests to the backend that no rule has seen.
+fn names_http(protocols: &[u8]) -> bool {
+    protocols.split(|&byte| byte == b',').any(|protocol| {
+        let protocol = protocol.trim_ascii().to_ascii_lowercase();
+        [&b"h2"[..], b"http", b"tls"].iter().any(|name| protocol.starts_with(name))
+    })
 }
 
 /// Splits a request target into its authority, and its path and query. Either may be empty.

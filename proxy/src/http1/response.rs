@@ -14,6 +14,7 @@ pub const MAX_INTERIM: usize = 100;
 pub struct Response {
     fields: Fields,
     reason: Place,
+    upgrade: Option<Place>,
     pub status: u16,
     pub framing: Framing,
     /// Whether the backend takes another request on this connection.
@@ -48,23 +49,28 @@ impl Response {
                 _ => Err(HeadError::Invalid("a malformed head")),
             }
         })?;
-        if status == 101 {
-            return Err(HeadError::Invalid("a change of protocol that was not asked for"));
-        }
         let mut fields = Fields::new(bytes, index);
         let summary = fields.summarize(version)?;
+        let upgrade = summary.upgrade.filter(|_| status == 101);
+        if status == 101 && upgrade.is_none() {
+            return Err(HeadError::Invalid("a 101 without Upgrade and Connection: upgrade"));
+        }
         let framing = match status {
             100..200 | 204 | 304 => Framing::Length(0),
             _ if to_head => Framing::Length(0),
             _ => summary.framing.unwrap_or(Framing::UntilClose),
         };
         let keep_alive = summary.keep_alive && framing != Framing::UntilClose;
-        Ok(Self { fields, reason, status, framing, keep_alive, idle_timeout: summary.idle_timeout })
+        Ok(Self { fields, reason, upgrade, status, framing, keep_alive, idle_timeout: summary.idle_timeout })
     }
 
     /// Whether another response to the same request follows.
     pub fn is_interim(&self) -> bool {
-        self.status < 200
+        self.status < 200 && !self.switches_protocols()
+    }
+
+    pub fn switches_protocols(&self) -> bool {
+        self.upgrade.is_some()
     }
 
     /// Whether a client of this version can tell the end of the body only by the end of the connection.
@@ -78,7 +84,7 @@ impl Response {
         for part in [b"HTTP/1.1 ", digits.format(self.status).as_bytes(), b" ", self.fields.at(self.reason), b"\r\n"] {
             out.extend_from_slice(part);
         }
-        let may_be_framed = !self.is_interim() && self.status != 204;
+        let may_be_framed = self.status >= 200 && self.status != 204;
         self.fields.write(out, |role, _| match role {
             Role::ContentLength => may_be_framed,
             Role::TransferEncoding => may_be_framed && client == Version::Http11,
@@ -87,7 +93,10 @@ impl Response {
         if self.framing == Framing::UntilClose && client == Version::Http11 {
             out.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
         }
-        out.extend_from_slice(client.connection_line(keep_alive));
+        match self.upgrade {
+            Some(protocol) => self.fields.write_upgrade(out, protocol),
+            None => out.extend_from_slice(client.connection_line(keep_alive)),
+        }
         out.extend_from_slice(b"\r\n");
         Transcoder::new(self.framing, client)
     }

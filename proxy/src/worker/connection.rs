@@ -10,9 +10,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Buf;
-use tracing::warn;
+use tracing::{info, warn};
 
-use super::Shared;
+use super::{Shared, proxy_protocol};
 use crate::exchange::{self, Client, Drain, Listener};
 use crate::link::{Connection, Report};
 use crate::wire::{Stream, Wire};
@@ -32,10 +32,21 @@ impl Drop for Counted {
     }
 }
 
-pub fn spawn(wire: Wire, address: SocketAddr, listener: &Arc<Listener>, shared: &Arc<Shared>) {
+/// Serves a connection. One that another worker has handed over has had its PROXY header read.
+pub fn spawn(wire: Wire, address: SocketAddr, is_new: bool, listener: &Arc<Listener>, shared: &Arc<Shared>) {
     shared.connections.fetch_add(1, Ordering::Relaxed);
     let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-    tokio::spawn(serve(Client::new(wire, address, listener.clone()), Counted(shared.clone())));
+    let (mut client, counted) = (Client::new(wire, address, listener.clone()), Counted(shared.clone()));
+    let Some(settings) = listener.site.load().proxy_protocol.clone().filter(|_| is_new) else {
+        return drop(tokio::spawn(serve(client, counted)));
+    };
+    tokio::spawn(async move {
+        match proxy_protocol::greet(&mut client, &settings).await {
+            Ok(()) => drop(tokio::spawn(serve(client, counted))),
+            Err(proxy_protocol::Error::Closed) => {}
+            Err(error) => info!(peer = %address, "closed a connection: {error}"),
+        }
+    });
 }
 
 enum Wakening {

@@ -2,6 +2,7 @@
 
 mod connection;
 mod ports;
+mod proxy_protocol;
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;

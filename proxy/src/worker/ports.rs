@@ -87,7 +87,7 @@ impl Ports {
         match TcpStream::from_std(socket.into()) {
             Ok(stream) => {
                 let wire = Wire { stream, input: connection.input.as_slice().into() };
-                connection::spawn(wire, connection.client, &port.listener, &self.shared);
+                connection::spawn(wire, connection.client, false, &port.listener, &self.shared);
             }
             Err(error) => warn!(client = %connection.client, "cannot take over a connection: {error}"),
         }
@@ -116,7 +116,7 @@ impl Port {
 async fn accept(socket: TcpListener, listener: Arc<Listener>, shared: Arc<Shared>) {
     loop {
         match socket.accept().await {
-            Ok((stream, address)) => connection::spawn(Wire::new(stream), address, &listener, &shared),
+            Ok((stream, address)) => connection::spawn(Wire::new(stream), address, true, &listener, &shared),
             Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 warn!(port = listener.port, "cannot accept a connection: {error}");

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Backend, Proxy};
+use crate::harness::{Backend, Nginx, Peer, Proxy};
 
 fn with_cookie(size: usize) -> String {
     format!("GET / HTTP/1.1\r\nHost: test\r\nCookie: {}\r\n\r\n", "s".repeat(size))
@@ -67,4 +67,57 @@ fn a_client_that_makes_no_progress_is_let_go() {
     let mut idle = proxy.connect();
     assert_eq!(proxy.connect().ask("POST / HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\nhalf").status(), 408);
     assert!(idle.is_closed());
+}
+
+/// Lines of lengths at and around the ends of the buffers, with short ones between.
+fn head_near_the_limits(random: &mut fastrand::Rng, initial: usize, count: usize, size: usize) -> String {
+    let mut length = |used: usize, at_least: usize| {
+        let edge = match random.u8(..8) {
+            0 | 1 => random.usize(at_least..60),
+            2 => initial.saturating_sub(used),
+            3 => size / 2,
+            4 => random.usize(..size),
+            5 => size - used % size,
+            _ => size - 2,
+        };
+        (edge + random.usize(..5)).saturating_sub(2).max(at_least)
+    };
+    let mut head = format!("GET /{} HTTP/1.0\r\n", "u".repeat(length(0, 16) - 16));
+    for _ in 0..length(head.len(), 0) % (count + 3) {
+        head += &format!("A: {}\r\n", "v".repeat(length(head.len(), 6) - 5));
+    }
+    head + "\r\n"
+}
+
+#[test]
+fn with_nginx_accounting_every_head_gets_the_status_that_nginx_gives_it() {
+    let backend = Backend::named("web");
+    let mut random = fastrand::Rng::with_seed(1);
+    for (initial, count, size) in [(1024, 4, 8192), (1024, 1, 1024), (256, 2, 600), (4096, 3, 1024), (10_240, 8, 2048)]
+    {
+        let sizes = format!("client_header_buffer_size {initial}; large_client_header_buffers {count} {size};");
+        let nginx = Nginx::start(&format!("{sizes} return 200;"));
+        let buffers =
+            json!({"accounting": "Nginx", "initialSize": initial, "largeBuffers": {"count": count, "size": size}});
+        let proxy = Proxy::to(backend.address, json!({"listener": {"headerBuffers": buffers}}));
+        let mut statuses = Vec::new();
+        for _ in 0..400 {
+            let head = head_near_the_limits(&mut random, initial, count, size);
+            let lengths: Vec<_> = head.split_inclusive('\n').map(str::len).collect();
+            statuses.push(Peer::connect(nginx.address).unwrap().ask(&head).status());
+            assert_eq!(Some(&proxy.connect().ask(&head).status()), statuses.last(), "{sizes} {lengths:?}");
+        }
+        assert!([200, 400].iter().all(|status| statuses.contains(status)), "{sizes}");
+        assert!(initial > size || statuses.contains(&414), "{sizes}");
+    }
+}
+
+#[test]
+fn nginx_accounting_refuses_a_head_that_there_is_room_for_and_says_what_to_raise() {
+    let backend = Backend::named("web");
+    let buffers = json!({"accounting": "Nginx", "initialSize": "1Ki", "largeBuffers": {"count": 4, "size": "8Ki"}});
+    let proxy = Proxy::to(backend.address, json!({"listener": {"headerBuffers": buffers}}));
+    let lines = vec![format!("A: {}\r\n", "x".repeat(8184)); 3].join("b: 1\r\n");
+    assert_eq!(proxy.connect().ask(format!("GET / HTTP/1.1\r\nHost: test\r\n{lines}\r\n")).status(), 400);
+    proxy.has_logged("more than 4 large buffers: raise the HeaderBufferPolicy's largeBuffers.count");
 }

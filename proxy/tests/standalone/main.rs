@@ -7,5 +7,7 @@ mod harness;
 mod http;
 mod limits;
 mod pools;
+mod provenance;
 mod upgrade;
+mod websocket;
 mod workers;

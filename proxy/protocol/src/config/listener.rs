@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Forward, sparse};
+use super::{Cidr, Forward, sparse};
 use crate::decode::FieldError;
 use crate::units::{Count, KI, MI, Port, Size, Span, Timeout};
 
@@ -19,6 +19,8 @@ pub struct Listener {
     pub header_buffers: HeaderBuffers,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forward: Option<Forward>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy_protocol: Option<ProxyProtocol>,
 }
 
 impl Listener {
@@ -29,6 +31,9 @@ impl Listener {
     pub fn check(&self) -> Result<(), FieldError> {
         if self.forward.is_some() != (self.protocol == ListenerProtocol::ForwardProxy) {
             return Err(FieldError::new("forward", "set it if and only if the protocol is ForwardProxy"));
+        }
+        if self.proxy_protocol.as_ref().is_some_and(|settings| settings.from.is_empty()) {
+            return Err(FieldError::new("proxyProtocol.from", "name at least one range"));
         }
         self.forward.iter().try_for_each(Forward::check).map_err(|error| error.within("forward"))
     }
@@ -42,6 +47,14 @@ pub enum ListenerProtocol {
     ForwardProxy,
 }
 
+/// Every connection must begin with a PROXY header, of version 1 or 2, whose address then counts as the client's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ProxyProtocol {
+    /// CIDR ranges of the load balancers. A connection from anywhere else is closed.
+    #[schemars(length(min = 1, max = 1024))]
+    pub from: Vec<Cidr>,
+}
+
 /// How large a request or response head may be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -50,7 +63,8 @@ pub struct HeaderBuffers {
     pub initial_size: Size<128, { 16 * MI }>,
     pub large_buffers: LargeBuffers,
     /// How a head is counted against the buffers. Packed: it may take initialSize + count * size in all, whatever
-    /// the order of its lines. Over: 431.
+    /// the order of its lines. Over: 431. Nginx: it is accepted or refused exactly as by nginx with the same three
+    /// numbers, and with nginx's 400.
     pub accounting: Accounting,
     /// Header lines in one request. Over: 431.
     pub max_fields: Count<1, 32_768>,
@@ -93,4 +107,5 @@ impl Default for LargeBuffers {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Accounting {
     Packed,
+    Nginx,
 }

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use addresses::{BackendAddresses, Cidr};
 pub use forward::Forward;
-pub use listener::{Accounting, HeaderBuffers, LargeBuffers, Listener, ListenerProtocol};
+pub use listener::{Accounting, HeaderBuffers, LargeBuffers, Listener, ListenerProtocol, ProxyProtocol};
 pub use pool::*;
 pub use resolver::Resolver;
 pub use route::{Match, PoolRef, Route, Rule, check_host};
@@ -49,6 +49,9 @@ pub struct Config {
     pub shutdown_delay: ShutdownDelay,
     #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
     pub backend_addresses: BackendAddresses,
+    /// Whose `X-Forwarded-*` headers are believed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trusted_proxies: Vec<Cidr>,
     /// Unset: `/etc/resolv.conf`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolver: Option<Resolver>,
@@ -69,6 +72,7 @@ impl Default for Config {
             rollout: WorkerRollout::default(),
             shutdown_delay: Span::seconds(5),
             backend_addresses: BackendAddresses::default(),
+            trusted_proxies: Vec::new(),
             resolver: None,
             listeners: Vec::new(),
             routes: Vec::new(),

@@ -152,6 +152,7 @@ impl Driver {
                     return Err(Fault::GivenUp);
                 }
                 match Response::take(input, &mut scanner, job.to_head) {
+                    Ok(Some(response)) if response.switches_protocols() => return Err(Fault::Garbled),
                     Ok(Some(response)) => break response,
                     Ok(None) if self.fill(job).await?.is_some_and(|length| length > 0) => {}
                     Ok(None) => return Err(Fault::Closed),

@@ -83,18 +83,15 @@ fn a_backup_with_headers_of_its_own_answers_only_when_no_other_can() {
     ]);
     let proxy = Proxy::to(free_address(), json!({"pool": {"backends": backends}}));
     let ask = || proxy.connect().ask("PUT / HTTP/1.1\r\nHost: test\r\nx-origin: forged\r\nContent-Length: 2\r\n\r\nhi");
-    let rest = "Content-Length: 2\r\nVia: 1.1 rota\r\n\r\nhi";
-    for _ in 0..10 {
-        assert_eq!(ask().text(), format!("PUT / HTTP/1.1\r\nX-Origin: primary\r\nHost: test\r\n{rest}"));
-    }
+    let assert_gets = |fields: &str| {
+        let answer = ask();
+        let start = format!("PUT / HTTP/1.1\r\n{fields}\r\nContent-Length: 2\r\nX-Forwarded-For:");
+        assert!(answer.text().starts_with(&start) && answer.text().ends_with("\r\n\r\nhi"), "{}", answer.text());
+    };
+    (0..10).for_each(|_| assert_gets("X-Origin: primary\r\nHost: test"));
     assert_eq!(standby.accepted(), 0);
     drop(primary);
-    for _ in 0..10 {
-        assert_eq!(
-            ask().text(),
-            format!("PUT / HTTP/1.1\r\nHost: standby.test\r\nX-Key: é\r\nx-origin: forged\r\n{rest}")
-        );
-    }
+    (0..10).for_each(|_| assert_gets("Host: standby.test\r\nX-Key: é\r\nx-origin: forged"));
 }
 
 #[test]

@@ -1,0 +1,106 @@
+//! The PROXY protocol, versions 1 and 2: a header by which a load balancer says whose connection it passes on.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+
+use bytes::Buf;
+use ppp::{HeaderResult, PartialResult, v1, v2};
+use rota_protocol::config::ProxyProtocol;
+
+use crate::exchange::Client;
+use crate::wire::Stream;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("it is not in the listener's proxyProtocol.from")]
+    Stranger,
+    #[error("it did not begin with a PROXY header")]
+    Malformed,
+    #[error("its PROXY header took longer than the HeaderBufferPolicy's readTimeout")]
+    Slow,
+    #[error("it closed")]
+    Closed,
+}
+
+/// Reads the header, and gives the client the address that it names.
+pub async fn greet(client: &mut Client, settings: &ProxyProtocol) -> Result<(), Error> {
+    if !settings.from.iter().any(|range| range.0.contains(&client.address.ip())) {
+        return Err(Error::Stranger);
+    }
+    let timeout = client.listener.site.load().header_buffers.read_timeout.get();
+    let Client { wire, timer, address, .. } = client;
+    let header = async {
+        loop {
+            if let Ok(0) | Err(_) = poll_fn(|cx| wire.poll_fill(cx, 4096)).await {
+                return Err(Error::Closed);
+            }
+            if let Some((length, source)) = parse(&wire.input)? {
+                wire.input.advance(length);
+                *address = source.map_or(*address, |source| (source.ip().to_canonical(), source.port()).into());
+                return Ok(());
+            }
+        }
+    };
+    timer.limit(timeout, header).await.unwrap_or(Err(Error::Slow))
+}
+
+/// The header's length, and the client that it names: none, when a load balancer connects on its own account.
+fn parse(input: &[u8]) -> Result<Option<(usize, Option<SocketAddr>)>, Error> {
+    /// The longest header of version 1.
+    const MAX_LINE: usize = 107;
+    // A line is judged only when it is whole, since the parser takes some unfinished ones for malformed.
+    if input.iter().zip(b"PROXY ").all(|(a, b)| a == b) && input.len() < MAX_LINE && !input.contains(&b'\n') {
+        return Ok(None);
+    }
+    Ok(Some(match HeaderResult::parse(input) {
+        HeaderResult::V1(Ok(header)) => match header.addresses {
+            v1::Addresses::Tcp4(ends) => (header.header.len(), Some((ends.source_address, ends.source_port).into())),
+            v1::Addresses::Tcp6(ends) => (header.header.len(), Some((ends.source_address, ends.source_port).into())),
+            v1::Addresses::Unknown => (header.header.len(), None),
+        },
+        HeaderResult::V2(Ok(header)) => match (header.command, header.addresses) {
+            (v2::Command::Proxy, v2::Addresses::IPv4(ends)) => {
+                (header.len(), Some((ends.source_address, ends.source_port).into()))
+            }
+            (v2::Command::Proxy, v2::Addresses::IPv6(ends)) => {
+                (header.len(), Some((ends.source_address, ends.source_port).into()))
+            }
+            _ => (header.len(), None),
+        },
+        HeaderResult::V2(Err(error)) if error.is_incomplete() => return Ok(None),
+        _ => return Err(Error::Malformed),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_header_is_awaited_until_it_is_whole_and_no_further() {
+        let v2 = |command: u8, rest: &[u8]| {
+            [b"\r\n\r\n\0\r\nQUIT\n", &[command, 0x11, 0, rest.len() as u8][..], rest].concat()
+        };
+        let ends = [192, 0, 2, 1, 10, 0, 0, 1, 0, 7, 0, 80];
+        for (header, source) in [
+            (b"PROXY TCP4 192.0.2.1 10.0.0.1 7 80\r\n".to_vec(), Some("192.0.2.1:7")),
+            (b"PROXY TCP6 2001:db8::1 ::1 7 80\r\n".to_vec(), Some("[2001:db8::1]:7")),
+            (b"PROXY UNKNOWN\r\n".to_vec(), None),
+            (v2(0x21, &ends), Some("192.0.2.1:7")),
+            (v2(0x21, &[&ends[..], &[0xea, 0, 2, 1, 2]].concat()), Some("192.0.2.1:7")),
+            (v2(0x20, &ends), None),
+        ] {
+            assert!((1..header.len()).all(|length| parse(&header[..length]) == Ok(None)), "{header:?}");
+            let expected = Ok(Some((header.len(), source.map(|source| source.parse().unwrap()))));
+            assert_eq!(parse(&header), expected);
+            assert_eq!(parse(&[&header[..], b"GET /\xff"].concat()), expected);
+        }
+    }
+
+    #[test]
+    fn anything_else_is_refused() {
+        for input in ["GET / HTTP/1.1\r\n", "PROXY TCP4 a b 1 2\r\n", "PROXY UNKNOWN\n", &format!("PROXY {:200}", "")] {
+            assert_eq!(parse(input.as_bytes()), Err(Error::Malformed), "{input}");
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Switching protocols.
+
+use std::io;
+
+use serde_json::json;
+use tungstenite::Message;
+
+use crate::harness::{Backend, Proxy, eventually};
+
+fn upgrade_to(protocol: &str) -> String {
+    format!("GET / HTTP/1.1\r\nHost: test\r\nConnection: keep-alive, Upgrade\r\nUpgrade: {protocol}\r\n\r\n")
+}
+
+#[test]
+fn a_websocket_client_and_server_talk_through_config_changes_and_close_cleanly() {
+    let backend = Backend::script(|peer| {
+        let mut socket = tungstenite::accept(peer.stream()).unwrap();
+        loop {
+            match socket.read().map_err(io::Error::other)? {
+                Message::Close(_) => {}
+                message => socket.send(message).map_err(io::Error::other)?,
+            }
+        }
+    });
+    let mut proxy = Proxy::to(backend.address, json!({"pool": {"pipelining": {"depth": 4}}}));
+    let client = proxy.connect();
+    let (mut socket, _) = tungstenite::client("ws://test/chat", client.stream()).unwrap();
+    for (round, message) in [Message::text("hello"), Message::binary(vec![7; 3_000_000])].into_iter().enumerate() {
+        socket.send(message.clone()).unwrap();
+        assert!(socket.read().unwrap() == message);
+        proxy.reload(json!({"pool": {"retries": {"max": round}}}));
+    }
+    socket.close(None).unwrap();
+    assert!(socket.read().unwrap().is_close());
+    eventually("the backend's connection closes", || backend.open() == 0);
+}
+
+#[test]
+fn bytes_that_come_with_either_head_are_not_lost() {
+    let backend = Backend::script(|peer| {
+        assert_eq!(peer.read()?.header("upgrade"), Some("SPDY/3.1"));
+        peer.write("HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: SPDY/3.1\r\n\r\nfirst, ")?;
+        let early = peer.read_bytes(5)?;
+        peer.write(early)
+    });
+    let proxy = Proxy::to(backend.address, json!({}));
+    let mut client = proxy.connect();
+    assert_eq!(client.ask(upgrade_to("SPDY/3.1") + "early").header("upgrade"), Some("SPDY/3.1"));
+    assert_eq!(client.read_to_end().unwrap(), "first, early");
+}
+
+#[test]
+fn an_upgrade_that_is_declined_is_an_ordinary_exchange() {
+    let backend = Backend::echo();
+    let proxy = Proxy::to(backend.address, json!({}));
+    let mut client = proxy.connect();
+    assert!(client.ask(upgrade_to("websocket")).text().contains("Connection: Upgrade\r\nUpgrade: websocket\r\n"));
+    assert_eq!((client.get("/").status(), backend.accepted()), (200, 1));
+}
+
+#[test]
+fn no_client_gets_a_tunnel_to_speak_http_in_or_one_that_it_did_not_ask_for() {
+    let backend = Backend::script(|peer| {
+        assert_eq!(peer.read()?.header("upgrade"), None);
+        peer.write("HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n")
+    });
+    let proxy = Proxy::to(backend.address, json!({}));
+    for request in [upgrade_to("websocket, H2C"), "GET / HTTP/1.1\r\nHost: test\r\nUpgrade: websocket\r\n\r\n".into()] {
+        assert_eq!(proxy.connect().ask(request).failure(), (502, "http_protocol_error"));
+    }
+}
