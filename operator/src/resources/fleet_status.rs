@@ -76,12 +76,22 @@ pub struct Rollout {
     pub active_nodes: Vec<String>,
     /// The generation of the spec that it follows, or that it failed on.
     pub generation: i64,
+    /// When it began. An upgraded container that has restarted since then fails it.
+    pub start_time: Time,
     /// When it last moved on. The policy's progressDeadline counts from here.
     pub last_progress_time: Time,
+    /// The fewest steps that the active nodes have had left. Only a new low is progress.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "int64"))]
+    pub fewest_steps_left: Option<u32>,
 }
 
 impl Rollout {
     pub const MAX_ACTIVE_NODES: usize = 32;
+
+    pub fn is_active_on(&self, node: &str) -> bool {
+        self.active_nodes.iter().any(|active| active == node)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -35,7 +35,8 @@ pub struct RolloutSpec {
     pub strategy: Strategy,
     pub workers: WorkerRollout,
     pub nodes: NodeRollout,
-    /// How long a rollout may go without one more worker updated. Then it is rolled back.
+    /// How long a rollout may go without one more worker updated, on top of the workers' pause, drainTimeout and
+    /// lingerTimeout. Then it is rolled back.
     pub progress_deadline: Timeout,
 }
 

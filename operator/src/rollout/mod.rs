@@ -4,6 +4,7 @@
 //! Every pod is always being brought to one image: the target, or the proven one after the target has failed. A
 //! target that is not yet proven is on trial, and any failure ends that trial for the whole fleet.
 
+mod deadline;
 mod node;
 mod pod;
 mod survey;
@@ -76,16 +77,15 @@ pub fn plan(situation: &Situation) -> Plan {
     let resumed = resume(situation);
     let mut proven = proven_image(situation, resumed.is_none());
     let mut rollout = resumed.unwrap_or_else(|| begin(situation));
-    let (phase, active) = (rollout.phase, rollout.active_nodes.clone());
-    let (nodes, workers) = situation.fleet.count(situation.target);
-    if nodes.updated > situation.before.nodes.updated || workers.updated > situation.before.workers.updated {
-        rollout.last_progress_time = Time(situation.now);
+    let phase = rollout.phase;
+    if let Some(steps_left) = Survey::new(situation, &rollout, proven.as_deref()).steps_left() {
+        deadline::note_steps_left(&mut rollout, steps_left, situation.now);
     }
 
     let mut survey = Survey::new(situation, &rollout, proven.as_deref());
     if let Some(failure) = survey.failure() {
-        rollout =
-            Rollout { phase: Phase::RollingBack, message: failure, last_progress_time: Time(situation.now), ..rollout };
+        (rollout.phase, rollout.message) = (Phase::RollingBack, failure);
+        deadline::restart(&mut rollout, situation.now);
         survey = Survey::new(situation, &rollout, proven.as_deref());
     }
     let (steps, mut active_nodes) = survey.steps();
@@ -97,8 +97,10 @@ pub fn plan(situation: &Situation) -> Plan {
     if rollout.phase == Phase::Complete {
         proven = Some(situation.target.to_owned());
     }
-    if rollout.phase != phase || active_nodes != active {
-        rollout.last_progress_time = Time(situation.now);
+    let takes_up_a_node =
+        steps.iter().any(|(position, _)| !rollout.is_active_on(situation.fleet.nodes[*position].name()));
+    if rollout.phase != phase || takes_up_a_node {
+        deadline::restart(&mut rollout, situation.now);
     }
     let obstacle = match rollout.phase {
         Phase::RolledBack => Some(Problem::new(Reason::RolledBack, &rollout.message)),
@@ -128,7 +130,9 @@ fn begin(situation: &Situation) -> Rollout {
         message: String::new(),
         active_nodes: Vec::new(),
         generation,
+        start_time: Time(now),
         last_progress_time: Time(now),
+        fewest_steps_left: None,
     }
 }
 

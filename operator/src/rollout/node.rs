@@ -57,8 +57,12 @@ impl Node {
 
     /// Available, with a ready worker in every slot.
     pub fn is_healthy(&self) -> bool {
-        let is_whole = |status: &Status| status.ready && status.ready_workers(None) >= status.desired_workers;
         self.is_available() && self.report.status().is_some_and(is_whole)
+    }
+
+    /// Whether it is silent, or not ready for no cause that its supervisor knows of, as when its kubelet is gone.
+    pub fn seems_down(&self) -> bool {
+        self.report.status().is_none_or(|status| is_whole(status) && !self.pod.ready)
     }
 
     /// Whether it differs from the template in more than its image.
@@ -91,7 +95,14 @@ impl Node {
         self.staging(goal).is_some() || self.upgrade_to(goal).is_some() || self.upgrade_in_flight().is_some()
     }
 
-    fn staging(&self, goal: &Goal) -> Option<&Ephemeral> {
+    /// One step for each worker and one for the supervisor. None while it is silent.
+    pub fn steps_left(&self, goal: &Goal) -> Option<u32> {
+        let status = self.report.status()?;
+        let updated = self.release_of(&goal.image).map_or(0, |release| status.ready_workers(Some(release)));
+        Some(status.desired_workers.saturating_sub(updated) + u32::from(!self.runs(&goal.image)))
+    }
+
+    pub fn staging(&self, goal: &Goal) -> Option<&Ephemeral> {
         let name = goal.staging_container();
         self.pod.ephemeral.iter().find(|container| container.name == name)
     }
@@ -140,4 +151,8 @@ impl Node {
             }
         }
     }
+}
+
+fn is_whole(status: &Status) -> bool {
+    status.ready && status.ready_workers(None) >= status.desired_workers
 }

@@ -3,7 +3,7 @@
 use rota_protocol::control::{Upgrade, UpgradePhase};
 
 use super::node::Need;
-use super::{Goal, Node, Situation, Step};
+use super::{Goal, Node, Situation, Step, deadline};
 use crate::resources::{Phase, Problem, Reason, Rollout};
 
 pub struct Survey<'a> {
@@ -23,6 +23,9 @@ struct Pending<'a> {
     need: Need,
     /// It already counts against the budget.
     begun: bool,
+    was_active: bool,
+    /// It is silent, and the image that failed may be the cause.
+    stranded: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -31,14 +34,12 @@ impl<'a> Survey<'a> {
             Some(proven) => Goal { image: proven.to_owned(), attempt: format!("{}-back", rollout.id) },
             None => Goal { image: situation.target.to_owned(), attempt: rollout.id.clone() },
         };
-        let waited = situation.now.duration_since(rollout.last_progress_time.0.max(situation.watching_since));
-        let is_moving = matches!(rollout.phase, Phase::Progressing | Phase::RollingBack);
         let mut survey = Self {
             situation,
             phase: rollout.phase,
             has_proven_image: proven.is_some(),
             on_trial: proven.is_some_and(|proven| proven != goal.image),
-            overdue: is_moving && waited.as_secs_f64() > situation.policy.progress_deadline.get().as_secs_f64(),
+            overdue: deadline::has_passed(situation, rollout, &goal),
             goal,
             pending: Vec::new(),
         };
@@ -48,8 +49,13 @@ impl<'a> Survey<'a> {
     }
 
     fn examine(&self, position: usize, node: &'a Node, rollout: &Rollout) -> Option<Pending<'a>> {
-        let begun = node.has_begun(&self.goal) || (self.on_trial && rollout.active_nodes.contains(&node.pod.node));
-        let crashed = begun && node.pod.restarted >= Some(rollout.last_progress_time.0);
+        let was_active = rollout.is_active_on(node.name());
+        let reached = node.has_begun(&self.goal) || (self.on_trial && was_active);
+        let crashed = (reached || node.runs(&self.goal.image)) && node.pod.restarted >= Some(rollout.start_time.0);
+        // A node that was reached and is no longer active has been upgraded. A full list may just have left it out.
+        let was_finished = !was_active && rollout.active_nodes.len() < Rollout::MAX_ACTIVE_NODES;
+        let begun = reached && !(self.on_trial && was_finished && node.seems_down());
+        let stranded = self.is_stranded(node, rollout);
         let need = match node.need(&self.goal) {
             _ if node.is_outdated(self.situation.fleet.template) => Need::NewPod,
             _ if !self.has_proven_image && node.pod.stamp.image != self.goal.image => Need::NewPod,
@@ -57,12 +63,28 @@ impl<'a> Survey<'a> {
             // The last resort, where the template has the very image that the pod cannot get to.
             Need::Failed(_) if !self.on_trial => Need::NewPod,
             Need::Contact if !self.on_trial && self.overdue && begun && !node.pod.ready => Need::NewPod,
+            Need::Contact if stranded && self.overdue => Need::NewPod,
+            Need::Contact if stranded => Need::Contact,
             // A node that is down anyway is passed over. It catches up when it is back.
             Need::Contact if self.phase.has_ended() || !(begun || node.pod.ready) => return None,
             Need::Nothing if !(self.on_trial && begun) || node.is_healthy() => return None,
             need => need,
         };
-        Some(Pending { position, node, need, begun })
+        Some(Pending { position, node, need, begun, was_active, stranded })
+    }
+
+    fn is_stranded(&self, node: &Node, rollout: &Rollout) -> bool {
+        let failed = Goal { image: rollout.target_image.clone(), attempt: rollout.id.clone() };
+        // An earlier attempt may have staged the image. A pod that has never been staged is a new one.
+        let had_it =
+            node.staging(&failed).is_some() || (rollout.is_active_on(node.name()) && !node.pod.ephemeral.is_empty());
+        self.phase == Phase::RollingBack && node.report.status().is_none() && had_it
+    }
+
+    /// What the nodes that are being upgraded have yet to do, unless one of them is silent.
+    pub fn steps_left(&self) -> Option<u32> {
+        let active = self.pending.iter().filter(|pending| pending.begun || pending.was_active);
+        active.map(|pending| pending.node.steps_left(&self.goal)).sum()
     }
 
     fn replacements(&self) -> impl Iterator<Item = &Pending<'a>> {
@@ -118,6 +140,8 @@ impl<'a> Survey<'a> {
             steps.push((pending.position, Step::Replace));
             names.push(pending.node.name());
         }
+        // The status is all that remembers that they were active.
+        names.extend(self.pending.iter().filter(|pending| pending.stranded).map(|pending| pending.node.name()));
         let leaving = self.situation.fleet.nodes.iter().filter(|node| node.pod.terminating && !self.phase.has_ended());
         names.extend(leaving.map(Node::name));
         names.sort_unstable();

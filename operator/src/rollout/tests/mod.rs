@@ -1,3 +1,4 @@
+mod faults;
 mod model;
 
 use std::sync::Arc;
@@ -60,7 +61,7 @@ fn a_failure_on_a_later_node_brings_the_earlier_ones_back() {
             let refusal = Refusal { attempt: fleet.rollout().id.clone(), reason: "forbidden".into() };
             fleet.nodes[2].refused_staging = Some(refusal);
         },
-        |fleet| Arc::make_mut(&mut fleet.nodes[1].pod).restarted = Some(fleet.now + SignedDuration::from_secs(1)),
+        |fleet| Arc::make_mut(&mut fleet.nodes[1].pod).restarted = Some(fleet.now),
     ];
     for fault in faults {
         let mut fleet = Fleet::new(3, "one:1", 1);

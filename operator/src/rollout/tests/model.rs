@@ -57,7 +57,7 @@ fn start_pod(position: usize, stamp: &Stamp) -> Node {
     Node { pod: Arc::new(pod), report: Report { contact, ..Report::default() }, refused_staging: None }
 }
 
-fn status_of(node: &mut Node) -> &mut Status {
+pub fn status_of(node: &mut Node) -> &mut Status {
     let Contact::Up(status) = &mut node.report.contact else { panic!("a step for a pod that does not answer") };
     Arc::make_mut(status)
 }
@@ -103,7 +103,21 @@ impl Fleet {
         (self.paused, self.generation) = (paused, self.generation + 1);
     }
 
+    /// Looks at the fleet, and then the pods move on.
     pub fn pass(&mut self) {
+        let steps = self.look();
+        self.nodes.iter_mut().filter(|node| node.report.status().is_some()).for_each(|node| advance(status_of(node)));
+        steps.into_iter().for_each(|(position, step)| self.take(position, step));
+    }
+
+    /// Looks before and after a time in which no pod moves on.
+    pub fn wait(&mut self, time: SignedDuration) {
+        assert_eq!(self.look(), []);
+        self.now += time;
+        assert_eq!(self.look(), []);
+    }
+
+    fn look(&mut self) -> Vec<(usize, Step)> {
         self.now += SignedDuration::from_secs(1);
         let fleet = Pods { nodes: &self.nodes, desired: self.nodes.len() as u32, template: &self.template };
         let plan = plan(&Situation {
@@ -121,8 +135,7 @@ impl Fleet {
         (self.status.nodes, self.status.workers) = fleet.count(&self.target);
         self.template.image = plan.proven.clone().unwrap_or(self.target.clone());
         (self.status.image, self.status.rollout, self.obstacle) = (plan.proven, Some(plan.rollout), plan.obstacle);
-        self.nodes.iter_mut().filter(|node| node.report.status().is_some()).for_each(|node| advance(status_of(node)));
-        plan.steps.into_iter().for_each(|(position, step)| self.take(position, step));
+        plan.steps
     }
 
     fn take(&mut self, position: usize, step: Step) {

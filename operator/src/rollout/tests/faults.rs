@@ -1,0 +1,91 @@
+//! Nodes that restart, flap, fall silent or wait in mid-rollout.
+
+use rota_protocol::control::WorkerState;
+
+use super::model::status_of;
+use super::*;
+
+/// Three nodes on their way to `two:1`, one at a time. The first is done, and the second half done.
+fn half_way() -> Fleet {
+    let mut fleet = Fleet::new(3, "one:1", 1);
+    fleet.set_image("two:1");
+    fleet.run_until_workers_updated(3);
+    fleet
+}
+
+fn silence(node: &mut Node, ready: bool) {
+    node.report.contact = Contact::Lost("timed out".into());
+    Arc::make_mut(&mut node.pod).ready = ready;
+}
+
+#[test]
+fn a_restart_fails_the_rollout_however_late_it_is_seen_unless_it_came_before() {
+    for (seconds, phase, image) in [(1, Phase::RolledBack, "one:1"), (-1, Phase::Complete, "two:1")] {
+        let mut fleet = half_way();
+        let restarted = fleet.rollout().start_time.0 + SignedDuration::from_secs(seconds);
+        assert!(restarted < fleet.rollout().last_progress_time.0);
+        Arc::make_mut(&mut fleet.nodes[0].pod).restarted = Some(restarted);
+        fleet.settle();
+        fleet.assert_ended(phase, image);
+    }
+}
+
+#[test]
+fn a_worker_that_keeps_failing_and_recovering_does_not_put_the_deadline_off() {
+    let mut fleet = half_way();
+    for state in [WorkerState::Draining, WorkerState::Ready].into_iter().cycle().take(15) {
+        status_of(&mut fleet.nodes[0]).workers[0].state = state;
+        // The second node never gets its last worker.
+        status_of(&mut fleet.nodes[1]).workers[1].state = WorkerState::Draining;
+        fleet.now += SignedDuration::from_mins(1);
+        fleet.pass();
+    }
+    assert!(fleet.rollout().message.starts_with("two:1 made no progress for 10m"), "{:?}", fleet.rollout());
+}
+
+#[test]
+fn a_rollback_replaces_a_pod_that_the_failed_image_left_silent() {
+    for (ready, staged_earlier) in [(true, false), (false, false), (true, true)] {
+        let mut fleet = half_way();
+        silence(&mut fleet.nodes[1], ready);
+        if staged_earlier {
+            Arc::make_mut(&mut fleet.nodes[1].pod).ephemeral[0].name = "stage-earlier".into();
+        }
+        fleet.now += SignedDuration::from_mins(12);
+        fleet.settle();
+        assert_eq!((fleet.rollout().phase, fleet.replaced()), (Phase::RollingBack, vec![]));
+        assert!(fleet.nodes[0].runs("one:1"));
+        fleet.now += SignedDuration::from_mins(12);
+        fleet.settle();
+        fleet.assert_ended(Phase::RolledBack, "one:1");
+        assert_eq!(fleet.replaced(), [1]);
+    }
+}
+
+#[test]
+fn an_upgraded_node_that_goes_down_is_passed_over() {
+    let mut fleet = half_way();
+    // Its supervisor is missed well before its pod stops being ready.
+    silence(&mut fleet.nodes[0], true);
+    fleet.settle();
+    assert!(fleet.nodes[2].runs("two:1"));
+    silence(&mut fleet.nodes[0], false);
+    fleet.settle();
+    assert_eq!((fleet.rollout().phase, fleet.status.image.as_deref()), (Phase::Complete, Some("two:1")));
+}
+
+#[test]
+fn the_waits_of_the_policy_do_not_count_against_the_deadline() {
+    for wait in ["pause", "drainTimeout", "lingerTimeout"] {
+        let mut fleet = Fleet::new(2, "one:1", 1);
+        fleet.policy.workers = serde_json::from_value(serde_json::json!({wait: "15m"})).unwrap();
+        fleet.set_image("two:1");
+        for _ in 0..20 {
+            fleet.pass();
+            if fleet.nodes.iter().any(|node| node.upgrade_in_flight().is_some()) {
+                fleet.wait(SignedDuration::from_mins(15));
+            }
+        }
+        fleet.assert_ended(Phase::Complete, "two:1");
+    }
+}
