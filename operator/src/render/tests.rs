@@ -274,3 +274,20 @@ fn no_route_attaches_to_a_forward_proxy_and_one_that_tries_is_told() {
     assert_eq!((&config["routes"], &config["pools"]), (&json!([]), &json!({})));
     assert_eq!(reasons(&verdicts, "a", "any"), [Reason::ListenerIsForwardProxy]);
 }
+
+#[test]
+fn a_port_name_that_looks_like_a_number_does_not_empty_the_endpoints_of_that_number() {
+    let mut inputs = cluster();
+    set_route(&mut inputs, "a/site", 2020, json!({}), &[]);
+    put::<Service, _>(&mut inputs.services, "a/app", json!({"spec": {"ports": [{"port": 80}]}}));
+    let slice = json!({
+        "metadata": {"labels": {"kubernetes.io/service-name": "app"}},
+        "addressType": "IPv4", "ports": [{"port": 8000}], "endpoints": [{"addresses": ["10.0.0.2"]}],
+    });
+    put::<EndpointSlice, _>(&mut inputs.slices, "a/1", slice);
+    set_pool(&mut inputs, "a/web", json!({"service": {"name": "app", "port": 80}}));
+    set_pool(&mut inputs, "a/wrong", json!({"service": {"name": "app", "port": "80"}}));
+    let (config, verdicts) = rendered(&inputs);
+    assert_eq!(config["endpoints"], json!({"a/app:80": [{"address": "10.0.0.2:8000"}]}));
+    assert_eq!(verdicts.pools[&Key::new("a", "wrong")].problems[0].reason, Reason::PortNotFound);
+}

@@ -110,10 +110,12 @@ impl PortRef {
     }
 }
 
+/// A name that looks like a number is quoted, since it need not be that port.
 impl fmt::Display for PortRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Number(number) => number.fmt(f),
+            Self::Name(name) if name.bytes().all(|byte| byte.is_ascii_digit()) => write!(f, "{name:?}"),
             Self::Name(name) => name.fmt(f),
         }
     }
