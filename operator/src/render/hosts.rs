@@ -15,8 +15,7 @@ impl Owners {
     /// Grants a claim, unless the host, or else the closest wildcard over it, is another namespace's. The error
     /// names that namespace.
     pub fn claim(&mut self, host: &str, namespace: &str) -> Result<(), String> {
-        let wildcards = host.match_indices('.').map(|(dot, _)| format!("*{}", &host[dot..]));
-        match iter::once(host.to_owned()).chain(wildcards).find_map(|name| self.0.get(&name)) {
+        match names_for(host).find_map(|name| self.0.get(&name)) {
             Some(owner) if owner != namespace => Err(owner.clone()),
             _ => {
                 self.restore(host, namespace);
@@ -24,4 +23,10 @@ impl Owners {
             }
         }
     }
+}
+
+/// The host and each wildcard over it, the closest first.
+pub fn names_for(host: &str) -> impl Iterator<Item = String> {
+    let wildcards = host.match_indices('.').map(|(dot, _)| format!("*{}", &host[dot..]));
+    iter::once(host.to_owned()).chain(wildcards)
 }

@@ -4,6 +4,7 @@
 mod endpoints;
 mod hosts;
 mod pools;
+mod reservations;
 mod routes;
 mod settings;
 #[cfg(test)]

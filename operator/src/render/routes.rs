@@ -8,6 +8,7 @@ use rota_protocol::config::{self, Listener, Match, PoolRef, Rule, check_host};
 
 use super::hosts::Owners;
 use super::pools::Pools;
+use super::reservations::Reservations;
 use super::{Inputs, Route};
 use crate::resources::{Key, Problem, Reason, RouteRule, RouteSpec};
 
@@ -69,7 +70,8 @@ impl<'a> Routes<'a> {
             route.held_hosts(fleet).for_each(|host| owners.restore(host, &route.key.namespace));
         }
         let (mut served, mut used) = (Vec::new(), BTreeSet::new());
-        for Candidate { key, spec, verdict } in &mut self.0 {
+        let mut reservations = Reservations::new(listeners.unwrap_or_default());
+        for &mut Candidate { key, ref spec, ref mut verdict } in &mut self.0 {
             let (Some(spec), Some(placement)) = (spec, verdict.fleets.get_mut(fleet)) else { continue };
             *placement = Placement::default();
             placement.claim_hosts(spec, &key.namespace, &mut owners);
@@ -87,8 +89,12 @@ impl<'a> Routes<'a> {
                 Some(flaw) => spec.rules.iter().filter_map(|rule| unavailable(rule, flaw)).collect(),
                 None => placement.find_pools(spec, &key.namespace, pools, &mut used),
             };
-            served.push(config::Route { name: key.to_string(), listeners, hosts: placement.hosts.clone(), rules });
+            let route = config::Route { name: key.to_string(), listeners, hosts: placement.hosts.clone(), rules };
+            reservations.note(&key.namespace, &route);
+            served.push(route);
         }
+        let reserve = |route: &Candidate| reservations.reserve(route.key, &route.verdict.fleets.get(fleet)?.hosts);
+        served.extend(self.0.iter().filter_map(reserve));
         (served, used)
     }
 

@@ -291,3 +291,24 @@ fn a_port_name_that_looks_like_a_number_does_not_empty_the_endpoints_of_that_num
     assert_eq!(config["endpoints"], json!({"a/app:80": [{"address": "10.0.0.2:8000"}]}));
     assert_eq!(verdicts.pools[&Key::new("a", "wrong")].problems[0].reason, Reason::PortNotFound);
 }
+
+#[test]
+fn a_host_is_reserved_on_the_listeners_where_it_would_reach_another_namespace() {
+    let cases = [
+        ("one", "b/broad", json!([]), json!(["two"])),
+        ("one", "b/broad", json!(["*.test"]), json!(["two"])),
+        ("mistyped", "b/broad", json!([]), json!(["one", "two"])),
+        ("one", "b/broad", json!(["*.example"]), json!(null)),
+        ("one", "a/broad", json!([]), json!(null)),
+    ];
+    for (listener, other, its_hosts, reserved_on) in cases {
+        let mut inputs = cluster();
+        set_fleet(&mut inputs, json!({"listeners": [{"name": "one", "port": 1}, {"name": "two", "port": 2}]}));
+        set_route(&mut inputs, "a/site", 2020, json!({"hosts": ["x.test"], "listeners": [listener]}), &[]);
+        set_route(&mut inputs, other, 2021, json!({"hosts": its_hosts}), &[]);
+        let config = rendered(&inputs).0;
+        let reservation = config["routes"].as_array().unwrap().iter().find(|route| route["rules"] == json!([]));
+        let expected = json!({"name": "a/site", "listeners": reserved_on, "hosts": ["x.test"], "rules": []});
+        assert_eq!(reservation, reserved_on.is_array().then_some(&expected), "{listener} {other} {its_hosts}");
+    }
+}
