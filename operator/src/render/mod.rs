@@ -1,6 +1,7 @@
 //! From resources to each fleet's proxy config, and to a verdict on each resource. There is no I/O here, so the
 //! controller and `rota-operator render` agree.
 
+mod allowance;
 mod endpoints;
 mod hosts;
 mod pools;

@@ -4,22 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use rota_protocol::config::{self, Address, Backend, Config, Endpoint, Host};
+use serde::Serialize;
 
+use super::allowance::encoded_size;
 use super::endpoints::{Destination, Directory};
 use super::{Inputs, PoolVerdict};
 use crate::resources::{Key, PoolSpec, Problem, Reason, ServiceRef};
 
 /// Every pool of the cluster, resolved once for all fleets.
+#[derive(Default)]
 pub struct Pools {
     usable: BTreeMap<Key, config::Pool>,
     endpoints: BTreeMap<String, Vec<Endpoint>>,
+    /// Of each usable pool and each list of endpoints, by its name in a config.
+    sizes: BTreeMap<String, usize>,
     verdicts: BTreeMap<Key, PoolVerdict>,
 }
 
 impl Pools {
     pub fn resolve(inputs: &Inputs) -> Self {
         let directory = Directory::new(inputs);
-        let mut pools = Self { usable: BTreeMap::new(), endpoints: BTreeMap::new(), verdicts: BTreeMap::new() };
+        let mut pools = Self::default();
         for (key, pool) in &inputs.pools {
             let problems = match &pool.spec {
                 Ok(spec) => pools.add(key, spec, &directory),
@@ -28,6 +33,9 @@ impl Pools {
             let names = pools.usable.get(key).iter().flat_map(|pool| &pool.backends).filter_map(dns_name).collect();
             pools.verdicts.insert(key.clone(), PoolVerdict { source: pool.clone(), problems, names });
         }
+        let of_pools = pools.usable.iter().map(|(key, pool)| sized(key.to_string(), pool));
+        let of_endpoints = pools.endpoints.iter().map(|(service, endpoints)| sized(service.clone(), endpoints));
+        pools.sizes = of_pools.chain(of_endpoints).collect();
         pools
     }
 
@@ -77,6 +85,14 @@ impl Pools {
         }
     }
 
+    /// What a pool brings into a config, by name and size: itself and its lists of endpoints.
+    pub fn parts<'a>(&'a self, key: &Key) -> impl Iterator<Item = (&'a str, usize)> + use<'a> {
+        let backends = self.usable.get(key).into_iter().flat_map(|pool| &pool.backends);
+        let endpoints = backends.filter_map(|backend| self.sizes.get_key_value(backend.service.as_ref()?));
+        let parts = self.sizes.get_key_value(&key.to_string()).into_iter().chain(endpoints);
+        parts.map(|(name, size)| (name.as_str(), *size))
+    }
+
     /// Gives a fleet's config the pools that its routes use, and notes the addresses that it will refuse to dial.
     pub fn fill(&mut self, fleet: &str, config: &mut Config, used: &BTreeSet<Key>) {
         (config.pools, config.endpoints) = Default::default();
@@ -99,6 +115,11 @@ impl Pools {
     pub fn into_verdicts(self) -> BTreeMap<Key, PoolVerdict> {
         self.verdicts
     }
+}
+
+fn sized(name: String, part: &impl Serialize) -> (String, usize) {
+    let size = encoded_size(&(&name, part));
+    (name, size)
 }
 
 fn to_config(namespace: &str, spec: &PoolSpec) -> config::Pool {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rota_protocol::config::{Listener, Route};
 
+use super::allowance::encoded_size;
 use super::hosts::names_for;
 use crate::resources::Key;
 
@@ -29,6 +30,12 @@ impl<'a> Reservations<'a> {
             served.hosts.extend(route.hosts.iter().map(|host| (host.clone(), namespace)));
             served.any_host.extend(route.hosts.is_empty().then_some(namespace));
         }
+    }
+
+    /// The size that reserving `hosts` for the route `key` can come to.
+    pub fn largest(&self, key: &Key, hosts: &[String]) -> usize {
+        let listeners = self.0.keys().map(|&listener| listener.to_owned()).collect();
+        encoded_size(&Route { name: key.to_string(), listeners, hosts: hosts.to_vec(), rules: Vec::new() })
     }
 
     /// A route without rules, which answers 404, for those `hosts` of the route `key` that need one.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rota_protocol::config::{self, Listener, Match, PoolRef, Rule, check_host};
 
+use super::allowance::{Allowances, encoded_size};
 use super::hosts::Owners;
 use super::pools::Pools;
 use super::reservations::Reservations;
@@ -71,9 +72,15 @@ impl<'a> Routes<'a> {
         }
         let (mut served, mut used) = (Vec::new(), BTreeSet::new());
         let mut reservations = Reservations::new(listeners.unwrap_or_default());
+        let mut allowances = Allowances::new(fleet);
         for &mut Candidate { key, ref spec, ref mut verdict } in &mut self.0 {
             let (Some(spec), Some(placement)) = (spec, verdict.fleets.get_mut(fleet)) else { continue };
             *placement = Placement::default();
+            // Its hosts are paid for first, so that a route whose rules do not fit still holds them.
+            if let Err(problem) = allowances.spend(&key.namespace, reservations.largest(key, &spec.hosts), []) {
+                placement.problems.push(problem);
+                continue;
+            }
             placement.claim_hosts(spec, &key.namespace, &mut owners);
             let Some(listeners) = listeners else {
                 let message = format!("spec.fleets: the ProxyFleet {fleet} has no config yet; its status says why");
@@ -85,11 +92,18 @@ impl<'a> Routes<'a> {
             if placement.hosts.is_empty() != spec.hosts.is_empty() {
                 continue;
             }
+            let mut its_pools = BTreeSet::new();
             let rules = match &verdict.flaw {
                 Some(flaw) => spec.rules.iter().filter_map(|rule| unavailable(rule, flaw)).collect(),
-                None => placement.find_pools(spec, &key.namespace, pools, &mut used),
+                None => placement.find_pools(spec, &key.namespace, pools, &mut its_pools),
             };
             let route = config::Route { name: key.to_string(), listeners, hosts: placement.hosts.clone(), rules };
+            let parts = its_pools.iter().flat_map(|pool| pools.parts(pool));
+            if let Err(problem) = allowances.spend(&key.namespace, encoded_size(&route), parts) {
+                placement.problems.insert(0, problem);
+                continue;
+            }
+            used.extend(its_pools);
             reservations.note(&key.namespace, &route);
             served.push(route);
         }

@@ -61,6 +61,7 @@ pub enum Reason {
     HostTaken,
     PoolNotFound,
     PoolInvalid,
+    NamespaceTooLarge,
     // UpstreamPool
     ServiceNotFound,
     PortNotFound,
