@@ -1,6 +1,6 @@
 # Specs on which the proxy, `rota-operator render` and a real API server must all agree.
 #
-# Each is merged into the least pool or listener. One with `refused` is refused for that field; any other is accepted.
+# Each is merged into the least pool, listener or fleet. One with `refused` is refused for that field; any other is accepted.
 pools:
   - {protocol: HTTP1}
   - {protocol: HTTP2, refused: protocol}
@@ -71,3 +71,29 @@ listeners:
   - {protocol: ForwardProxy, forward: {clients: [10.0.0.0/8], hosts: [Example.com]}, refused: "forward.hosts[0]"}
   - {protocol: ForwardProxy, forward: {clients: [10.0.0.0/8], hosts: ["cafe:80"]}, refused: "forward.hosts[0]"}
   - {protocol: ForwardProxy, forward: {clients: [10.0.0.0/8], hosts: ["a.*.com"]}, refused: "forward.hosts[0]"}
+
+# No proxy sees these settings.
+fleets:
+  - {pod: {hostNetwork: true}, listeners: [{name: a, port: 1024}]}
+  - {ports: {admin: 1023}, listeners: [{name: a, port: 80}]}
+  - {pod: {hostNetwork: true}, listeners: [{name: a, port: 1023}], refused: pod.hostNetwork}
+  - {pod: {hostNetwork: true}, ports: {admin: 1023}, refused: pod.hostNetwork}
+
+  - {pod: {labels: {example.com/A_b.c: ""}, nodeSelector: {a: b}, annotations: {Example.com/a: "b c"}}}
+  - {pod: {labels: {"a b": c}}, refused: pod.labels}
+  - {pod: {labels: {Example.com/a: b}}, refused: pod.labels}
+  - {pod: {labels: {a: "b c"}}, refused: pod.labels.a}
+  - {pod: {nodeSelector: {a/b/c: d}}, refused: pod.nodeSelector}
+  - {pod: {annotations: {a-: b}}, refused: pod.annotations}
+  - {service: {annotations: {/a: b}}, refused: service.annotations}
+
+  - {pod: {priorityClassName: ""}}
+  - {pod: {priorityClassName: system-node-critical}}
+  - {pod: {priorityClassName: High}, refused: pod.priorityClassName}
+
+  - {pod: {tolerations: [{operator: Exists, value: ""}, {key: a.b/c, value: d, effect: NoExecute, tolerationSeconds: 1}]}}
+  - {pod: {tolerations: [{key: a, operator: Exists, value: b}]}, refused: "pod.tolerations[0]"}
+  - {pod: {tolerations: [{value: b}]}, refused: "pod.tolerations[0]"}
+  - {pod: {tolerations: [{key: "a b"}]}, refused: "pod.tolerations[0]"}
+  - {pod: {tolerations: [{key: a, tolerationSeconds: 1}]}, refused: "pod.tolerations[0]"}
+  - {pod: {tolerations: [{key: a, value: "b c"}]}, refused: "pod.tolerations[0].value"}

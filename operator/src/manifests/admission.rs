@@ -112,7 +112,7 @@ fn describe(error: ValidationError) -> FieldError {
         ValidationErrorKind::MaxProperties { limit } => format!("must have at most {limit} entries"),
         ValidationErrorKind::MaxLength { limit } => format!("must have at most {limit} characters"),
         ValidationErrorKind::MinItems { .. } | ValidationErrorKind::MinLength { .. } => "must not be empty".into(),
-        ValidationErrorKind::Pattern { pattern } if pattern.ends_with(DNS_LABEL) || pattern == OBJECT_NAME => {
+        ValidationErrorKind::Pattern { pattern } if pattern.ends_with(DNS_LABEL) || pattern.ends_with(OBJECT_NAME) => {
             format!("{} is not a name: use lower-case letters, digits, and - between them", error.instance())
         }
         _ => error.to_string(),

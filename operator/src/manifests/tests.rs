@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::admission::Admission;
 use crate::crds;
-use crate::resources::{API_VERSION, FleetSpec, PoolSpec};
+use crate::resources::{API_VERSION, FleetSpec, PoolSpec, RouteSpec};
 
 /// The cases of a section, each merged into `least`, with the field that it is refused for.
 fn cases(section: &str, least: Value) -> Vec<(Value, Option<String>)> {
@@ -72,4 +72,24 @@ fn only_listeners_of_different_services_may_share_a_service_port() {
     };
     assert!(admits(json!({"protocol": "ForwardProxy", "forward": {"clients": ["10.0.0.0/8"], "hosts": ["*"]}})));
     assert!(!admits(json!({})));
+}
+
+#[test]
+fn the_crd_refuses_settings_with_which_no_pod_or_service_would_work() {
+    let admission = admission("ProxyFleet");
+    for (spec, field) in cases("fleets", json!({"listeners": [{"name": "http", "port": 8080}]})) {
+        let errors = admission.admit::<FleetSpec>(&mut manifest("ProxyFleet", spec.clone())).err();
+        let refused = errors.map(|errors| errors[0].field.clone());
+        assert_eq!(refused, field.map(|field| format!("spec.{field}")), "{spec}");
+    }
+}
+
+#[test]
+fn a_rule_can_only_name_a_pool_that_could_exist() {
+    let admission = admission("ProxyRoute");
+    let admits = |name| {
+        let spec = json!({"fleets": ["edge"], "rules": [{"pools": [{"name": name}]}]});
+        admission.admit::<RouteSpec>(&mut manifest("ProxyRoute", spec)).is_ok()
+    };
+    assert_eq!(["web.v-2", "Web", "other/web"].map(admits), [true, false, false]);
 }

@@ -8,6 +8,7 @@ use rota_protocol::units::{Port, Timeout};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::labels::annotation_keys;
 use super::{DNS_LABEL, FleetStatus, OBJECT_NAME, PodSettings, text};
 
 /// The release that the fleet runs, its workers and its listeners.
@@ -43,6 +44,13 @@ use super::{DNS_LABEL, FleetStatus, OBJECT_NAME, PodSettings, text};
                  self.listeners.all(l, !has(l.hostPort) || l.hostPort == l.port)",
         "message": "with pod.hostNetwork, a listener's hostPort can only be its port",
         "fieldPath": ".listeners",
+    },
+    {
+        "rule": "!has(self.pod.hostNetwork) || !self.pod.hostNetwork || self.listeners.all(l, l.port >= 1024) && \
+                 self.ports.metrics >= 1024 && self.ports.control >= 1024 && self.ports.admin >= 1024",
+        "message": "the proxy is not root, so on the node's network no listener and none of spec.ports can be below \
+                    1024: use a listener's hostPort instead",
+        "fieldPath": ".pod.hostNetwork",
     },
 ]))]
 pub struct FleetSpec {
@@ -158,6 +166,7 @@ pub struct ServiceSettings {
     pub external_traffic_policy: TrafficPolicy,
     /// Annotations of the Service, such as those that a cloud's load balancer reads.
     #[schemars(extend("maxProperties" = 256, "additionalProperties" = text(262_144)))]
+    #[schemars(extend("x-kubernetes-validations" = [annotation_keys()]))]
     pub annotations: BTreeMap<String, String>,
 }
 

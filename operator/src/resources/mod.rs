@@ -8,6 +8,7 @@ mod backend;
 mod condition;
 mod fleet;
 mod fleet_status;
+mod labels;
 mod pod;
 mod policy;
 mod pool;

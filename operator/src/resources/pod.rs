@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::labels::{KEY_MESSAGE, LABEL_VALUE, annotation_keys, is_key, label_keys, label_value, no_reserved_keys};
 use super::{OBJECT_NAME, text};
 
 /// Settings of the fleet's pods. A change here replaces them, within the rollout policy's maxConcurrent.
@@ -14,14 +15,15 @@ pub struct PodSettings {
     pub resources: Resources,
     /// Labels that a node must have to get a pod.
     #[schemars(extend("maxProperties" = 256, "additionalProperties" = label_value()))]
+    #[schemars(extend("x-kubernetes-validations" = [label_keys()]))]
     pub node_selector: BTreeMap<String, String>,
     /// Taints that do not keep a pod off a node.
     #[schemars(length(max = 256))]
     pub tolerations: Vec<Toleration>,
-    /// Listens in the node's own network. It needs Pod Security `privileged`.
+    /// Listens in the node's own network. It needs Pod Security `privileged`, and ports from 1024 up.
     pub host_network: bool,
     /// The name of a PriorityClass. Empty: the cluster's default.
-    #[schemars(length(max = 253))]
+    #[schemars(length(max = 253), extend("pattern" = format!("^$|{OBJECT_NAME}")))]
     pub priority_class_name: String,
     /// When a node pulls an image, for a new pod and for an upgrade in place.
     pub image_pull_policy: PullPolicy,
@@ -30,11 +32,11 @@ pub struct PodSettings {
     pub image_pull_secrets: Vec<SecretRef>,
     /// More labels for each pod.
     #[schemars(extend("maxProperties" = 256, "additionalProperties" = label_value()))]
-    #[schemars(extend("x-kubernetes-validations" = no_reserved_keys()))]
+    #[schemars(extend("x-kubernetes-validations" = [label_keys(), no_reserved_keys()]))]
     pub labels: BTreeMap<String, String>,
     /// More annotations for each pod.
     #[schemars(extend("maxProperties" = 256, "additionalProperties" = text(262_144)))]
-    #[schemars(extend("x-kubernetes-validations" = no_reserved_keys()))]
+    #[schemars(extend("x-kubernetes-validations" = [annotation_keys(), no_reserved_keys()]))]
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -53,6 +55,7 @@ pub struct Resources {
 /// A taint that does not keep a pod off a node, as in a Pod's spec.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = toleration_rules()))]
 pub struct Toleration {
     /// The taint's key. Unset, with the operator Exists: every taint.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,7 +67,7 @@ pub struct Toleration {
     pub operator: Option<String>,
     /// The taint's value.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 63))]
+    #[schemars(length(max = 63), regex(pattern = LABEL_VALUE))]
     pub value: Option<String>,
     /// The taint's effect. Unset: any.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,15 +94,24 @@ pub struct SecretRef {
     pub name: String,
 }
 
-fn label_value() -> Value {
-    json!({"type": "string", "maxLength": 63, "pattern": "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"})
+fn toleration_rules() -> Value {
+    let exists = "has(self.operator) && self.operator == 'Exists'";
+    let no_key = "!has(self.key) || self.key == ''";
+    json!([
+        {"rule": format!("{no_key} || {}", is_key("self.key")), "message": KEY_MESSAGE},
+        {"rule": format!("!({no_key}) || {exists}"), "message": "without a key, the operator must be Exists"},
+        {
+            "rule": format!("!({exists}) || !has(self.value) || self.value == ''"),
+            "message": "the operator Exists takes no value: remove it, or use Equal",
+        },
+        {
+            "rule": "!has(self.tolerationSeconds) || has(self.effect) && self.effect == 'NoExecute'",
+            "message": "with tolerationSeconds, the effect must be NoExecute",
+        },
+    ])
 }
 
 fn quantity() -> Value {
     let pattern = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$";
     json!({"x-kubernetes-int-or-string": true, "minimum": 0, "maxLength": 64, "pattern": pattern})
-}
-
-fn no_reserved_keys() -> Value {
-    json!([{"rule": "self.all(key, !key.startsWith('rota.dev/'))", "message": "keys under rota.dev/ are Rota's own"}])
 }

@@ -55,6 +55,7 @@ pub struct Match {
 pub struct PoolRef {
     /// The name of an UpstreamPool in the route's namespace.
     #[schemars(length(min = 1, max = 253))]
+    #[schemars(regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"))]
     pub name: String,
     /// Its share, relative to the rule's other pools. With 0 it gets no requests.
     #[serde(default = "super::pool::default_weight")]
