@@ -1,3 +1,4 @@
+use kube::core::cel;
 use rota_protocol::config::{Listener, Pool};
 use rota_protocol::decode::{FieldError, strict};
 use rota_protocol::yaml;
@@ -92,4 +93,17 @@ fn a_rule_can_only_name_a_pool_that_could_exist() {
         admission.admit::<RouteSpec>(&mut manifest("ProxyRoute", spec)).is_ok()
     };
     assert_eq!(["web.v-2", "Web", "other/web"].map(admits), [true, false, false]);
+}
+
+#[test]
+fn the_port_that_a_host_port_leads_to_cannot_change() {
+    let rules = cel::compile_schema(admission("ProxyFleet").definition.schema());
+    let allows = |before: &Value, after: Value| {
+        let [before, after] = [before, &after].map(|listeners| manifest("ProxyFleet", json!({"listeners": listeners})));
+        cel::Validator::new().validate_compiled(&rules, &after, Some(&before)).is_ok()
+    };
+    let published = json!([{"name": "a", "port": 8080, "hostPort": 80}]);
+    assert!(!allows(&published, json!([{"name": "a", "port": 8081, "hostPort": 80}])));
+    assert!(allows(&published, json!([{"name": "a", "port": 8080}, {"name": "b", "port": 8081, "hostPort": 80}])));
+    assert!(allows(&json!([{"name": "a", "port": 8080}]), json!([{"name": "a", "port": 8081}])));
 }

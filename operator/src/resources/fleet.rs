@@ -105,11 +105,19 @@ fn default_shutdown_delay() -> ShutdownDelay {
 /// A port on which the fleet takes requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.forward) == (self.protocol == 'ForwardProxy')",
-    "message": "set it if and only if the protocol is ForwardProxy",
-    "fieldPath": ".forward",
-}]))]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "has(self.forward) == (self.protocol == 'ForwardProxy')",
+        "message": "set it if and only if the protocol is ForwardProxy",
+        "fieldPath": ".forward",
+    },
+    {
+        "rule": "!has(oldSelf.hostPort) || self.port == oldSelf.port",
+        "message": "cannot change while the pods' hostPort leads to it: add a new listener and move the hostPort \
+                    there, then remove the old one once the fleet is Ready",
+        "fieldPath": ".port",
+    },
+]))]
 pub struct Listener {
     /// What routes call it, and the name of its port in its Service.
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
@@ -118,7 +126,7 @@ pub struct Listener {
     /// never of the fleet's public one.
     #[serde(default)]
     pub protocol: ListenerProtocol,
-    /// The port in the pod.
+    /// The port in the pod. It cannot change while the listener has a hostPort.
     pub port: Port,
     /// The port in its Service. Unset: the same as port.
     pub service_port: Option<Port>,
