@@ -53,7 +53,9 @@ impl Admission {
     pub fn admit<Spec: DeserializeOwned>(&self, object: &mut Value) -> Result<(), Vec<FieldError>> {
         let schema = self.definition.schema();
         visit(schema, object, "", &mut |schema, value, _| read_boolean(schema, value));
+        visit(schema, object, "", &mut drop_known_nulls);
         strict::<Envelope<Spec>>(object).map_err(|error| vec![error])?;
+        drop_nulls(object);
 
         let mut submitted = json!({"metadata": object["metadata"], "spec": object["spec"]});
         let mut errors: Vec<_> = self.keywords.iter_errors(&submitted).map(describe).collect();
@@ -83,6 +85,22 @@ fn visit(schema: &Value, value: &mut Value, field: &str, each: &mut impl FnMut(&
         }
         _ => {}
     }
+}
+
+/// The API server reads a null as a field that is not there.
+pub fn drop_nulls(object: &mut Value) {
+    visit(&Value::Null, object, "", &mut |_, value, _| {
+        if let Value::Object(fields) = value {
+            fields.retain(|_, inner| !inner.is_null());
+        }
+    });
+}
+
+/// An unknown field stays, even without a value, for decoding to name it. Only decoding knows those of metadata.
+fn drop_known_nulls(schema: &Value, value: &mut Value, field: &str) {
+    let Value::Object(fields) = value else { return };
+    let is_known = |name: &str| schema.get("properties").is_none_or(|known| known.get(name).is_some());
+    fields.retain(|name, inner| !inner.is_null() || field == "metadata" || !is_known(name));
 }
 
 /// kubectl reads YAML 1.1, which has more words for true and false.

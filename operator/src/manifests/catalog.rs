@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Findings;
-use super::admission::Admission;
+use super::admission::{Admission, drop_nulls};
 use super::files::Document;
 use crate::crds;
 use crate::render::Inputs;
@@ -52,9 +52,9 @@ impl Catalog {
 
         let inputs = &mut self.inputs;
         let added = match (version.as_str(), kind.as_str(), ours) {
-            ("v1", "Service", _) => add_built_in::<Service, _>(&mut inputs.services, &key, &object),
+            ("v1", "Service", _) => add_built_in::<Service, _>(&mut inputs.services, &key, object),
             ("discovery.k8s.io/v1", "EndpointSlice", _) => {
-                add_built_in::<EndpointSlice, _>(&mut inputs.slices, &key, &object)
+                add_built_in::<EndpointSlice, _>(&mut inputs.slices, &key, object)
             }
             (API_VERSION, _, Some(ours)) => add_resource(inputs, ours, &key, object),
             (API_VERSION, _, None) => {
@@ -84,13 +84,10 @@ fn is_meant_for_rota(version: &str, is_our_kind: bool) -> bool {
     version.split('/').next() == Some(GROUP) || (is_our_kind && (version.starts_with("rota") || !version.contains('/')))
 }
 
-/// The API server reads a null as a field that is not there, and 80.0 as 80.
+/// The API server reads 80.0 as 80.
 fn normalise(value: &mut Value) {
     match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(normalise);
-        }
+        Value::Object(fields) => fields.values_mut().for_each(normalise),
         Value::Array(items) => items.iter_mut().for_each(normalise),
         Value::Number(number) if number.is_f64() => {
             if let Some(Ok(whole)) = number.to_string().strip_suffix(".0").map(str::parse::<i64>) {
@@ -144,9 +141,10 @@ where
 fn add_built_in<K: DeserializeOwned, T: From<K> + PartialEq>(
     table: &mut Table<T>,
     key: &Key,
-    object: &Value,
+    mut object: Value,
 ) -> Outcome {
-    let added = Arc::new(T::from(lenient::<K>(object)?));
+    drop_nulls(&mut object);
+    let added = Arc::new(T::from(lenient::<K>(&object)?));
     Ok(if *table.entry(key.clone()).or_insert_with(|| added.clone()) == added { Added::Once } else { Added::Twice })
 }
 

@@ -106,6 +106,10 @@ fn an_error_names_the_file_the_object_the_field_and_the_reason() {
     let cases = [
         ("listeners:", "listners:", "ProxyFleet edge: spec.listners: unknown field"),
         ("name: edge", "name: edge\n  lables: {}", "ProxyFleet edge: metadata.lables: unknown field"),
+        ("paused: false", "bogus:", "ProxyFleet edge: spec.bogus: unknown field"),
+        ("port: 8080", "port: 8080, bogus: null", "ProxyFleet edge: spec.listeners[0].bogus: unknown field"),
+        ("name: edge", "name: edge\n  lables:", "ProxyFleet edge: metadata.lables: unknown field"),
+        ("kind: ProxyFleet", "kind: ProxyFleet\nbogus:", "ProxyFleet edge: bogus: unknown field"),
         ("name: edge", "name: Edge", "ProxyFleet Edge: metadata.name: \"Edge\" is not a name"),
         ("name: edge", "name: e.dge", "ProxyFleet e.dge: metadata.name must have at most 40 characters and no dot"),
         ("port: 8080", "port: 0", "ProxyFleet edge: spec.listeners[0].port: must be from 1 to 65535, not 0"),
