@@ -5,6 +5,7 @@ mod daemon_set;
 mod owned;
 mod pods;
 mod reconcile;
+mod refusals;
 mod secrets;
 mod service;
 mod status;

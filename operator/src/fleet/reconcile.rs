@@ -14,7 +14,7 @@ use super::owned::{Found, Owned, Revision};
 use super::pods::Crew;
 use super::secrets::Secrets;
 use super::status::{self, Outcome};
-use super::{Context, Desired, Owner, daemon_set, service};
+use super::{Context, Desired, Owner, daemon_set, refusals, service};
 use crate::link::{Channel, Contact, Snapshot};
 use crate::resources::{FleetSpec, FleetStatus, Key, Observation, Problem, ProxyFleet, RolloutSpec, write_status};
 use crate::rollout::{self, Node, Pods, ProxyPod, Situation};
@@ -189,6 +189,10 @@ impl Reconciler {
         let (context, owner) = (&self.context, &self.owner);
         let daemon_set = daemon_set::build(owner, spec, policy, image);
         let applied = self.daemon_set.apply(context, &daemon_set, found.daemon_set.as_deref()).await;
+        let has_service = found.service.is_some() || found.egress_service.is_some();
+        if has_service && refusals::hold_services(&view.nodes) {
+            return applied;
+        }
         let public = self.service.keep(context, service::public(owner, spec), found.service.as_deref()).await;
         let egress = self.egress_service.keep(context, service::egress(owner, spec), found.egress_service.as_deref());
         applied.and(public).and(egress.await)
@@ -196,6 +200,9 @@ impl Reconciler {
 
     async fn apply_boot_config(&mut self, view: &View) -> Result<(), Problem> {
         let Some(config) = &view.desired.config else { return Ok(()) };
+        if view.found.boot_secret.is_some() && refusals::hold_boot_config(&view.nodes, &view.found.template()) {
+            return Ok(());
+        }
         self.secrets.keep_boot(&self.context, &self.owner, view.found.boot_secret.as_deref(), config).await
     }
 

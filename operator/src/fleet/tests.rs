@@ -1,5 +1,9 @@
+use rota_protocol::release::Release;
+
 use super::*;
+use crate::link::{Contact, Report};
 use crate::resources::{FleetSpec, MAX_FLEET_NAME};
+use crate::rollout::{Node, Stamp};
 
 fn spec(mut fields: Value) -> FleetSpec {
     let fields = fields.as_object_mut().unwrap();
@@ -81,4 +85,28 @@ fn a_forward_proxy_is_a_port_of_a_private_service_of_its_own() {
     assert_eq!(egress["metadata"]["annotations"], Value::Null);
     let name = egress["metadata"]["name"].as_str().unwrap();
     assert!(name.len() <= 63 && !name.starts_with(&object_name("")), "{name}");
+}
+
+#[test]
+fn the_boot_config_and_the_services_stay_while_pods_refuse_the_config() {
+    let release = Release::of(&b"one"[..]).unwrap();
+    let status = json!({
+        "pid": 1, "release": release, "bootRelease": release, "ready": true, "configRevision": "",
+        "desiredWorkers": 0, "workers": [],
+    });
+    let contact = Contact::Up(Arc::new(serde_json::from_value(status).unwrap()));
+    let holds = |refusing: &[bool], settings: &str| {
+        let node = |refuses: &bool| {
+            let refused_config = refuses.then(|| "the port is in use".into());
+            Node { report: Report { contact: contact.clone(), refused_config, ..Report::default() }, ..Node::default() }
+        };
+        let nodes: Vec<_> = refusing.iter().map(node).collect();
+        let template = Stamp { settings: settings.into(), ..Stamp::default() };
+        (refusals::hold_boot_config(&nodes, &template), refusals::hold_services(&nodes))
+    };
+    assert_eq!(holds(&[], ""), (false, false));
+    assert_eq!(holds(&[false, false], ""), (false, false));
+    assert_eq!(holds(&[true, false], ""), (true, true));
+    assert_eq!(holds(&[true, false, false], ""), (true, false));
+    assert_eq!(holds(&[true, true], "newer"), (false, true));
 }
