@@ -170,7 +170,7 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     port:
-                      description: The port in the pod.
+                      description: The port in the pod. It cannot change while the listener has a hostPort.
                       format: int32
                       maximum: 65535
                       minimum: 1
@@ -196,6 +196,9 @@ spec:
                   - fieldPath: .forward
                     message: set it if and only if the protocol is ForwardProxy
                     rule: has(self.forward) == (self.protocol == 'ForwardProxy')
+                  - fieldPath: .port
+                    message: 'cannot change while the pods'' hostPort leads to it: add a new listener and move the hostPort there, then remove the old one once the fleet is Ready'
+                    rule: '!has(oldSelf.hostPort) || self.port == oldSelf.port'
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -225,11 +228,13 @@ spec:
                     maxProperties: 256
                     type: object
                     x-kubernetes-validations:
+                    - message: a key must be up to 63 letters and digits, with -, _ or . between them, after an optional DNS name and /, such as example.com/tier
+                      rule: self.all(key, key.matches('(?i)^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys under rota.dev/ are Rota's own
                       rule: self.all(key, !key.startsWith('rota.dev/'))
                   hostNetwork:
                     default: false
-                    description: Listens in the node's own network. It needs Pod Security `privileged`.
+                    description: Listens in the node's own network. It needs Pod Security `privileged`, and ports from 1024 up.
                     type: boolean
                   imagePullPolicy:
                     default: IfNotPresent
@@ -266,6 +271,8 @@ spec:
                     maxProperties: 256
                     type: object
                     x-kubernetes-validations:
+                    - message: a key must be up to 63 letters and digits, with -, _ or . between them, after an optional DNS name and /, such as example.com/tier
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys under rota.dev/ are Rota's own
                       rule: self.all(key, !key.startsWith('rota.dev/'))
                   nodeSelector:
@@ -276,9 +283,13 @@ spec:
                     description: Labels that a node must have to get a pod.
                     maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key must be up to 63 letters and digits, with -, _ or . between them, after an optional DNS name and /, such as example.com/tier
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   priorityClassName:
                     description: 'The name of a PriorityClass. Empty: the cluster''s default.'
                     maxLength: 253
+                    pattern: ^$|^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   resources:
                     description: CPU and memory for the supervisor and its workers together.
@@ -333,8 +344,18 @@ spec:
                         value:
                           description: The taint's value.
                           maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: a key must be up to 63 letters and digits, with -, _ or . between them, after an optional DNS name and /, such as example.com/tier
+                        rule: '!has(self.key) || self.key == '''' || self.key.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'') && self.key.indexOf(''/'') <= 253'
+                      - message: without a key, the operator must be Exists
+                        rule: '!(!has(self.key) || self.key == '''') || has(self.operator) && self.operator == ''Exists'''
+                      - message: 'the operator Exists takes no value: remove it, or use Equal'
+                        rule: '!(has(self.operator) && self.operator == ''Exists'') || !has(self.value) || self.value == '''''
+                      - message: with tolerationSeconds, the effect must be NoExecute
+                        rule: '!has(self.tolerationSeconds) || has(self.effect) && self.effect == ''NoExecute'''
                     maxItems: 256
                     type: array
                 type: object
@@ -386,6 +407,9 @@ spec:
                     description: Annotations of the Service, such as those that a cloud's load balancer reads.
                     maxProperties: 256
                     type: object
+                    x-kubernetes-validations:
+                    - message: a key must be up to 63 letters and digits, with -, _ or . between them, after an optional DNS name and /, such as example.com/tier
+                      rule: self.all(key, key.matches('(?i)^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                   externalTrafficPolicy:
                     default: Local
                     description: For NodePort and LoadBalancer. Local keeps the client's address, and sends nothing to another node.
@@ -445,6 +469,9 @@ spec:
             - fieldPath: .listeners
               message: with pod.hostNetwork, a listener's hostPort can only be its port
               rule: '!has(self.pod.hostNetwork) || !self.pod.hostNetwork || self.listeners.all(l, !has(l.hostPort) || l.hostPort == l.port)'
+            - fieldPath: .pod.hostNetwork
+              message: 'the proxy is not root, so on the node''s network no listener and none of spec.ports can be below 1024: use a listener''s hostPort instead'
+              rule: '!has(self.pod.hostNetwork) || !self.pod.hostNetwork || self.listeners.all(l, l.port >= 1024) && self.ports.metrics >= 1024 && self.ports.control >= 1024 && self.ports.admin >= 1024'
           status:
             default:
               observedGeneration: -1
@@ -547,6 +574,11 @@ spec:
                       type: string
                     maxItems: 32
                     type: array
+                  fewestStepsLeft:
+                    description: The fewest steps that the active nodes have had left. Only a new low is progress.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   generation:
                     description: The generation of the spec that it follows, or that it failed on.
                     format: int64
@@ -572,6 +604,10 @@ spec:
                     - RollingBack
                     - RolledBack
                     type: string
+                  startTime:
+                    description: When it began. An upgraded container that has restarted since then fails it.
+                    format: date-time
+                    type: string
                   targetImage:
                     description: The image that the spec asks for.
                     maxLength: 1024
@@ -582,6 +618,7 @@ spec:
                 - lastProgressTime
                 - message
                 - phase
+                - startTime
                 - targetImage
                 type: object
               workers:

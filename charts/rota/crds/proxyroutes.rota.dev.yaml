@@ -112,6 +112,7 @@ spec:
                             description: The name of an UpstreamPool in the route's namespace.
                             maxLength: 253
                             minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
                           weight:
                             default: 1

@@ -51,7 +51,7 @@ spec:
                 type: object
               progressDeadline:
                 default: 10m
-                description: How long a rollout may go without one more worker updated. Then it is rolled back.
+                description: How long a rollout may go without one more worker updated, on top of the workers' pause, drainTimeout and lingerTimeout. Then it is rolled back.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
