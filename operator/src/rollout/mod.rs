@@ -170,6 +170,11 @@ impl Pods<'_> {
         (nodes, workers)
     }
 
+    /// How many of the desired nodes do not serve.
+    fn unavailable(&self) -> u32 {
+        self.desired.saturating_sub(self.nodes.iter().filter(|node| node.is_available()).count() as u32)
+    }
+
     /// Why not every node serves, if not.
     pub fn shortfall(&self) -> Option<Problem> {
         let available = self.nodes.iter().filter(|node| node.is_available()).count();

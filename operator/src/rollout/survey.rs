@@ -81,10 +81,12 @@ impl<'a> Survey<'a> {
         self.phase == Phase::RollingBack && node.report.status().is_none() && had_it
     }
 
-    /// What the nodes that are being upgraded have yet to do, unless one of them is silent.
+    /// What the nodes that are being upgraded have yet to do, unless one of them is silent. Outside a trial, which
+    /// passes them over, each node that has yet to serve is a step too.
     pub fn steps_left(&self) -> Option<u32> {
         let active = self.pending.iter().filter(|pending| pending.begun || pending.was_active);
-        active.map(|pending| pending.node.steps_left(&self.goal)).sum()
+        let upgrading = active.map(|pending| pending.node.steps_left(&self.goal)).sum::<Option<u32>>()?;
+        Some(upgrading + if self.on_trial { 0 } else { self.situation.fleet.unavailable() })
     }
 
     fn replacements(&self) -> impl Iterator<Item = &Pending<'a>> {
@@ -179,11 +181,9 @@ impl<'a> Survey<'a> {
         if self.is_paused() || !self.situation.may_replace {
             return Vec::new();
         }
-        let fleet = self.situation.fleet;
         let (serving, mut due): (Vec<_>, Vec<_>) = self.replacements().partition(|pending| pending.node.is_available());
         if self.failing_pod().is_none() {
-            let available = fleet.nodes.iter().filter(|node| node.is_available()).count();
-            let unavailable = (fleet.desired as usize).saturating_sub(available);
+            let unavailable = self.situation.fleet.unavailable() as usize;
             due.extend(serving.into_iter().take(budget.saturating_sub(unavailable)));
         }
         due

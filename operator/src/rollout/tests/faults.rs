@@ -89,3 +89,18 @@ fn the_waits_of_the_policy_do_not_count_against_the_deadline() {
         fleet.assert_ended(Phase::Complete, "two:1");
     }
 }
+
+#[test]
+fn a_new_fleet_whose_pods_come_up_one_by_one_is_making_progress() {
+    let mut fleet = Fleet::new(4, "one:1", 1);
+    let healthy = fleet.nodes.clone();
+    fleet.nodes.iter_mut().for_each(|node| silence(node, false));
+    fleet.status = FleetStatus::default();
+    for (position, node) in healthy.into_iter().enumerate() {
+        fleet.wait(SignedDuration::from_mins(8));
+        assert_eq!((fleet.rollout().phase, &fleet.obstacle), (Phase::Progressing, &None));
+        fleet.nodes[position] = node;
+    }
+    fleet.settle();
+    fleet.assert_ended(Phase::Complete, "one:1");
+}
