@@ -1,3 +1,4 @@
+use kube::core::cel;
 use rota_protocol::config::{Listener, Pool};
 use rota_protocol::decode::{FieldError, strict};
 use rota_protocol::yaml;
@@ -5,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::admission::Admission;
 use crate::crds;
-use crate::resources::{API_VERSION, FleetSpec, PoolSpec};
+use crate::resources::{API_VERSION, FleetSpec, PoolSpec, RouteSpec};
 
 /// The cases of a section, each merged into `least`, with the field that it is refused for.
 fn cases(section: &str, least: Value) -> Vec<(Value, Option<String>)> {
@@ -72,4 +73,37 @@ fn only_listeners_of_different_services_may_share_a_service_port() {
     };
     assert!(admits(json!({"protocol": "ForwardProxy", "forward": {"clients": ["10.0.0.0/8"], "hosts": ["*"]}})));
     assert!(!admits(json!({})));
+}
+
+#[test]
+fn the_crd_refuses_settings_with_which_no_pod_or_service_would_work() {
+    let admission = admission("ProxyFleet");
+    for (spec, field) in cases("fleets", json!({"listeners": [{"name": "http", "port": 8080}]})) {
+        let errors = admission.admit::<FleetSpec>(&mut manifest("ProxyFleet", spec.clone())).err();
+        let refused = errors.map(|errors| errors[0].field.clone());
+        assert_eq!(refused, field.map(|field| format!("spec.{field}")), "{spec}");
+    }
+}
+
+#[test]
+fn a_rule_can_only_name_a_pool_that_could_exist() {
+    let admission = admission("ProxyRoute");
+    let admits = |name| {
+        let spec = json!({"fleets": ["edge"], "rules": [{"pools": [{"name": name}]}]});
+        admission.admit::<RouteSpec>(&mut manifest("ProxyRoute", spec)).is_ok()
+    };
+    assert_eq!(["web.v-2", "Web", "other/web"].map(admits), [true, false, false]);
+}
+
+#[test]
+fn the_port_that_a_host_port_leads_to_cannot_change() {
+    let rules = cel::compile_schema(admission("ProxyFleet").definition.schema());
+    let allows = |before: &Value, after: Value| {
+        let [before, after] = [before, &after].map(|listeners| manifest("ProxyFleet", json!({"listeners": listeners})));
+        cel::Validator::new().validate_compiled(&rules, &after, Some(&before)).is_ok()
+    };
+    let published = json!([{"name": "a", "port": 8080, "hostPort": 80}]);
+    assert!(!allows(&published, json!([{"name": "a", "port": 8081, "hostPort": 80}])));
+    assert!(allows(&published, json!([{"name": "a", "port": 8080}, {"name": "b", "port": 8081, "hostPort": 80}])));
+    assert!(allows(&json!([{"name": "a", "port": 8080}]), json!([{"name": "a", "port": 8081}])));
 }

@@ -274,3 +274,74 @@ fn no_route_attaches_to_a_forward_proxy_and_one_that_tries_is_told() {
     assert_eq!((&config["routes"], &config["pools"]), (&json!([]), &json!({})));
     assert_eq!(reasons(&verdicts, "a", "any"), [Reason::ListenerIsForwardProxy]);
 }
+
+#[test]
+fn a_port_name_that_looks_like_a_number_does_not_empty_the_endpoints_of_that_number() {
+    let mut inputs = cluster();
+    set_route(&mut inputs, "a/site", 2020, json!({}), &[]);
+    put::<Service, _>(&mut inputs.services, "a/app", json!({"spec": {"ports": [{"port": 80}]}}));
+    let slice = json!({
+        "metadata": {"labels": {"kubernetes.io/service-name": "app"}},
+        "addressType": "IPv4", "ports": [{"port": 8000}], "endpoints": [{"addresses": ["10.0.0.2"]}],
+    });
+    put::<EndpointSlice, _>(&mut inputs.slices, "a/1", slice);
+    set_pool(&mut inputs, "a/web", json!({"service": {"name": "app", "port": 80}}));
+    set_pool(&mut inputs, "a/wrong", json!({"service": {"name": "app", "port": "80"}}));
+    let (config, verdicts) = rendered(&inputs);
+    assert_eq!(config["endpoints"], json!({"a/app:80": [{"address": "10.0.0.2:8000"}]}));
+    assert_eq!(verdicts.pools[&Key::new("a", "wrong")].problems[0].reason, Reason::PortNotFound);
+}
+
+#[test]
+fn a_host_is_reserved_on_the_listeners_where_it_would_reach_another_namespace() {
+    let cases = [
+        ("one", "b/broad", json!([]), json!(["two"])),
+        ("one", "b/broad", json!(["*.test"]), json!(["two"])),
+        ("mistyped", "b/broad", json!([]), json!(["one", "two"])),
+        ("one", "b/broad", json!(["*.example"]), json!(null)),
+        ("one", "a/broad", json!([]), json!(null)),
+    ];
+    for (listener, other, its_hosts, reserved_on) in cases {
+        let mut inputs = cluster();
+        set_fleet(&mut inputs, json!({"listeners": [{"name": "one", "port": 1}, {"name": "two", "port": 2}]}));
+        set_route(&mut inputs, "a/site", 2020, json!({"hosts": ["x.test"], "listeners": [listener]}), &[]);
+        set_route(&mut inputs, other, 2021, json!({"hosts": its_hosts}), &[]);
+        let config = rendered(&inputs).0;
+        let reservation = config["routes"].as_array().unwrap().iter().find(|route| route["rules"] == json!([]));
+        let expected = json!({"name": "a/site", "listeners": reserved_on, "hosts": ["x.test"], "rules": []});
+        assert_eq!(reservation, reserved_on.is_array().then_some(&expected), "{listener} {other} {its_hosts}");
+    }
+}
+
+#[test]
+fn a_namespace_that_outgrows_its_allowance_loses_its_youngest_routes_and_harms_no_other() {
+    let mebibyte = "x".repeat(1 << 20);
+    let mut inputs = cluster();
+    for index in 0..9 {
+        let pool = format!("large{index}");
+        set_pool(&mut inputs, &format!("a/{pool}"), json!({"address": "10.0.0.1:80", "setHeaders": {"A": mebibyte}}));
+        let fields = json!({"hosts": [format!("{index}.test")], "rules": [{"pools": [{"name": pool}]}]});
+        set_route(&mut inputs, &format!("a/{index}"), 2000 + index, fields, &[]);
+    }
+    set_route(&mut inputs, "a/again", 2020, json!({"rules": [{"pools": [{"name": "large0"}]}]}), &[]);
+    set_route(&mut inputs, "b/site", 2021, json!({}), &[]);
+    let (config, verdicts) = rendered(&inputs);
+    assert!(config.to_string().len() < 8 << 20);
+    let left_out = verdicts.routes.iter().filter(|(_, verdict)| !verdict.problems().is_empty());
+    assert_eq!(left_out.map(|(key, _)| key.to_string()).collect::<Vec<_>>(), ["a/7", "a/8"]);
+    assert_eq!(reasons(&verdicts, "a", "8"), [Reason::NamespaceTooLarge]);
+    let reservation = json!({"name": "a/8", "listeners": ["http"], "hosts": ["8.test"], "rules": []});
+    assert_eq!(config["routes"].as_array().unwrap().last(), Some(&reservation));
+}
+
+#[test]
+fn thousands_of_routes_with_a_pool_each_fit_in_one_namespace() {
+    let mut inputs = cluster();
+    for index in 0..5000 {
+        let name = format!("site{index}");
+        set_pool(&mut inputs, &format!("a/{name}"), json!({"address": "10.0.0.1:80"}));
+        let fields = json!({"hosts": [format!("{name}.example.com")], "rules": [{"pools": [{"name": name}]}]});
+        set_route(&mut inputs, &format!("a/{name}"), 2020, fields, &[]);
+    }
+    assert_eq!(rendered(&inputs).0["routes"].as_array().unwrap().len(), 5000);
+}

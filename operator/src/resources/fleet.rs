@@ -8,6 +8,7 @@ use rota_protocol::units::{Port, Timeout};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::labels::annotation_keys;
 use super::{DNS_LABEL, FleetStatus, OBJECT_NAME, PodSettings, text};
 
 /// The release that the fleet runs, its workers and its listeners.
@@ -43,6 +44,13 @@ use super::{DNS_LABEL, FleetStatus, OBJECT_NAME, PodSettings, text};
                  self.listeners.all(l, !has(l.hostPort) || l.hostPort == l.port)",
         "message": "with pod.hostNetwork, a listener's hostPort can only be its port",
         "fieldPath": ".listeners",
+    },
+    {
+        "rule": "!has(self.pod.hostNetwork) || !self.pod.hostNetwork || self.listeners.all(l, l.port >= 1024) && \
+                 self.ports.metrics >= 1024 && self.ports.control >= 1024 && self.ports.admin >= 1024",
+        "message": "the proxy is not root, so on the node's network no listener and none of spec.ports can be below \
+                    1024: use a listener's hostPort instead",
+        "fieldPath": ".pod.hostNetwork",
     },
 ]))]
 pub struct FleetSpec {
@@ -101,11 +109,19 @@ fn default_shutdown_delay() -> ShutdownDelay {
 /// A port on which the fleet takes requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.forward) == (self.protocol == 'ForwardProxy')",
-    "message": "set it if and only if the protocol is ForwardProxy",
-    "fieldPath": ".forward",
-}]))]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "has(self.forward) == (self.protocol == 'ForwardProxy')",
+        "message": "set it if and only if the protocol is ForwardProxy",
+        "fieldPath": ".forward",
+    },
+    {
+        "rule": "!has(oldSelf.hostPort) || self.port == oldSelf.port",
+        "message": "cannot change while the pods' hostPort leads to it: add a new listener and move the hostPort \
+                    there, then remove the old one once the fleet is Ready",
+        "fieldPath": ".port",
+    },
+]))]
 pub struct Listener {
     /// What routes call it, and the name of its port in its Service.
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
@@ -114,7 +130,7 @@ pub struct Listener {
     /// never of the fleet's public one.
     #[serde(default)]
     pub protocol: ListenerProtocol,
-    /// The port in the pod.
+    /// The port in the pod. It cannot change while the listener has a hostPort.
     pub port: Port,
     /// The port in its Service. Unset: the same as port.
     pub service_port: Option<Port>,
@@ -163,6 +179,7 @@ pub struct ServiceSettings {
     pub external_traffic_policy: TrafficPolicy,
     /// Annotations of the Service, such as those that a cloud's load balancer reads.
     #[schemars(extend("maxProperties" = 256, "additionalProperties" = text(262_144)))]
+    #[schemars(extend("x-kubernetes-validations" = [annotation_keys()]))]
     pub annotations: BTreeMap<String, String>,
 }
 
