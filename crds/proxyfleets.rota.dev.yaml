@@ -182,6 +182,21 @@ spec:
                       - HTTP
                       - ForwardProxy
                       type: string
+                    proxyProtocol:
+                      description: Every connection must begin with a PROXY header, of version 1 or 2, whose address then counts as the client's.
+                      properties:
+                        from:
+                          description: CIDR ranges of the load balancers. A connection from anywhere else is closed.
+                          items:
+                            format: cidr
+                            maxLength: 64
+                            type: string
+                          maxItems: 1024
+                          minItems: 1
+                          type: array
+                      required:
+                      - from
+                      type: object
                     servicePort:
                       description: 'The port in its Service. Unset: the same as port.'
                       format: int32
@@ -434,6 +449,14 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration from 0ms to 1h, written like 250ms, 30s or 1m30s
                   rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('0ms') && duration(self) <= duration('3600000ms')
+              trustedProxies:
+                description: CIDR ranges of the proxies and load balancers whose X-Forwarded-* headers are believed. Anyone else's are replaced.
+                items:
+                  format: cidr
+                  maxLength: 64
+                  type: string
+                maxItems: 1024
+                type: array
               workers:
                 default: {}
                 description: The worker processes of each pod.

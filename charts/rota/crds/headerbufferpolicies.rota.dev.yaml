@@ -38,9 +38,10 @@ spec:
             properties:
               accounting:
                 default: Packed
-                description: 'How a head is counted against the buffers. Packed: it may take initialSize + count * size in all, whatever the order of its lines. Over: 431.'
+                description: 'How a head is counted against the buffers. Packed: it may take initialSize + count * size in all, whatever the order of its lines. Over: 431. Nginx: it is accepted or refused exactly as by nginx with the same three numbers, and with nginx''s 400.'
                 enum:
                 - Packed
+                - Nginx
                 type: string
               initialSize:
                 default: 10Ki
