@@ -2,7 +2,8 @@ use std::collections::BTreeMap;
 
 use kube::CustomResource;
 use rota_protocol::config::{
-    self, BackendAddresses, Cidr, Config, Forward, ListenerProtocol, MAX_LISTENERS, ProxyProtocol, ShutdownDelay, Workers,
+    self, BackendAddresses, Cidr, Config, Forward, ListenerProtocol, MAX_LISTENERS, ProxyProtocol, ShutdownDelay,
+    Workers,
 };
 use rota_protocol::units::{Port, Timeout};
 use schemars::JsonSchema;

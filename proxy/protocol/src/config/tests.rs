@@ -36,6 +36,7 @@ fn an_error_names_the_field_and_the_reason() {
         ("", "listners", json!([]), "listners: unknown field"),
         ("", "version", json!(2), "version: must be from 1 to 1, not 2"),
         ("", "listeners", json!([]), "listeners: must have 1 to 64 entries, not 0"),
+        ("/listeners/0", "port", json!("80"), "listeners[0].port: must be a whole number from 1 to 65535, not \"80\""),
         ("/listeners/0", "port", json!(70000), "listeners[0].port: must be from 1 to 65535, not 70000"),
         ("/listeners/0", "headerBuffers", json!({"size": 1}), "listeners[0].headerBuffers.size: unknown field"),
         ("/routes/0", "listeners", json!(["https"]), "routes[0].listeners[0]: there is no listener \"https\""),

@@ -1,10 +1,10 @@
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
 
 /// A whole number from `MIN` to `MAX`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "i64")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Count<const MIN: u32, const MAX: u32>(u32);
 
 pub type Port = Count<1, 65535>;
@@ -32,6 +32,14 @@ impl<const MIN: u32, const MAX: u32> TryFrom<i64> for Count<MIN, MAX> {
 
     fn try_from(value: i64) -> Result<Self, String> {
         super::within(value, MIN.into(), MAX.into()).map(|value| Self(value as u32))
+    }
+}
+
+impl<'de, const MIN: u32, const MAX: u32> Deserialize<'de> for Count<MIN, MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        let number = value.as_i64().ok_or_else(|| format!("must be a whole number from {MIN} to {MAX}, not {value}"));
+        number.and_then(Self::try_from).map_err(de::Error::custom)
     }
 }
 
