@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use rota_protocol::config::{self, Address, Forward, Host, SetHeaders};
+use rota_protocol::config::{self, Address, Forward, Host, Headers};
 use rota_protocol::units::Count;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -170,7 +170,7 @@ impl Destinations {
                 refusal = Refusal::Loop;
             } else {
                 members.push(Member {
-                    target: Target::new(address, &SetHeaders::new()),
+                    target: Target::new(address, &Headers::new()),
                     weight: 1,
                     standing: Standing::Ready,
                 });

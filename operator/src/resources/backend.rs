@@ -1,6 +1,6 @@
 use std::fmt;
 
-use rota_protocol::config::{self, RESERVED_HEADERS, SetHeaders, TOKEN, Weight};
+use rota_protocol::config::{self, RESERVED_HEADERS, Headers, TOKEN, Weight};
 use rota_protocol::units::Port;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ pub struct Backend {
     /// Headers that replace any of the same name, on attempts to this backend alone.
     #[serde(default)]
     #[schemars(schema_with = "set_headers_schema")]
-    pub set_headers: SetHeaders,
+    pub set_headers: Headers,
 }
 
 fn default_weight() -> Weight {

@@ -50,7 +50,12 @@ pub fn strict<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
     }
     decoded.map_err(|error| {
         let field = error.path().to_string();
-        FieldError::new(if field == "." { String::new() } else { field }, error.inner().to_string())
+        let mut reason = error.inner().to_string();
+        // serde quotes a value of the wrong type, and that may be a key.
+        if let Some(start) = reason.find("-----BEGIN") {
+            reason.replace_range(start.., "-----BEGIN...\": PEM does not belong here");
+        }
+        FieldError::new(if field == "." { String::new() } else { field }, reason)
     })
 }
 

@@ -3,7 +3,7 @@ use std::net::SocketAddr;
 use bytes::BytesMut;
 use httparse::ParserConfig;
 use memchr::{memchr, memchr2};
-use rota_protocol::config::SetHeaders;
+use rota_protocol::config::Headers;
 
 use super::fields::{self, Fields, Place, Role, Summary, write_field};
 use super::limits::Extent;
@@ -146,7 +146,7 @@ impl Request {
 
     /// Writes the head for the backend at `address`. A forward proxy gives no `provenance`: it tells the world nothing
     /// about its clients, and keeps their credentials to itself.
-    pub fn write(&self, out: &mut Vec<u8>, address: SocketAddr, set: &SetHeaders, provenance: Option<&Provenance>) {
+    pub fn write(&self, out: &mut Vec<u8>, address: SocketAddr, set: &Headers, provenance: Option<&Provenance>) {
         let gap: &[u8] = if matches!(self.target(), [] | [b'?', ..]) { b" /" } else { b" " };
         for part in [self.method(), gap, self.target(), b" HTTP/1.1\r\n"] {
             out.extend_from_slice(part);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
-use rota_protocol::config::{Address, Backend, BackendAddresses, Endpoint, Host, Pool, SetHeaders};
+use rota_protocol::config::{Address, Backend, BackendAddresses, Endpoint, Host, Pool, Headers};
 use rota_protocol::release::fingerprint;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -39,13 +39,13 @@ impl Findings {
 pub struct Target {
     pub id: String,
     pub address: SocketAddr,
-    pub set_headers: SetHeaders,
+    pub set_headers: Headers,
     /// The same on every worker, node and release, for consistent hashing.
     pub(super) seed: u64,
 }
 
 impl Target {
-    pub fn new(address: SocketAddr, set_headers: &SetHeaders) -> Arc<Self> {
+    pub fn new(address: SocketAddr, set_headers: &Headers) -> Arc<Self> {
         let id = match set_headers.is_empty() {
             true => address.to_string(),
             false => format!("{address}#{}", fingerprint(&serde_json::to_vec(set_headers).unwrap_or_default())),

@@ -21,6 +21,9 @@ pub struct Listener {
     pub forward: Option<Forward>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proxy_protocol: Option<ProxyProtocol>,
+    /// A key of the config's `certificates`, for a client that names no host, or one that has no certificate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_certificate: Option<String>,
 }
 
 impl Listener {
@@ -31,6 +34,9 @@ impl Listener {
     pub fn check(&self) -> Result<(), FieldError> {
         if self.forward.is_some() != (self.protocol == ListenerProtocol::ForwardProxy) {
             return Err(FieldError::new("forward", "set it if and only if the protocol is ForwardProxy"));
+        }
+        if self.default_certificate.is_some() && self.protocol != ListenerProtocol::Https {
+            return Err(FieldError::new("defaultCertificate", "set it only if the protocol is HTTPS"));
         }
         if self.proxy_protocol.as_ref().is_some_and(|settings| settings.from.is_empty()) {
             return Err(FieldError::new("proxyProtocol.from", "name at least one range"));
@@ -44,6 +50,8 @@ pub enum ListenerProtocol {
     #[default]
     #[serde(rename = "HTTP")]
     Http,
+    #[serde(rename = "HTTPS")]
+    Https,
     ForwardProxy,
 }
 

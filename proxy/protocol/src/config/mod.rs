@@ -5,6 +5,7 @@
 
 mod addresses;
 mod forward;
+mod headers;
 mod listener;
 mod pool;
 mod read;
@@ -13,6 +14,7 @@ mod route;
 mod sparse;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -21,10 +23,12 @@ use serde::{Deserialize, Serialize};
 
 pub use addresses::{BackendAddresses, Cidr};
 pub use forward::Forward;
+pub use headers::{HeaderEdits, Headers, RESERVED_HEADERS, TOKEN};
 pub use listener::{Accounting, HeaderBuffers, LargeBuffers, Listener, ListenerProtocol, ProxyProtocol};
 pub use pool::*;
 pub use resolver::Resolver;
-pub use route::{Match, PoolRef, Route, Rule, check_host};
+pub use route::*;
+pub use tls::{BackendTls, Certificate, PrivateKey, RouteTls, crypto_provider};
 pub use workers::{Pinning, WorkerRollout, Workers};
 
 use crate::units::{Count, Span};
@@ -33,6 +37,10 @@ pub const MAX_LISTENERS: usize = 64;
 
 /// The version of this format. It changes only if an old file has to be migrated.
 pub type Version = Count<1, 1>;
+
+pub type MaxConnections = Count<1, 100_000_000>;
+
+pub const DEFAULT_MAX_CONNECTIONS: MaxConnections = Count::new(100_000);
 
 pub type ShutdownDelay = Span<0, 3_600_000>;
 
@@ -52,6 +60,9 @@ pub struct Config {
     /// Whose `X-Forwarded-*` headers are believed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trusted_proxies: Vec<Cidr>,
+    /// Client connections, of all workers together.
+    #[serde(skip_serializing_if = "is_default_max_connections")]
+    pub max_connections: MaxConnections,
     /// Unset: `/etc/resolv.conf`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolver: Option<Resolver>,
@@ -59,6 +70,9 @@ pub struct Config {
     /// Where two rules have the same host and match, the earlier one wins.
     pub routes: Vec<Route>,
     pub pools: BTreeMap<String, Pool>,
+    /// What listeners and routes serve, by name. The operator writes the `namespace/name` of the Secret.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub certificates: BTreeMap<String, Certificate>,
     /// The endpoints of each Service port that a backend names. They change often, and can be sent alone.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub endpoints: BTreeMap<String, Vec<Endpoint>>,
@@ -73,11 +87,17 @@ impl Default for Config {
             shutdown_delay: Span::seconds(5),
             backend_addresses: BackendAddresses::default(),
             trusted_proxies: Vec::new(),
+            max_connections: DEFAULT_MAX_CONNECTIONS,
             resolver: None,
             listeners: Vec::new(),
             routes: Vec::new(),
             pools: BTreeMap::new(),
+            certificates: BTreeMap::new(),
             endpoints: BTreeMap::new(),
         }
     }
+}
+
+fn is_default_max_connections(max: &MaxConnections) -> bool {
+    *max == DEFAULT_MAX_CONNECTIONS
 }

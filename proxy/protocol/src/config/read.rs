@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Config, MAX_LISTENERS, Match, Pool, Route, Rule, check_host};
+use super::{Config, MAX_LISTENERS, Match, Pool, Route, RouteTls, Rule, check_host};
 use crate::decode::{FieldError, strict};
 
 impl Config {
@@ -17,6 +17,9 @@ impl Config {
         for (name, pool) in &config.pools {
             config.check_pool(pool).map_err(|error| error.within(format_args!("pools.{name}")))?;
         }
+        for (name, certificate) in &config.certificates {
+            certificate.load().map_err(|reason| FieldError::new(format!("certificates.{name}"), reason))?;
+        }
         Ok(config)
     }
 
@@ -24,7 +27,7 @@ impl Config {
     ///
     /// A route that is not understood keeps its matches and is unavailable. A pool that is not understood is left
     /// out, and so are such endpoints. Each is named in the list that is returned. Only a setting of the whole
-    /// proxy that is not understood is an error.
+    /// proxy that is not understood is an error. Certificates are not opened: a bad one fails its own handshakes.
     pub fn salvage(value: &Value) -> Result<(Self, Vec<FieldError>), FieldError> {
         let fields = value.as_object().ok_or_else(|| FieldError::new("", "a config must be a map"))?;
         let settings = fields.iter().filter(|(name, _)| !matches!(name.as_str(), "routes" | "pools" | "endpoints"));
@@ -72,6 +75,10 @@ impl Config {
         }
         for (index, listener) in self.listeners.iter().enumerate() {
             listener.check().map_err(|error| error.within(format_args!("listeners[{index}]")))?;
+            self.check_certificate(
+                &listener.default_certificate,
+                format_args!("listeners[{index}].defaultCertificate"),
+            )?;
             for earlier in &self.listeners[..index] {
                 let (field, value) = match () {
                     () if earlier.name == listener.name => ("name", listener.name.clone()),
@@ -94,6 +101,7 @@ impl Config {
         for (index, host) in route.hosts.iter().enumerate() {
             check_host(host).map_err(|reason| FieldError::new(format!("hosts[{index}]"), reason))?;
         }
+        route.tls.iter().try_for_each(|tls| self.check_certificate(&tls.certificate, "tls.certificate"))?;
         for (index, rule) in route.rules.iter().enumerate() {
             self.check_rule(rule).map_err(|error| error.within(format_args!("rules[{index}]")))?;
         }
@@ -101,14 +109,18 @@ impl Config {
     }
 
     fn check_rule(&self, rule: &Rule) -> Result<(), FieldError> {
-        rule.r#match.check().map_err(|error| error.within("match"))?;
-        if rule.pools.is_empty() && rule.unavailable.is_none() {
-            return Err(FieldError::new("pools", "name at least one pool"));
-        }
+        rule.check()?;
         match rule.pools.iter().enumerate().find(|(_, pool)| !self.pools.contains_key(&pool.name)) {
             Some((index, pool)) => {
                 Err(FieldError::new(format!("pools[{index}].name"), format!("there is no pool {:?}", pool.name)))
             }
+            None => Ok(()),
+        }
+    }
+
+    fn check_certificate(&self, name: &Option<String>, field: impl ToString) -> Result<(), FieldError> {
+        match name.as_ref().filter(|name| !self.certificates.contains_key(*name)) {
+            Some(name) => Err(FieldError::new(field.to_string(), format!("certificates has no entry {name:?}"))),
             None => Ok(()),
         }
     }
@@ -144,5 +156,5 @@ fn unavailable(route: &Value, error: &FieldError) -> Option<Route> {
         unavailable: Some(error.to_string()),
         ..Rule::default()
     });
-    Some(Route { name, listeners, hosts, rules: rules.collect() })
+    Some(Route { name, listeners, hosts, tls: RouteTls::deserialize(&route["tls"]).ok(), rules: rules.collect() })
 }

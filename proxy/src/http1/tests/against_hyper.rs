@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
-use rota_protocol::config::{HeaderBuffers, SetHeaders};
+use rota_protocol::config::{HeaderBuffers, Headers};
 
 use crate::http1::{HeadScanner, Request, Transcoder, Version};
 
@@ -53,7 +53,7 @@ fn read_by_rota(wire: &[u8], step: usize, to: Version) -> (Requests, Vec<u8>) {
         Some((request, body))
     };
     while let Some((request, body)) = next() {
-        request.write(&mut sent, ([10, 0, 0, 1], 80).into(), &SetHeaders::new(), None);
+        request.write(&mut sent, ([10, 0, 0, 1], 80).into(), &Headers::new(), None);
         sent.extend(&body);
         found.push((request.method().into(), body));
         if !request.keep_alive {

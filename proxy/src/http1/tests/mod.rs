@@ -3,7 +3,7 @@ mod against_hyper;
 use bytes::BytesMut;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rota_protocol::config::{HeaderBuffers, SetHeaders};
+use rota_protocol::config::{HeaderBuffers, Headers};
 use serde_json::json;
 
 use super::*;
@@ -32,7 +32,7 @@ fn request(head: &str) -> Result<Request, HeadError> {
 /// The head that a backend gets, without the `Via` that ends it.
 fn forwarded(head: &str) -> String {
     let mut out = Vec::new();
-    request(head).unwrap().write(&mut out, "10.0.0.1:80".parse().unwrap(), &SetHeaders::new(), None);
+    request(head).unwrap().write(&mut out, "10.0.0.1:80".parse().unwrap(), &Headers::new(), None);
     let forwarded = String::from_utf8(out).unwrap();
     let (rest, via) = forwarded.rsplit_once("Via: 1.").unwrap();
     assert_eq!(&via[1..], " rota\r\n\r\n");

@@ -9,7 +9,7 @@ use http::{HeaderName, HeaderValue, Request, header};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use rota_protocol::config::{Backend, HealthCheck, SetHeaders};
+use rota_protocol::config::{Backend, HealthCheck, Headers};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
@@ -28,7 +28,7 @@ pub struct Probe {
     check: HealthCheck,
     address: SocketAddr,
     host: String,
-    headers: SetHeaders,
+    headers: Headers,
 }
 
 impl Probe {

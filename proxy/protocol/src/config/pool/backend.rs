@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{check_token, sparse};
-use crate::config::check_host;
+use super::sparse;
+use crate::config::headers::{Headers, check_headers};
+use crate::config::{check_host, tls};
 use crate::decode::FieldError;
 use crate::units::Count;
 
@@ -15,13 +16,6 @@ pub type Weight = Count<0, 1_000_000>;
 pub(crate) const fn default_weight() -> Weight {
     Count::new(1)
 }
-
-/// Headers by name, which replace any of the same name in a request.
-pub type SetHeaders = BTreeMap<String, String>;
-
-/// The headers that frame a message or belong to one connection. Only the proxy writes these.
-pub const RESERVED_HEADERS: [&str; 7] =
-    ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
 
 /// Either `service` or `address`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,12 +33,22 @@ pub struct Backend {
     #[serde(skip_serializing_if = "sparse::is_default")]
     pub backup: bool,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub set_headers: SetHeaders,
+    pub set_headers: Headers,
+    /// What its certificate must be for, unless the pool's `tls` says. Unset: the host of its address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_name: Option<String>,
 }
 
 impl Default for Backend {
     fn default() -> Self {
-        Self { service: None, address: None, weight: default_weight(), backup: false, set_headers: BTreeMap::new() }
+        Self {
+            service: None,
+            address: None,
+            weight: default_weight(),
+            backup: false,
+            set_headers: BTreeMap::new(),
+            server_name: None,
+        }
     }
 }
 
@@ -59,20 +63,8 @@ impl Backend {
             (None, Some(text)) => drop(text.parse::<Address>().map_err(|reason| FieldError::new("address", reason))?),
             _ => return Err(FieldError::new("", "set exactly one of service and address")),
         }
-        for (index, (name, value)) in self.set_headers.iter().enumerate() {
-            check_token("setHeaders", name)?;
-            let problem = if RESERVED_HEADERS.contains(&name.to_ascii_lowercase().as_str()) {
-                "only the proxy sets this header"
-            } else if self.set_headers.keys().take(index).any(|earlier| earlier.eq_ignore_ascii_case(name)) {
-                "this header is set twice"
-            } else if value.contains(|c: char| c.is_ascii_control() && c != '\t') {
-                "a value must not contain a line break or another control character"
-            } else {
-                continue;
-            };
-            return Err(FieldError::new(format!("setHeaders.{name}"), problem));
-        }
-        Ok(())
+        tls::check_server_name(self.server_name.as_deref())?;
+        check_headers(&self.set_headers).map_err(|error| error.within("setHeaders"))
     }
 }
 

@@ -8,6 +8,8 @@ pub enum PoolProtocol {
     #[default]
     #[serde(rename = "HTTP1")]
     Http1,
+    #[serde(rename = "HTTP2")]
+    Http2,
 }
 
 /// How connections are kept. The numbers are per endpoint and per pod, whatever the number of workers.

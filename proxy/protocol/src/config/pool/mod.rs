@@ -9,16 +9,13 @@ mod retries;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::backend::default_weight;
-pub use self::backend::{Address, Backend, Endpoint, Host, RESERVED_HEADERS, SetHeaders, Weight};
+pub use self::backend::{Address, Backend, Endpoint, Host, Weight};
 pub use self::balancing::{Algorithm, HashOn, LoadBalancing};
 pub use self::connections::{Connections, Pipelining, PoolProtocol, Queue, Reuse, Timeouts};
 pub use self::health::{Ejection, HealthCheck};
 pub use self::retries::{IdempotenceRule, Retries};
-use super::sparse;
+use super::{BackendTls, sparse};
 use crate::decode::FieldError;
-
-/// What a method or a header name is made of (RFC 9110 §5.6.2), for a CRD.
-pub const TOKEN: &str = "^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -26,6 +23,8 @@ pub struct Pool {
     pub backends: Vec<Backend>,
     #[serde(skip_serializing_if = "sparse::is_default")]
     pub protocol: PoolProtocol,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<BackendTls>,
     #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
     pub load_balancing: LoadBalancing,
     #[serde(with = "sparse", skip_serializing_if = "sparse::is_default")]
@@ -57,6 +56,7 @@ impl Pool {
         }
         self.load_balancing.check().map_err(|error| error.within("loadBalancing"))?;
         self.health_check.iter().try_for_each(HealthCheck::check).map_err(|error| error.within("healthCheck"))?;
+        self.tls.iter().try_for_each(BackendTls::check).map_err(|error| error.within("tls"))?;
         let Connections { min, max, reuse, .. } = self.connections;
         if min.get() > max.get() {
             return Err(FieldError::new("connections.min", format!("{min} is more than max, which is {max}")));
@@ -64,14 +64,14 @@ impl Pool {
         if reuse == Reuse::PerClient && self.pipelining.depth.get() > 1 {
             return Err(FieldError::new("pipelining.depth", "must be 1 when connections.reuse is PerClient"));
         }
-        Ok(())
-    }
-}
-
-fn check_token(field: &str, text: &str) -> Result<(), FieldError> {
-    if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte)) {
-        Ok(())
-    } else {
-        Err(FieldError::new(field, format!("{text:?} must be letters, digits and !#$%&'*+-.^_`|~")))
+        match self.protocol {
+            PoolProtocol::Http2 if reuse == Reuse::PerClient => {
+                Err(FieldError::new("connections.reuse", "must be Shared when the protocol is HTTP2"))
+            }
+            PoolProtocol::Http2 if self.pipelining.depth.get() > 1 => {
+                Err(FieldError::new("pipelining.depth", "must be 1 when the protocol is HTTP2"))
+            }
+            _ => Ok(()),
+        }
     }
 }

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{TOKEN, check_token};
+use crate::config::headers::{TOKEN, check_token};
 use crate::decode::FieldError;
 use crate::units::{Count, GI, KI, Size, Span, Timeout};
 

@@ -1,0 +1,80 @@
+//! Headers that a config sets or removes.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::decode::FieldError;
+
+/// What a method or a header name is made of (RFC 9110 §5.6.2), for a CRD.
+pub const TOKEN: &str = "^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
+
+/// The headers that frame a message or belong to one connection. Only the proxy writes these.
+pub const RESERVED_HEADERS: [&str; 7] =
+    ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
+
+/// Values by name.
+pub type Headers = BTreeMap<String, String>;
+
+/// Changes to the headers of a message, made in the order remove, set, add. Names are compared in any case.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HeaderEdits {
+    /// Headers that replace any of the same name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub set: Headers,
+    /// Headers that come after any of the same name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub add: Headers,
+    /// The names of headers to take out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(max = 256), regex(pattern = TOKEN)))]
+    pub remove: Vec<String>,
+}
+
+impl HeaderEdits {
+    pub fn is_empty(&self) -> bool {
+        self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
+    }
+
+    pub(super) fn check(&self) -> Result<(), FieldError> {
+        check_headers(&self.set).map_err(|error| error.within("set"))?;
+        check_headers(&self.add).map_err(|error| error.within("add"))?;
+        self.remove.iter().try_for_each(|name| check_name(name)).map_err(|error| error.within("remove"))?;
+        let is_host = |name: &String| name.eq_ignore_ascii_case("host");
+        match () {
+            () if self.add.keys().any(is_host) => Err(FieldError::new("add", "there is only one Host: use set")),
+            () if self.remove.iter().any(is_host) => Err(FieldError::new("remove", "a request needs its Host")),
+            () => Ok(()),
+        }
+    }
+}
+
+pub(super) fn check_headers(headers: &Headers) -> Result<(), FieldError> {
+    for (index, (name, value)) in headers.iter().enumerate() {
+        check_name(name)?;
+        if headers.keys().take(index).any(|earlier| earlier.eq_ignore_ascii_case(name)) {
+            return Err(FieldError::new(name, "this header is set twice"));
+        } else if value.contains(|c: char| c.is_ascii_control() && c != '\t') {
+            return Err(FieldError::new(name, "a value must not contain a line break or another control character"));
+        }
+    }
+    Ok(())
+}
+
+fn check_name(name: &str) -> Result<(), FieldError> {
+    check_token("", name)?;
+    match RESERVED_HEADERS.contains(&name.to_ascii_lowercase().as_str()) {
+        true => Err(FieldError::new(name, "only the proxy sets this header")),
+        false => Ok(()),
+    }
+}
+
+pub(super) fn check_token(field: &str, text: &str) -> Result<(), FieldError> {
+    if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte)) {
+        Ok(())
+    } else {
+        Err(FieldError::new(field, format!("{text:?} must be letters, digits and !#$%&'*+-.^_`|~")))
+    }
+}

@@ -1,0 +1,159 @@
+//! What a rule does besides passing a request on as it is.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Match, check_host, compile_path_regex};
+use crate::decode::FieldError;
+use crate::units::{Count, GI, Port, Size};
+
+pub type MaxBodySize = Size<0, { 1024 * GI }>;
+
+/// What [`check_new_path`] takes, for a CRD.
+const NEW_PATH: &str = r"^/[^\x00-\x20\x7f#]*$";
+const NEW_PREFIX: &str = r"^/[^\x00-\x20\x7f#?]*$";
+
+/// Changes where a request goes on the backend. Its query stays.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rewrite {
+    /// Replaces the whole path. With a pathRegex, $1 to $9 stand for its groups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096), regex(pattern = NEW_PATH))]
+    pub path: Option<String>,
+    /// Replaces the part of the path that the rule's pathPrefix matched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096), regex(pattern = NEW_PREFIX))]
+    pub path_prefix: Option<String>,
+    /// Replaces the Host header: a lower-case name, with a port if need be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 260), regex(pattern = r"^[-a-z0-9_]{1,63}(\.[-a-z0-9_]{1,63})*(:[0-9]{1,5})?$"))]
+    pub host: Option<String>,
+}
+
+impl Rewrite {
+    pub(super) fn check(&self, r#match: &Match) -> Result<(), FieldError> {
+        let is_port = |text: &str| (1..=5).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
+        let host = self.host.as_deref().map(|host| match host.split_once(':') {
+            Some((name, port)) if is_port(port) => name,
+            _ => host,
+        });
+        check_new_host(host)?;
+        check_new_path(self.path.as_deref(), self.path_prefix.as_deref(), r#match)
+    }
+}
+
+/// Sends the client to another URL. What is unset stays as in the request, and so does the query.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Redirect {
+    /// http or https.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheme: Option<Scheme>,
+    /// A lower-case name, without a port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = r"^[-a-z0-9_]{1,63}(\.[-a-z0-9_]{1,63})*$"))]
+    pub host: Option<String>,
+    /// Unset: the usual port of the scheme if that is set, and otherwise the one that the client used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<Port>,
+    /// Replaces the whole path. With a pathRegex, $1 to $9 stand for its groups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096), regex(pattern = NEW_PATH))]
+    pub path: Option<String>,
+    /// Replaces the part of the path that the rule's pathPrefix matched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096), regex(pattern = NEW_PREFIX))]
+    pub path_prefix: Option<String>,
+    /// 301, 302, 303, 307 or 308.
+    #[schemars(extend("enum" = REDIRECT_STATUSES))]
+    pub status: Count<301, 308>,
+}
+
+const REDIRECT_STATUSES: [u32; 5] = [301, 302, 303, 307, 308];
+
+impl Default for Redirect {
+    fn default() -> Self {
+        Self { scheme: None, host: None, port: None, path: None, path_prefix: None, status: Count::new(302) }
+    }
+}
+
+impl Redirect {
+    pub(super) fn check(&self, r#match: &Match) -> Result<(), FieldError> {
+        if !REDIRECT_STATUSES.contains(&self.status.get()) {
+            return Err(FieldError::new("status", format!("must be 301, 302, 303, 307 or 308, not {}", self.status)));
+        } else if *self == (Self { status: self.status, ..Self::default() }) {
+            return Err(FieldError::new("", "set a scheme, host, port, path or pathPrefix, or it leads to itself"));
+        }
+        check_new_host(self.host.as_deref())?;
+        check_new_path(self.path.as_deref(), self.path_prefix.as_deref(), r#match)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+/// A fixed answer. It is text/plain unless the rule's responseHeaders set a Content-Type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Respond {
+    /// The status code.
+    pub status: Count<200, 599>,
+    /// The body. A 204, 205 or 304 has none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 1_048_576))]
+    pub body: String,
+}
+
+impl Default for Respond {
+    fn default() -> Self {
+        Self { status: Count::new(200), body: String::new() }
+    }
+}
+
+impl Respond {
+    pub(super) fn check(&self) -> Result<(), FieldError> {
+        match self.status.get() {
+            status @ (204 | 205 | 304) if !self.body.is_empty() => {
+                Err(FieldError::new("body", format!("a {status} has no body")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_new_host(host: Option<&str>) -> Result<(), FieldError> {
+    match host.filter(|host| host.starts_with('*') || check_host(host).is_err()) {
+        Some(host) => Err(FieldError::new("host", format!("{host:?} is not a lower-case name, such as example.com"))),
+        None => Ok(()),
+    }
+}
+
+fn check_new_path(whole: Option<&str>, prefix: Option<&str>, r#match: &Match) -> Result<(), FieldError> {
+    let (field, path) = match (whole, prefix) {
+        (None, None) => return Ok(()),
+        (Some(path), None) => ("path", path),
+        (None, Some(path)) => ("pathPrefix", path),
+        (Some(_), Some(_)) => return Err(FieldError::new("", "set path or pathPrefix, not both")),
+    };
+    let regex = r#match.path_regex.as_deref().and_then(|pattern| compile_path_regex(pattern).ok());
+    let groups = path.split('$').skip(1).filter_map(|after| after.chars().next()?.to_digit(10));
+    let problem = if !path.starts_with('/') {
+        "must start with /"
+    } else if path.contains(|c: char| matches!(c, '#' | ' ') || c.is_ascii_control()) {
+        "must not contain #, a space or a control character"
+    } else if prefix.is_some() && path.contains('?') {
+        "must not contain ?"
+    } else if prefix.is_some() && (r#match.path.is_some() || regex.is_some()) {
+        "replaces a prefix, and the rule's match has none: use path"
+    } else if regex.zip(groups.max()).is_some_and(|(regex, last)| last as usize >= regex.captures_len()) {
+        "names a group that the rule's pathRegex does not have"
+    } else {
+        return Ok(());
+    };
+    Err(FieldError::new(field, format!("{path:?} {problem}")))
+}
