@@ -92,6 +92,23 @@ spec:
                 items:
                   description: A port on which the fleet takes requests.
                   properties:
+                    defaultCertificateRef:
+                      description: The certificate for a client that names no host, or a host that has none. Only with the protocol HTTPS.
+                      properties:
+                        name:
+                          description: The name of a Secret of type kubernetes.io/tls.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        namespace:
+                          description: The Secret's namespace.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
                     forward:
                       description: The rules of a ForwardProxy listener. A request must pass all of them, or gets a 403.
                       properties:
@@ -177,9 +194,10 @@ spec:
                       type: integer
                     protocol:
                       default: HTTP
-                      description: What clients speak. A ForwardProxy takes no routes, and is a port of the ClusterIP Service egress-rota-FLEET, never of the fleet's public one.
+                      description: What clients speak. HTTP and HTTPS both take HTTP/1 and HTTP/2. A ForwardProxy takes no routes, and is a port of the ClusterIP Service egress-rota-FLEET, never of the fleet's public one.
                       enum:
                       - HTTP
+                      - HTTPS
                       - ForwardProxy
                       type: string
                     proxyProtocol:
@@ -211,6 +229,9 @@ spec:
                   - fieldPath: .forward
                     message: set it if and only if the protocol is ForwardProxy
                     rule: has(self.forward) == (self.protocol == 'ForwardProxy')
+                  - fieldPath: .defaultCertificateRef
+                    message: set it only if the protocol is HTTPS
+                    rule: '!has(self.defaultCertificateRef) || self.protocol == ''HTTPS'''
                   - fieldPath: .port
                     message: 'cannot change while the pods'' hostPort leads to it: add a new listener and move the hostPort there, then remove the old one once the fleet is Ready'
                     rule: '!has(oldSelf.hostPort) || self.port == oldSelf.port'
@@ -227,6 +248,13 @@ spec:
                   rule: 'self.all(a, self.exists_one(b, a.port == b.port || has(a.forward) == has(b.forward) && (has(a.servicePort) ? a.servicePort : a.port) == (has(b.servicePort) ? b.servicePort : b.port)))'
                 - message: two listeners have the same hostPort
                   rule: self.all(a, !has(a.hostPort) || self.exists_one(b, has(b.hostPort) && a.hostPort == b.hostPort))
+              maxConnections:
+                default: 100000
+                description: Client connections per pod. It is lowered to what the pod's descriptor limit allows.
+                format: int32
+                maximum: 100000000
+                minimum: 1
+                type: integer
               paused:
                 default: false
                 description: Holds a rollout where it is. Config and endpoints still flow, and a rollback still finishes.
@@ -508,7 +536,7 @@ spec:
                 maxItems: 64
                 type: array
               conditions:
-                description: 'Ready: this generation is rolled out, and every worker serves the current config. Reconciling: it is on its way there. Stalled: it will not get there unaided. Available: every node serves, on whichever release. BootConfigSaved: a pod can start while the operator is down. WorkersPinned: workers have CPUs of their own.'
+                description: 'Ready: this generation is rolled out, and every worker serves the current config. Reconciling: it is on its way there. Stalled: it will not get there unaided. Available: every node serves, on whichever release. BootConfigSaved: a pod can start while the operator is down. WorkersPinned: workers have CPUs of their own. CertificatesLoaded: the Secret of every defaultCertificateRef is usable.'
                 items:
                   description: One aspect of an object's state.
                   properties:

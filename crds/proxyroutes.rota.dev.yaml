@@ -72,11 +72,47 @@ spec:
               rules:
                 description: The most specific match wins, whatever the order here.
                 items:
-                  description: Some requests, and the pools that answer them.
+                  description: 'Some requests, and what answers them: exactly one of pools, redirect and respond.'
                   properties:
+                    allowClients:
+                      description: 'CIDR ranges of the clients that are served. Others get 403, and with an empty list all do. Unset: anyone.'
+                      items:
+                        format: cidr
+                        maxLength: 64
+                        type: string
+                      maxItems: 4096
+                      type: array
                     match:
-                      description: 'Which requests a rule takes. An exact path goes before any prefix, and a longer prefix before a shorter one. Unset: every request.'
+                      description: 'Which requests a rule takes: those that meet all of its conditions. Unset: every request. An exact path goes before a pathRegex, that before any prefix, and a longer prefix before a shorter one. Among equal paths, a rule with methods goes first, and then the one with the most headers.'
                       properties:
+                        headers:
+                          description: The request has all of these headers.
+                          items:
+                            description: A header that a request must have.
+                            properties:
+                              name:
+                                description: Its name, in any case.
+                                maxLength: 256
+                                pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                                type: string
+                              value:
+                                description: The whole value of one of its lines.
+                                maxLength: 4096
+                                type: string
+                            required:
+                            - name
+                            - value
+                            type: object
+                          maxItems: 64
+                          type: array
+                        methods:
+                          description: 'The request has one of these methods, such as GET. Unset: any.'
+                          items:
+                            maxLength: 64
+                            pattern: ^[-_0-9A-Z]+$
+                            type: string
+                          maxItems: 64
+                          type: array
                         path:
                           description: The whole path, without the query.
                           maxLength: 4096
@@ -99,10 +135,25 @@ spec:
                             rule: '!self.matches(''[?# [:cntrl:]]'')'
                           - message: must not contain //, \, %2F, %5C, or a . or .. segment
                             rule: '!self.matches(''(?i)//|\\\\|%2f|%5c|/([.]|%2e){1,2}(/|$)'')'
+                        pathRegex:
+                          description: A regular expression in RE2's syntax, which must match the whole path once that is percent-decoded.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: set path or pathPrefix, not both
-                        rule: '!has(self.path) || !has(self.pathPrefix)'
+                      - message: set only one of path, pathPrefix and pathRegex
+                        rule: '[has(self.path), has(self.pathPrefix), has(self.pathRegex)].filter(given, given).size() <= 1'
+                    maxBodySize:
+                      description: 'The largest request body. Over: 413. Unset: no limit.'
+                      maxLength: 20
+                      maximum: 1099511627776
+                      minimum: 0
+                      pattern: ^([0-9]{1,12}|[0-9]{1,9}Ki|[0-9]{1,6}Mi|([0-9]{1,3}|10[01][0-9]|102[0-4])Gi)$
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 10m, write 10Mi'
+                        rule: '!string(self).endsWith(''k'') && !string(self).endsWith(''K'') && !string(self).endsWith(''m'') && !string(self).endsWith(''M'') && !string(self).endsWith(''g'') && !string(self).endsWith(''G'') && !string(self).endsWith(''B'')'
                     pools:
                       description: The pools that share the rule's requests. While one that has a share is missing, the rule answers 503.
                       items:
@@ -130,12 +181,232 @@ spec:
                       x-kubernetes-list-map-keys:
                       - name
                       x-kubernetes-list-type: map
-                  required:
-                  - pools
+                    redirect:
+                      description: Sends the client to another URL. What is unset stays as in the request, and so does the query.
+                      properties:
+                        host:
+                          description: A lower-case name, without a port.
+                          maxLength: 253
+                          pattern: ^[-a-z0-9_]{1,63}(\.[-a-z0-9_]{1,63})*$
+                          type: string
+                        path:
+                          description: Replaces the whole path. With a pathRegex, $1 to $9 stand for its groups.
+                          maxLength: 4096
+                          pattern: ^/[^\x00-\x20\x7f#]*$
+                          type: string
+                        pathPrefix:
+                          description: Replaces the part of the path that the rule's pathPrefix matched.
+                          maxLength: 4096
+                          pattern: ^/[^\x00-\x20\x7f#?]*$
+                          type: string
+                        port:
+                          description: 'Unset: the usual port of the scheme if that is set, and otherwise the one that the client used.'
+                          format: int32
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        scheme:
+                          description: http or https.
+                          enum:
+                          - http
+                          - https
+                          type: string
+                        status:
+                          default: 302
+                          description: 301, 302, 303, 307 or 308.
+                          enum:
+                          - 301
+                          - 302
+                          - 303
+                          - 307
+                          - 308
+                          format: int32
+                          maximum: 308
+                          minimum: 301
+                          type: integer
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set path or pathPrefix, not both
+                        rule: '!has(self.path) || !has(self.pathPrefix)'
+                      - message: set a scheme, host, port, path or pathPrefix, or it leads to itself
+                        rule: has(self.scheme) || has(self.host) || has(self.port) || has(self.path) || has(self.pathPrefix)
+                    requestHeaders:
+                      description: Changes to the headers that the backend gets, in the order remove, set, add. Only with pools.
+                      properties:
+                        add:
+                          additionalProperties:
+                            maxLength: 65536
+                            pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                            type: string
+                          description: Headers that come after any of the same name.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a header's name must be 1 to 256 letters, digits and !#$%&'*+-.^_`|~
+                            rule: self.all(name, size(name) <= 256 && name.matches("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$"))
+                          - message: only the proxy sets connection, content-length, keep-alive, proxy-connection, te, transfer-encoding, upgrade
+                            rule: self.all(name, !(name.lowerAscii() in ["connection","content-length","keep-alive","proxy-connection","te","transfer-encoding","upgrade"]))
+                          - message: a header is set twice, in different case
+                            rule: self.all(a, self.exists_one(b, a.lowerAscii() == b.lowerAscii()))
+                        remove:
+                          description: The names of headers to take out.
+                          items:
+                            maxLength: 256
+                            pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                            type: string
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-validations:
+                          - message: 'these cannot be removed: host, connection, content-length, keep-alive, proxy-connection, te, transfer-encoding, upgrade'
+                            rule: self.all(name, !(name.lowerAscii() in ["host","connection","content-length","keep-alive","proxy-connection","te","transfer-encoding","upgrade"]))
+                        set:
+                          additionalProperties:
+                            maxLength: 65536
+                            pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                            type: string
+                          description: Headers that replace any of the same name.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a header's name must be 1 to 256 letters, digits and !#$%&'*+-.^_`|~
+                            rule: self.all(name, size(name) <= 256 && name.matches("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$"))
+                          - message: only the proxy sets connection, content-length, keep-alive, proxy-connection, te, transfer-encoding, upgrade
+                            rule: self.all(name, !(name.lowerAscii() in ["connection","content-length","keep-alive","proxy-connection","te","transfer-encoding","upgrade"]))
+                          - message: a header is set twice, in different case
+                            rule: self.all(a, self.exists_one(b, a.lowerAscii() == b.lowerAscii()))
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .add
+                        message: 'there is only one Host: use set'
+                        rule: '!has(self.add) || self.add.all(name, name.lowerAscii() != ''host'')'
+                    respond:
+                      description: A fixed answer. It is text/plain unless the rule's responseHeaders set a Content-Type.
+                      properties:
+                        body:
+                          description: The body. A 204, 205 or 304 has none.
+                          maxLength: 1048576
+                          type: string
+                        status:
+                          default: 200
+                          description: The status code.
+                          format: int32
+                          maximum: 599
+                          minimum: 200
+                          type: integer
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .body
+                        message: a 204, 205 or 304 has no body
+                        rule: '!(self.status in [204, 205, 304]) || !has(self.body) || self.body == '''''
+                    responseHeaders:
+                      description: Changes to the headers that the client gets, in the order remove, set, add.
+                      properties:
+                        add:
+                          additionalProperties:
+                            maxLength: 65536
+                            pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                            type: string
+                          description: Headers that come after any of the same name.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a header's name must be 1 to 256 letters, digits and !#$%&'*+-.^_`|~
+                            rule: self.all(name, size(name) <= 256 && name.matches("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$"))
+                          - message: only the proxy sets connection, content-length, keep-alive, proxy-connection, te, transfer-encoding, upgrade
+                            rule: self.all(name, !(name.lowerAscii() in ["connection","content-length","keep-alive","proxy-connection","te","transfer-encoding","upgrade"]))
+                          - message: a header is set twice, in different case
+                            rule: self.all(a, self.exists_one(b, a.lowerAscii() == b.lowerAscii()))
+                        remove:
+                          description: The names of headers to take out.
+                          items:
+                            maxLength: 256
+                            pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                            type: string
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-validations:
+                          - message: 'these cannot be removed: host, connection, content-length, keep-alive, proxy-connection, te, transfer-encoding, upgrade'
+                            rule: self.all(name, !(name.lowerAscii() in ["host","connection","content-length","keep-alive","proxy-connection","te","transfer-encoding","upgrade"]))
+                        set:
+                          additionalProperties:
+                            maxLength: 65536
+                            pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                            type: string
+                          description: Headers that replace any of the same name.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a header's name must be 1 to 256 letters, digits and !#$%&'*+-.^_`|~
+                            rule: self.all(name, size(name) <= 256 && name.matches("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$"))
+                          - message: only the proxy sets connection, content-length, keep-alive, proxy-connection, te, transfer-encoding, upgrade
+                            rule: self.all(name, !(name.lowerAscii() in ["connection","content-length","keep-alive","proxy-connection","te","transfer-encoding","upgrade"]))
+                          - message: a header is set twice, in different case
+                            rule: self.all(a, self.exists_one(b, a.lowerAscii() == b.lowerAscii()))
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .add
+                        message: 'there is only one Host: use set'
+                        rule: '!has(self.add) || self.add.all(name, name.lowerAscii() != ''host'')'
+                    rewrite:
+                      description: Changes where a request goes on the backend. Its query stays.
+                      properties:
+                        host:
+                          description: 'Replaces the Host header: a lower-case name, with a port if need be.'
+                          maxLength: 260
+                          pattern: ^[-a-z0-9_]{1,63}(\.[-a-z0-9_]{1,63})*(:[0-9]{1,5})?$
+                          type: string
+                        path:
+                          description: Replaces the whole path. With a pathRegex, $1 to $9 stand for its groups.
+                          maxLength: 4096
+                          pattern: ^/[^\x00-\x20\x7f#]*$
+                          type: string
+                        pathPrefix:
+                          description: Replaces the part of the path that the rule's pathPrefix matched.
+                          maxLength: 4096
+                          pattern: ^/[^\x00-\x20\x7f#?]*$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set path or pathPrefix, not both
+                        rule: '!has(self.path) || !has(self.pathPrefix)'
                   type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of pools, redirect and respond
+                    rule: '[has(self.pools), has(self.redirect), has(self.respond)].filter(given, given).size() == 1'
+                  - fieldPath: .rewrite
+                    message: 'set it only with pools: no other request goes to a backend'
+                    rule: '!has(self.rewrite) || has(self.pools)'
+                  - fieldPath: .requestHeaders
+                    message: 'set it only with pools: no other request goes to a backend'
+                    rule: '!has(self.requestHeaders) || has(self.pools)'
+                  - fieldPath: .rewrite.pathPrefix
+                    message: 'replaces a prefix, and the rule''s match has none: use path'
+                    rule: '!has(self.rewrite) || !has(self.rewrite.pathPrefix) || !has(self.match) || !has(self.match.path) && !has(self.match.pathRegex)'
+                  - fieldPath: .redirect.pathPrefix
+                    message: 'replaces a prefix, and the rule''s match has none: use path'
+                    rule: '!has(self.redirect) || !has(self.redirect.pathPrefix) || !has(self.match) || !has(self.match.path) && !has(self.match.pathRegex)'
                 maxItems: 256
                 minItems: 1
                 type: array
+              tls:
+                description: How the route's hosts are served over HTTPS.
+                properties:
+                  redirect:
+                    default: true
+                    description: Whether a cleartext request gets a 308 to HTTPS.
+                    type: boolean
+                  secretRef:
+                    description: The Secret with the certificate of the route's hosts. While it is unset or missing, the listener's default certificate serves.
+                    properties:
+                      name:
+                        description: The name of a Secret of type kubernetes.io/tls, in the same namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
             required:
             - fleets
             - rules

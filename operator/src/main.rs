@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use clap::Parser;
 use rota_operator::{controller, crds, manifests};
 use rota_protocol::yaml;
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
+use tracing_subscriber::filter::{EnvFilter, filter_fn};
+use tracing_subscriber::prelude::*;
 
 /// Runs fleets of Rota proxies in Kubernetes, and upgrades their pods in place.
 #[derive(Parser)]
@@ -21,6 +23,9 @@ enum Command {
         /// The ProxyFleet to render, if there are several
         #[arg(long, value_name = "NAME")]
         fleet: Option<String>,
+        /// Leave private keys out. The result is for people to read, and a proxy refuses it
+        #[arg(long)]
+        hide_keys: bool,
     },
     /// Print the CustomResourceDefinitions
     Crds {
@@ -44,15 +49,19 @@ async fn main() -> ExitCode {
 async fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(options) => {
-            let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
-            tracing_subscriber::fmt().with_env_filter(filter).with_ansi(io::stdout().is_terminal()).init();
+            start_logging();
             controller::run(options).await?;
         }
-        Command::Render { paths, fleet } => {
+        Command::Render { paths, fleet, hide_keys } => {
             let (config, findings) = manifests::render(&paths, fleet.as_deref())?;
             findings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
             findings.errors.iter().for_each(|error| eprintln!("error: {error}"));
-            let Some(config) = config else { return Ok(ExitCode::FAILURE) };
+            let Some(mut config) = config else { return Ok(ExitCode::FAILURE) };
+            if hide_keys {
+                manifests::private_keys(&mut config).for_each(|key| key.0 = "(hidden)".into());
+            } else if manifests::private_keys(&mut config).next().is_some() {
+                eprintln!("note: the config holds private keys: keep it as you keep their Secrets, or use --hide-keys");
+            }
             print(&yaml::to_string(&config)?)?;
         }
         Command::Crds { dir: Some(folder), .. } => crds::write(&folder)?,
@@ -60,6 +69,19 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Crds { .. } => print(&crds::to_yaml()?)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
+    // That module logs the whole of an answer that it cannot decode, which may be a list of Secrets. Its caller still
+    // gets the error.
+    let no_bodies = filter_fn(|event| event.target() != "kube_client::client" || *event.level() == Level::ERROR);
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_ansi(io::stdout().is_terminal())
+        .finish()
+        .with(no_bodies)
+        .init();
 }
 
 /// A reader that stops early, such as `head`, is no error.

@@ -1,9 +1,23 @@
 # Specs on which the proxy, `rota-operator render` and a real API server must all agree.
 #
-# Each is merged into the least pool, listener or fleet. One with `refused` is refused for that field; any other is accepted.
+# Each is merged into the least object of its section. One with `refused` is refused for that field, or as a whole if
+# that is empty; any other is accepted.
 pools:
   - {protocol: HTTP1}
-  - {protocol: HTTP2, refused: protocol}
+  - {protocol: HTTP2}
+  - {protocol: HTTP3, refused: protocol}
+  - {protocol: HTTP2, connections: {reuse: PerClient}, refused: connections.reuse}
+  - {protocol: HTTP2, pipelining: {depth: 2}, refused: pipelining.depth}
+
+  - {tls: {}}
+  - {tls: {serverName: _a.Web-1.svc.}}
+  - {tls: {serverName: 10.0.0.7}}
+  - {tls: {serverName: "FD00::7"}}
+  - {tls: {serverName: ""}, refused: tls.serverName}
+  - {tls: {serverName: "web:443"}, refused: tls.serverName}
+  - {tls: {serverName: "*.example.com"}, refused: tls.serverName}
+  - {tls: {serverName: web-.svc}, refused: tls.serverName}
+  - {tls: {serverName: 10.0.0.256}, refused: tls.serverName}
 
   - {connections: {min: 32, max: 32}}
   - {connections: {min: 33, max: 32}, refused: connections.min}
@@ -58,6 +72,7 @@ pools:
   - {healthCheck: {expectStatus: []}, refused: healthCheck.expectStatus}
 
 listeners:
+  - {protocol: HTTPS}
   - protocol: ForwardProxy
     forward:
       clients: ["::/0"]
@@ -72,8 +87,79 @@ listeners:
   - {protocol: ForwardProxy, forward: {clients: [10.0.0.0/8], hosts: ["cafe:80"]}, refused: "forward.hosts[0]"}
   - {protocol: ForwardProxy, forward: {clients: [10.0.0.0/8], hosts: ["a.*.com"]}, refused: "forward.hosts[0]"}
 
-# No proxy sees these settings.
+rules:
+  - match: {pathPrefix: /api, methods: [GET, M-SEARCH], headers: [{name: X-Beta, value: ""}]}
+    pools: [{name: web}]
+    rewrite: {pathPrefix: /, host: "api.internal:8080"}
+    requestHeaders: {set: {Host: a.test}, add: {A: "b\tc"}, remove: [X-Debug]}
+    responseHeaders: {set: {X-Frame-Options: DENY}, add: {Vary: Origin}, remove: [Server]}
+    maxBodySize: 10Mi
+    allowClients: [192.0.2.0/24, "fd00::/8"]
+  - {match: {pathRegex: "/u/([0-9]+)"}, pools: [{name: web}], rewrite: {path: /users/$1}}
+  - {redirect: {scheme: https, host: a.test, port: 8443, pathPrefix: /new, status: 308}}
+  - {respond: {status: 418, body: tea}, allowClients: []}
+  - {refused: ""}
+  - {pools: [{name: web}], respond: {}, refused: ""}
+  - {redirect: {path: /}, respond: {}, refused: ""}
+
+  - {respond: {}, match: {path: /, pathRegex: /}, refused: match}
+  - {respond: {}, match: {methods: [get]}, refused: "match.methods[0]"}
+  - {respond: {}, match: {headers: [{name: "a b", value: c}]}, refused: "match.headers[0].name"}
+
+  - {respond: {}, rewrite: {path: /}, refused: rewrite}
+  - {pools: [{name: web}], rewrite: {path: /, pathPrefix: /}, refused: rewrite}
+  - {pools: [{name: web}], rewrite: {path: new}, refused: rewrite.path}
+  - {pools: [{name: web}], rewrite: {path: "/a\r\nb"}, refused: rewrite.path}
+  - {pools: [{name: web}], rewrite: {pathPrefix: "/?a"}, refused: rewrite.pathPrefix}
+  - {pools: [{name: web}], rewrite: {pathPrefix: /}, match: {path: /a}, refused: rewrite.pathPrefix}
+  - {pools: [{name: web}], rewrite: {host: "*.test"}, refused: rewrite.host}
+
+  - {redirect: {}, refused: redirect}
+  - {redirect: {path: /, pathPrefix: /}, refused: redirect}
+  - {redirect: {path: /, status: 304}, refused: redirect.status}
+  - {redirect: {scheme: ftp}, refused: redirect.scheme}
+  - {redirect: {host: "a.test:80"}, refused: redirect.host}
+  - {redirect: {pathPrefix: /}, match: {pathRegex: /a}, refused: redirect.pathPrefix}
+
+  - {respond: {status: 204, body: ""}}
+  - {respond: {status: 204, body: a}, refused: respond.body}
+  - {respond: {status: 101}, refused: respond.status}
+
+  - {respond: {}, requestHeaders: {remove: [A]}, refused: requestHeaders}
+  - {pools: [{name: web}], requestHeaders: {add: {HOST: a}}, refused: requestHeaders.add}
+  - {pools: [{name: web}], requestHeaders: {remove: [Host]}, refused: requestHeaders.remove}
+  - {respond: {}, responseHeaders: {remove: [Content-Length]}, refused: responseHeaders.remove}
+  - {respond: {}, responseHeaders: {set: {Connection: close}}, refused: responseHeaders.set}
+  - {respond: {}, responseHeaders: {add: {A: b, a: c}}, refused: responseHeaders.add}
+  - {respond: {}, responseHeaders: {set: {A: "b\nC: d"}}, refused: responseHeaders.set.A}
+
+  - {respond: {}, maxBodySize: 0}
+  - {respond: {}, maxBodySize: 1024Gi}
+  - {respond: {}, maxBodySize: 1025Gi, refused: maxBodySize}
+  - {respond: {}, maxBodySize: 10m, refused: maxBodySize}
+  - {respond: {}, maxBodySize: -1, refused: maxBodySize}
+  - {respond: {}, allowClients: [192.0.2.1], refused: "allowClients[0]"}
+
+# No proxy sees the settings from here on as they are written.
+routes:
+  - {tls: {}}
+  - {tls: {secretRef: {name: shop.tls}, redirect: false}}
+  - {tls: {secretRef: {name: other/shop}}, refused: tls.secretRef.name}
+
+poolReferences:
+  - {tls: {caRef: {name: ca}}}
+  - {tls: {caRef: {kind: Secret, name: ca, key: Root_1.pem}, clientCertificateRef: {name: client}}}
+  - {tls: {caRef: {kind: Pod, name: ca}}, refused: tls.caRef.kind}
+  - {tls: {caRef: {name: other/ca}}, refused: tls.caRef.name}
+  - {tls: {caRef: {name: ca, key: ""}}, refused: tls.caRef.key}
+  - {tls: {clientCertificateRef: {name: other/client}}, refused: tls.clientCertificateRef.name}
+
 fleets:
+  - {maxConnections: 1, listeners: [{name: a, port: 1, protocol: HTTPS, defaultCertificateRef: {namespace: a, name: b}}]}
+  - listeners: [{name: a, port: 1, defaultCertificateRef: {namespace: a, name: b}}]
+    refused: "listeners[0].defaultCertificateRef"
+  - {maxConnections: 0, refused: maxConnections}
+
   - {pod: {hostNetwork: true}, listeners: [{name: a, port: 1024}]}
   - {ports: {admin: 1023}, listeners: [{name: a, port: 80}]}
   - {pod: {hostNetwork: true}, listeners: [{name: a, port: 1023}], refused: pod.hostNetwork}

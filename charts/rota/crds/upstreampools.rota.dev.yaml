@@ -314,9 +314,10 @@ spec:
                 type: object
               protocol:
                 default: HTTP1
-                description: What the backends speak.
+                description: What the backends speak. gRPC needs HTTP2, which is cleartext unless tls is set.
                 enum:
                 - HTTP1
+                - HTTP2
                 type: string
               queue:
                 default: {}
@@ -398,6 +399,52 @@ spec:
                     - message: must be a duration from 1ms to 720h, written like 250ms, 30s or 1m30s
                       rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('2592000000ms')
                 type: object
+              tls:
+                description: 'Backends speak TLS, and are verified. While something that is named here is missing or bad, the pool''s rules answer 503. Unset: cleartext.'
+                properties:
+                  caRef:
+                    description: 'The authorities that are trusted, in PEM. Unset: the public ones.'
+                    properties:
+                      key:
+                        default: ca.crt
+                        description: The key in its data.
+                        maxLength: 253
+                        pattern: ^[-._A-Za-z0-9]+$
+                        type: string
+                      kind:
+                        default: ConfigMap
+                        description: ConfigMap, or Secret for a Secret of any type.
+                        enum:
+                        - ConfigMap
+                        - Secret
+                        type: string
+                      name:
+                        description: Its name, in the pool's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  clientCertificateRef:
+                    description: 'The Secret with the certificate that the proxy presents to backends. Unset: none.'
+                    properties:
+                      name:
+                        description: The name of a Secret of type kubernetes.io/tls, in the same namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  serverName:
+                    description: 'What is sent as SNI, and what a backend''s certificate must be for. Unset: NAME.NAMESPACE.svc for a Service, the externalName of an ExternalName Service, and the host of an address.'
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a DNS name or an IP address, without a port
+                      rule: self.matches('(?i)^(((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])|([0-9a-f]{0,4}:){2,8}[0-9a-f.]*)$') || self.matches('(?i)^([a-z0-9_]([-a-z0-9_]{0,61}[a-z0-9_])?[.])*[a-z0-9_]([-a-z0-9_]{0,61}[a-z0-9_])?[.]?$') && !self.matches('(^|[.])[0-9]+[.]?$')
+                type: object
             required:
             - backends
             type: object
@@ -405,13 +452,19 @@ spec:
             - fieldPath: .pipelining.depth
               message: must be 1 when connections.reuse is PerClient
               rule: self.connections.reuse != 'PerClient' || self.pipelining.depth == 1
+            - fieldPath: .connections.reuse
+              message: must be Shared when the protocol is HTTP2
+              rule: self.protocol != 'HTTP2' || self.connections.reuse == 'Shared'
+            - fieldPath: .pipelining.depth
+              message: must be 1 when the protocol is HTTP2
+              rule: self.protocol != 'HTTP2' || self.pipelining.depth == 1
           status:
             default:
               observedGeneration: -1
             description: What the operator last saw.
             properties:
               conditions:
-                description: 'Ready: every backend was found and may be dialled, and there is an endpoint. The others come from the pods that serve the pool. Healthy: no endpoint fails the health check. Resolved: every DNS name has an address. WithinMax: connections.max is in effect as it is written.'
+                description: 'Ready: what tls names is usable, every backend was found and may be dialled, and there is an endpoint. The others come from the pods that serve the pool. Healthy: no endpoint fails the health check. Resolved: every DNS name has an address. WithinMax: connections.max is in effect as it is written.'
                 items:
                   description: One aspect of an object's state.
                   properties:

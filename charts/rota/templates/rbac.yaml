@@ -21,6 +21,11 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
+  # Certificates and CAs. RBAC can limit neither a Secret's type nor names that are not known beforehand: the operator
+  # itself asks only for Secrets of type kubernetes.io/tls, and by name for what a pool's caRef names.
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -43,7 +48,7 @@ rules:
     verbs: [create, patch, delete]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, create, patch]
   # Pods are created only as a dry run, to learn whether the cluster would admit them.
   - apiGroups: [""]
     resources: [pods]

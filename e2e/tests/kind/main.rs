@@ -7,6 +7,8 @@ mod chart;
 mod control;
 mod forward;
 mod headers;
+mod http2;
+mod https;
 mod recovery;
 mod rollout;
 mod routing;

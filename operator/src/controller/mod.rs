@@ -2,6 +2,7 @@
 //!
 //! Rendering never waits for a write, so a slow API server or a backlog of statuses does not delay a config.
 
+mod authorities;
 mod health;
 mod verdicts;
 mod watch;
@@ -19,6 +20,7 @@ use crate::findings::Ledger;
 use crate::fleet::{self, Context};
 use crate::link::Authority;
 use crate::render::{self, Inputs, Verdicts};
+use authorities::Authorities;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -49,6 +51,7 @@ async fn control(Options { namespace, proxy_image, health_port }: Options) -> an
     let client = Client::try_default().await.context("cannot find the cluster")?;
     let authority = Authority::load(client.clone(), &namespace).await?;
     let (inputs, owned) = watch::start(&client, &namespace, &mut tasks).await;
+    let authorities = Authorities::start(client.clone(), inputs.clone()).await;
     tracing::info!(namespace, "every first list is complete");
     readiness.set();
 
@@ -58,7 +61,7 @@ async fn control(Options { namespace, proxy_image, health_port }: Options) -> an
     tasks.spawn(pools.clone().publish(findings));
     let context = Arc::new(Context { client, namespace, default_image: proxy_image, authority, owned, pools });
     tokio::select! {
-        result = publish(context, inputs, verdicts) => result,
+        result = publish(context, inputs.subscribe(), authorities, verdicts) => result,
         ended = tasks.join_next() => bail!("a task that should run for ever ended: {ended:?}"),
     }
 }
@@ -67,6 +70,7 @@ async fn control(Options { namespace, proxy_image, health_port }: Options) -> an
 async fn publish(
     context: Arc<Context>,
     mut inputs: Receiver<Inputs>,
+    mut authorities: Authorities,
     verdicts: Sender<Arc<Verdicts>>,
 ) -> anyhow::Result<()> {
     let mut fleets = BTreeMap::<String, fleet::Handle>::new();
@@ -76,7 +80,7 @@ async fn publish(
             Some(fleet) => fleet.config(),
             None => context.saved_config(name),
         };
-        let rendering = render::render(&inputs.borrow_and_update(), running);
+        let rendering = authorities.when_read(&mut inputs, |inputs| render::render(inputs, running)).await;
         let mut before = std::mem::take(&mut fleets);
         for (name, rendered) in rendering.fleets {
             let uid = rendered.source.uid.clone();

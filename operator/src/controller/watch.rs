@@ -18,11 +18,11 @@ use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
 
 use crate::fleet::{FLEET_LABEL, Owned};
-use crate::render::Inputs;
+use crate::render::{Inputs, TLS_SECRET_TYPE};
 use crate::resources::{HeaderBufferPolicy, Key, ProxyFleet, ProxyRoute, RolloutPolicy, Table, UpstreamPool};
 
 /// Starts every watch, and returns when each has its whole first list.
-pub async fn start(client: &Client, namespace: &str, tasks: &mut JoinSet<()>) -> (Receiver<Inputs>, Receiver<Owned>) {
+pub async fn start(client: &Client, namespace: &str, tasks: &mut JoinSet<()>) -> (Sender<Inputs>, Receiver<Owned>) {
     let mut inputs = Mirror::<Inputs>::new(watcher::Config::default());
     inputs.follow(untyped::<ProxyFleet>(client), |inputs| &mut inputs.fleets, tasks);
     inputs.follow(untyped::<HeaderBufferPolicy>(client), |inputs| &mut inputs.header_buffer_policies, tasks);
@@ -31,6 +31,9 @@ pub async fn start(client: &Client, namespace: &str, tasks: &mut JoinSet<()>) ->
     inputs.follow(untyped::<ProxyRoute>(client), |inputs| &mut inputs.routes, tasks);
     inputs.follow(Api::<Service>::all(client.clone()), |inputs| &mut inputs.services, tasks);
     inputs.follow(Api::<EndpointSlice>::all(client.clone()), |inputs| &mut inputs.slices, tasks);
+    // The API server does the filtering, so that no other Secret is ever sent.
+    inputs.filter = watcher::Config::default().fields(&format!("type={TLS_SECRET_TYPE}"));
+    inputs.follow(Api::<Secret>::all(client.clone()), |inputs| &mut inputs.tls_secrets, tasks);
 
     let mut owned = Mirror::<Owned>::new(watcher::Config::default().labels(FLEET_LABEL));
     owned.follow(Api::<DaemonSet>::namespaced(client.clone(), namespace), |owned| &mut owned.daemon_sets, tasks);
@@ -39,7 +42,7 @@ pub async fn start(client: &Client, namespace: &str, tasks: &mut JoinSet<()>) ->
     owned.follow(Api::<Service>::namespaced(client.clone(), namespace), |owned| &mut owned.services, tasks);
     owned.follow(Api::<Secret>::namespaced(client.clone(), namespace), |owned| &mut owned.secrets, tasks);
 
-    (inputs.listed().await, owned.listed().await)
+    (inputs.listed().await, owned.listed().await.subscribe())
 }
 
 /// Objects are decoded one by one later, so that a malformed one cannot stop the watch.
@@ -50,6 +53,7 @@ fn untyped<K: Resource<DynamicType = ()>>(client: &Client) -> Api<DynamicObject>
 /// A set of tables, each following one kind.
 struct Mirror<Tables> {
     tables: Sender<Tables>,
+    /// For the watches that start from now on.
     filter: watcher::Config,
     /// Each watch holds a receiver until its first list is complete.
     listing: Sender<()>,
@@ -96,8 +100,8 @@ impl<Tables: Default + Send + Sync + 'static> Mirror<Tables> {
         });
     }
 
-    async fn listed(self) -> Receiver<Tables> {
+    async fn listed(self) -> Sender<Tables> {
         self.listing.closed().await;
-        self.tables.subscribe()
+        self.tables
     }
 }

@@ -99,6 +99,9 @@ fn tidy(schema: &mut Value, with_defaults: bool) {
     let Value::Object(keywords) = schema else { return };
     // Without it the API server drops a null, so `field:` with no value means the same as no field.
     keywords.remove("nullable");
+    if let Some(Value::Array(choices)) = keywords.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+    }
     if let Some(Value::String(description)) = keywords.get_mut("description") {
         *description = description.replace('\n', " ");
     }

@@ -111,6 +111,7 @@ struct Desired {
     fleet: Arc<Fleet>,
     policy: Result<RolloutSpec, Problem>,
     config: Option<Arc<Snapshot>>,
+    default_certificates: Option<Vec<Problem>>,
 }
 
 /// Feeds a fleet's task, which ends when this is dropped.
@@ -122,27 +123,31 @@ pub struct Handle {
 
 impl Handle {
     pub fn start(context: Arc<Context>, name: String, rendered: RenderedFleet, tasks: &mut JoinSet<()>) -> Self {
-        let RenderedFleet { source: fleet, policy, config } = rendered;
+        let RenderedFleet { source: fleet, policy, config, default_certificates } = rendered;
         let config = config.map(|config| Arc::new(Snapshot::new(config)));
         let span = tracing::info_span!("fleet", name);
         let owner = Owner { name, uid: fleet.uid.clone() };
         let handle = Self {
             config: watch::Sender::new(config.clone()),
-            desired: watch::Sender::new(Desired { fleet, policy, config }),
+            desired: watch::Sender::new(Desired { fleet, policy, config, default_certificates }),
         };
         let reconciler = Reconciler::new(context, owner, handle.desired.subscribe(), handle.config.subscribe());
         tasks.spawn(reconciler.run().instrument(span));
         handle
     }
 
-    pub fn update(self, RenderedFleet { source: fleet, policy, config }: RenderedFleet) -> Self {
+    pub fn update(self, rendered: RenderedFleet) -> Self {
+        let RenderedFleet { source: fleet, policy, config, default_certificates } = rendered;
         let is_new = config.as_ref() != self.config.borrow().as_ref().map(|current| &current.config);
         if is_new {
             self.config.send_replace(config.map(|config| Arc::new(Snapshot::new(config))));
         }
         self.desired.send_if_modified(|desired| {
-            let changed = is_new || desired.fleet != fleet || desired.policy != policy;
-            *desired = Desired { fleet, policy, config: self.config.borrow().clone() };
+            let changed = is_new
+                || desired.fleet != fleet
+                || desired.policy != policy
+                || desired.default_certificates != default_certificates;
+            *desired = Desired { fleet, policy, config: self.config.borrow().clone(), default_certificates };
             changed
         });
         self

@@ -119,6 +119,7 @@ impl Reconciler {
         let template = found.template();
         let pods = Pods { nodes, desired: found.desired_nodes(), template: &template };
         let mut outcome = Outcome::new(&self.status, pods, found, desired.config.as_deref());
+        outcome.default_certificates = desired.default_certificates.as_deref();
 
         // Without a usable spec, only routes and endpoints flow.
         let (Ok(spec), Ok(policy)) = (&desired.fleet.spec, &desired.policy) else {

@@ -107,10 +107,15 @@ impl Secrets {
 }
 
 /// A pod cannot start without some config. This one answers 503 until the operator sends the real one.
-fn placeholder(config: &Config) -> Config {
+pub(super) fn placeholder(config: &Config) -> Config {
     let rule = Rule { unavailable: Some("waiting for the operator's config".into()), ..Rule::default() };
-    let route = Route { name: "boot".into(), listeners: Vec::new(), hosts: Vec::new(), rules: vec![rule] };
-    Config { routes: vec![route], pools: BTreeMap::new(), endpoints: BTreeMap::new(), ..config.clone() }
+    let route = Route { name: "boot".into(), listeners: Vec::new(), hosts: Vec::new(), tls: None, rules: vec![rule] };
+    let mut config =
+        Config { routes: vec![route], pools: BTreeMap::new(), endpoints: BTreeMap::new(), ..config.clone() };
+    // The certificates may be what does not fit.
+    config.certificates.clear();
+    config.listeners.iter_mut().for_each(|listener| listener.default_certificate = None);
+    config
 }
 
 pub fn is_outgrown(boot_secret: &Secret) -> bool {

@@ -11,6 +11,7 @@ use crate::resources::{
 use crate::rollout::{Node, Pods};
 
 const BOOT_CONFIG_SAVED: &str = "BootConfigSaved";
+const CERTIFICATES_LOADED: &str = "CertificatesLoaded";
 const WORKERS_PINNED: &str = "WorkersPinned";
 
 pub struct Outcome<'a> {
@@ -23,13 +24,24 @@ pub struct Outcome<'a> {
     pub obstacles: Vec<Problem>,
     /// Whether the DaemonSet has the proven image, and counts every pod as up to date.
     pub daemon_set_agrees: bool,
+    /// What is wrong with the listeners' default certificates, if they name any. It does not hold the fleet up.
+    pub default_certificates: Option<&'a [Problem]>,
 }
 
 impl<'a> Outcome<'a> {
     /// The outcome of a pass that leaves the rollout as it was.
     pub fn new(before: &FleetStatus, pods: Pods<'a>, found: &'a Found, config: Option<&'a Snapshot>) -> Self {
         let (proven, rollout) = (before.image.clone(), before.rollout.clone());
-        Self { pods, found, config, proven, rollout, obstacles: Vec::new(), daemon_set_agrees: false }
+        Self {
+            pods,
+            found,
+            config,
+            proven,
+            rollout,
+            obstacles: Vec::new(),
+            daemon_set_agrees: false,
+            default_certificates: None,
+        }
     }
 
     pub fn into_status(self, before: &FleetStatus, seen: Observation) -> FleetStatus {
@@ -59,6 +71,10 @@ impl<'a> Outcome<'a> {
             let too_large = secrets::is_outgrown(secret).then(|| Problem::new(Reason::TooLarge, message));
             unless(BOOT_CONFIG_SAVED, too_large.as_ref(), Reason::Saved, "")
         }));
+        conditions.extend(
+            self.default_certificates
+                .map(|problems| unless(CERTIFICATES_LOADED, Problem::together(problems).as_ref(), Reason::Loaded, "")),
+        );
         conditions.extend(self.statuses().next().map(|_| {
             let unpinned = self.statuses().find_map(|(node, status)| Some((node.name(), status.unpinned.as_ref()?)));
             let unpinned = unpinned.map(|(node, why)| Problem::new(Reason::NotPinned, format!("{node}: {why}")));

@@ -88,6 +88,24 @@ fn a_forward_proxy_is_a_port_of_a_private_service_of_its_own() {
 }
 
 #[test]
+fn an_https_listener_is_a_port_of_the_public_service() {
+    let owner = Owner { name: "edge".into(), uid: "1".into() };
+    let spec = spec(json!({"listeners": [{"name": "https", "protocol": "HTTPS", "port": 8443, "servicePort": 443}]}));
+    let ports = json!([{"name": "https", "protocol": "TCP", "port": 443, "targetPort": 8443}]);
+    assert_eq!(service::public(&owner, &spec).unwrap()["spec"]["ports"], ports);
+}
+
+#[test]
+fn the_placeholder_for_a_config_that_is_too_large_has_no_certificates_and_names_none() {
+    let config = json!({
+        "listeners": [{"name": "https", "protocol": "HTTPS", "port": 8443, "defaultCertificate": "a/b"}],
+        "certificates": {"a/b": {"chain": "large", "key": "large"}},
+    });
+    let placeholder = secrets::placeholder(&serde_json::from_value(config).unwrap());
+    assert!(Config::read(&json!(placeholder)).unwrap().certificates.is_empty());
+}
+
+#[test]
 fn the_boot_config_and_the_services_stay_while_pods_refuse_the_config() {
     let release = Release::of(&b"one"[..]).unwrap();
     let status = json!({

@@ -61,6 +61,7 @@ impl Admission {
         let mut errors: Vec<_> = self.keywords.iter_errors(&submitted).map(describe).collect();
         visit(schema, &mut submitted, "", &mut |schema, value, field| errors.extend(misfit(schema, value, field)));
         if errors.is_empty() {
+            visit(schema, &mut submitted, "", &mut |schema, value, _| add_defaults(schema, value));
             let broken = self.interpreter.validate_compiled(&self.rules, &submitted, None).err().into_iter().flatten();
             errors.extend(broken.map(|error| FieldError::new(error.field_path, error.message)));
         }
@@ -101,6 +102,14 @@ fn drop_known_nulls(schema: &Value, value: &mut Value, field: &str) {
     let Value::Object(fields) = value else { return };
     let is_known = |name: &str| schema.get("properties").is_none_or(|known| known.get(name).is_some());
     fields.retain(|name, inner| !inner.is_null() || field == "metadata" || !is_known(name));
+}
+
+/// The interpreter adds defaults too, but not to a section that is itself a default.
+fn add_defaults(schema: &Value, value: &mut Value) {
+    let (Value::Object(fields), Value::Object(known)) = (value, &schema["properties"]) else { return };
+    for (name, default) in known.iter().filter_map(|(name, field)| Some((name, field.get("default")?))) {
+        fields.entry(name).or_insert_with(|| default.clone());
+    }
 }
 
 /// kubectl reads YAML 1.1, which has more words for true and false.

@@ -10,12 +10,12 @@ use rota_protocol::decode::FieldError;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Findings;
 use super::admission::{Admission, drop_nulls};
 use super::files::Document;
+use super::{Findings, secrets};
 use crate::crds;
 use crate::render::Inputs;
-use crate::resources::{API_VERSION, GROUP, Key, Stored, Table};
+use crate::resources::{API_VERSION, CaKind, GROUP, Key, Stored, Table};
 
 pub struct Catalog {
     pub inputs: Inputs,
@@ -56,6 +56,10 @@ impl Catalog {
             ("discovery.k8s.io/v1", "EndpointSlice", _) => {
                 add_built_in::<EndpointSlice, _>(&mut inputs.slices, &key, object)
             }
+            ("v1", "ConfigMap", _) => {
+                Ok(insert(&mut inputs.ca_objects, (CaKind::ConfigMap, key.clone()), secrets::config_map(&object)))
+            }
+            ("v1", "Secret", _) => Ok(add_secret(inputs, &key, &object)),
             (API_VERSION, _, Some(ours)) => add_resource(inputs, ours, &key, object),
             (API_VERSION, _, None) => {
                 let kinds = self.kinds.iter().map(|ours| ours.definition.kind()).collect::<Vec<_>>().join(", ");
@@ -144,8 +148,20 @@ fn add_built_in<K: DeserializeOwned, T: From<K> + PartialEq>(
     mut object: Value,
 ) -> Outcome {
     drop_nulls(&mut object);
-    let added = Arc::new(T::from(lenient::<K>(&object)?));
-    Ok(if *table.entry(key.clone()).or_insert_with(|| added.clone()) == added { Added::Once } else { Added::Twice })
+    Ok(insert(table, key.clone(), T::from(lenient::<K>(&object)?)))
+}
+
+fn add_secret(inputs: &mut Inputs, key: &Key, object: &Value) -> Added {
+    let (authorities, certificate) = secrets::secret(object);
+    match certificate.map(|certificate| insert(&mut inputs.tls_secrets, key.clone(), certificate)) {
+        Some(Added::Twice) => Added::Twice,
+        _ => insert(&mut inputs.ca_objects, (CaKind::Secret, key.clone()), authorities),
+    }
+}
+
+fn insert<K: Ord, T: PartialEq>(table: &mut BTreeMap<K, Arc<T>>, key: K, object: T) -> Added {
+    let added = Arc::new(object);
+    if *table.entry(key).or_insert_with(|| added.clone()) == added { Added::Once } else { Added::Twice }
 }
 
 /// A built-in object may come from a Kubernetes that has more fields than this release knows.

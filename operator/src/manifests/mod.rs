@@ -3,13 +3,14 @@
 mod admission;
 mod catalog;
 mod files;
+mod secrets;
 #[cfg(test)]
 mod tests;
 
 use std::path::PathBuf;
 
 use kube::Resource;
-use rota_protocol::config::Config;
+use rota_protocol::config::{Config, PrivateKey};
 
 use crate::render::{self, Rendering};
 use crate::resources::{Key, Problem, ProxyFleet, ProxyRoute, Reason, UpstreamPool};
@@ -22,6 +23,18 @@ pub struct Findings {
     /// What may be missing only from the files, or will not stop the proxy from starting.
     pub warnings: Vec<String>,
 }
+
+/// The reasons that are no errors. A bad CA or certificate behind `PoolUnusable` is an error of the pool.
+const WARNINGS: [Reason; 8] = [
+    Reason::ServiceNotFound,
+    Reason::NoEndpoints,
+    Reason::AddressRefused,
+    Reason::FleetNotFound,
+    Reason::CertificateNotFound,
+    Reason::CaNotFound,
+    Reason::PoolUnusable,
+    Reason::NoHttpsListener,
+];
 
 /// Renders the config of `fleet`, or of the only one, from files, folders and `-`. There is none if there are errors.
 pub fn render(paths: &[PathBuf], fleet: Option<&str>) -> anyhow::Result<(Option<Config>, Findings)> {
@@ -40,6 +53,12 @@ pub fn render(paths: &[PathBuf], fleet: Option<&str>) -> anyhow::Result<(Option<
     Ok((config.filter(|_| findings.errors.is_empty()), findings))
 }
 
+/// Every private key in a config.
+pub fn private_keys(config: &mut Config) -> impl Iterator<Item = &mut PrivateKey> {
+    let of_pools = config.pools.values_mut().filter_map(|pool| pool.tls.as_mut()?.client_certificate.as_mut());
+    config.certificates.values_mut().chain(of_pools).map(|certificate| &mut certificate.key)
+}
+
 fn choose(mut rendering: Rendering, fleet: Option<&str>) -> Result<Option<Config>, String> {
     let names = rendering.fleets.keys().cloned().collect::<Vec<_>>();
     let name = match (fleet, names.as_slice()) {
@@ -55,14 +74,13 @@ fn choose(mut rendering: Rendering, fleet: Option<&str>) -> Result<Option<Config
 impl Findings {
     fn note_verdicts(&mut self, rendering: &Rendering, catalog: &Catalog) {
         for (name, fleet) in &rendering.fleets {
-            if let Err(problem) = &fleet.policy {
-                self.note(catalog.place(&ProxyFleet::kind(&()), &Key::global(name)), problem, true);
+            for problem in fleet.policy.as_ref().err().into_iter().chain(fleet.default_certificates.iter().flatten()) {
+                self.note(catalog.place(&ProxyFleet::kind(&()), &Key::global(name)), problem);
             }
         }
         for (key, pool) in &rendering.verdicts.pools {
             for problem in &pool.problems {
-                let is_mild = [Reason::ServiceNotFound, Reason::NoEndpoints, Reason::AddressRefused];
-                self.note(catalog.place(&UpstreamPool::kind(&()), key), problem, !is_mild.contains(&problem.reason));
+                self.note(catalog.place(&UpstreamPool::kind(&()), key), problem);
             }
         }
         for (key, route) in &rendering.verdicts.routes {
@@ -71,15 +89,15 @@ impl Findings {
                 let place = catalog.place(&ProxyRoute::kind(&()), key);
                 match problem.reason {
                     Reason::FleetNotConfigured => {}
-                    Reason::FleetNotFound => self.note(place, &problem, !has_fleet),
-                    _ => self.note(place, &problem, true),
+                    Reason::FleetNotFound if !has_fleet => self.errors.push(format!("{place}: {}", problem.message)),
+                    _ => self.note(place, &problem),
                 }
             }
         }
     }
 
-    fn note(&mut self, place: String, problem: &Problem, is_error: bool) {
-        let lines = if is_error { &mut self.errors } else { &mut self.warnings };
+    fn note(&mut self, place: String, problem: &Problem) {
+        let lines = if WARNINGS.contains(&problem.reason) { &mut self.warnings } else { &mut self.errors };
         lines.push(format!("{place}: {}", problem.message));
     }
 }

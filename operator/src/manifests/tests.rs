@@ -1,7 +1,8 @@
 use kube::core::cel;
-use rota_protocol::config::{Listener, Pool};
+use rota_protocol::config::{Listener, Pool, Rule};
 use rota_protocol::decode::{FieldError, strict};
 use rota_protocol::yaml;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::admission::Admission;
@@ -61,6 +62,31 @@ fn the_crd_refuses_the_listeners_that_the_proxy_does_and_no_others() {
         let crd = admission.admit::<FleetSpec>(&mut manifest("ProxyFleet", json!({"listeners": [listener]})));
         assert_agreement(&listener, field.map(|field| format!("spec.listeners[0].{field}")), proxy, crd);
     }
+}
+
+#[test]
+fn the_crd_refuses_the_rules_that_the_proxy_does_and_no_others() {
+    let admission = admission("ProxyRoute");
+    for (rule, field) in cases("rules", json!({})) {
+        let proxy = strict::<Rule>(&rule).and_then(|rule| rule.check());
+        let crd = admission.admit::<RouteSpec>(&mut manifest("ProxyRoute", json!({"fleets": ["a"], "rules": [rule]})));
+        let field = field.map(|field| FieldError::new(field, "").within("spec.rules[0]").field);
+        assert_agreement(&rule, field, proxy, crd);
+    }
+}
+
+#[test]
+fn the_crd_refuses_references_that_could_name_nothing_in_the_namespace() {
+    fn check<Spec: DeserializeOwned>(kind: &str, section: &str, least: Value) {
+        let admission = admission(kind);
+        for (spec, field) in cases(section, least) {
+            let errors = admission.admit::<Spec>(&mut manifest(kind, spec.clone())).err();
+            let refused = errors.map(|errors| errors[0].field.clone());
+            assert_eq!(refused, field.map(|field| format!("spec.{field}")), "{spec}");
+        }
+    }
+    check::<RouteSpec>("ProxyRoute", "routes", json!({"fleets": ["edge"], "rules": [{"respond": {}}]}));
+    check::<PoolSpec>("UpstreamPool", "poolReferences", json!({"backends": [{"address": "10.0.0.7:80"}]}));
 }
 
 #[test]

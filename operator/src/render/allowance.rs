@@ -3,19 +3,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rota_protocol::config::Certificate;
 use serde::Serialize;
 
-use crate::resources::{Problem, Reason};
+use crate::resources::{Key, Problem, Reason};
 
 /// An eighth of the largest control message.
 const MEBIBYTES: usize = 8;
+
+/// What several routes may share, and is paid for once.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part<'a> {
+    /// A pool or a list of endpoints, by its name in a config.
+    Backends(&'a str),
+    Certificate(Key),
+}
+
+impl Part<'_> {
+    /// The part, and its size.
+    pub fn certificate(secret: &Key, certificate: &Certificate) -> (Self, usize) {
+        (Self::Certificate(secret.clone()), encoded_size(&(secret.to_string(), certificate)))
+    }
+}
 
 /// What the namespaces have taken of one fleet's config.
 pub struct Allowances<'a> {
     fleet: &'a str,
     spent: BTreeMap<&'a str, usize>,
-    /// The names of the pools and the lists of endpoints that are paid for.
-    shared: BTreeSet<&'a str>,
+    /// The parts that are paid for.
+    shared: BTreeSet<Part<'a>>,
 }
 
 impl<'a> Allowances<'a> {
@@ -28,15 +44,15 @@ impl<'a> Allowances<'a> {
         &mut self,
         namespace: &'a str,
         size: usize,
-        shared: impl IntoIterator<Item = (&'a str, usize)>,
+        shared: impl IntoIterator<Item = (Part<'a>, usize)>,
     ) -> Result<(), Problem> {
-        let unpaid: BTreeMap<_, _> = shared.into_iter().filter(|(name, _)| !self.shared.contains(name)).collect();
+        let unpaid: BTreeMap<_, _> = shared.into_iter().filter(|(part, _)| !self.shared.contains(part)).collect();
         let spent = self.spent.entry(namespace).or_default();
         let total = *spent + size + unpaid.values().sum::<usize>();
         if total > MEBIBYTES << 20 {
             let message = format!(
-                "spec: left out of the ProxyFleet {}, where the routes, pools and endpoints of the namespace \
-                 {namespace} may take {MEBIBYTES} MiB: remove some, or move them to another fleet",
+                "spec: left out of the ProxyFleet {}, where the routes, certificates, pools and endpoints of the \
+                 namespace {namespace} may take {MEBIBYTES} MiB: remove some, or move them to another fleet",
                 self.fleet
             );
             return Err(Problem::new(Reason::NamespaceTooLarge, message));

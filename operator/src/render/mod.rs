@@ -2,11 +2,16 @@
 //! controller and `rota-operator render` agree.
 
 mod allowance;
+mod backend_tls;
+mod certificates;
 mod endpoints;
 mod hosts;
+mod pem;
+mod placement;
 mod pools;
 mod reservations;
 mod routes;
+mod rules;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -17,17 +22,21 @@ use std::sync::Arc;
 use rota_protocol::config::Config;
 
 use crate::resources::{
-    FleetSpec, FleetStatus, HeaderBufferSpec, Key, PoolSpec, PoolStatus, Problem, RolloutSpec, RouteSpec, RouteStatus,
-    Stored, Table,
+    FleetSpec, FleetStatus, HeaderBufferSpec, Key, PoolSpec, PoolStatus, Problem, RolloutSpec, RouteStatus, Stored,
+    Table,
 };
+pub use backend_tls::{CaSource, ca_sources};
+use certificates::Certificates;
 pub use endpoints::{ServicePorts, Slice};
+pub use pem::{CaObject, TLS_SECRET_TYPE, TlsSecret};
 use pools::Pools;
 pub use routes::RouteVerdict;
 use routes::Routes;
+use rules::CheckedRoute;
 
 pub type Fleet = Stored<FleetSpec, FleetStatus>;
 pub type Pool = Stored<PoolSpec, PoolStatus>;
-pub type Route = Stored<RouteSpec, RouteStatus>;
+pub type Route = Stored<CheckedRoute, RouteStatus>;
 
 /// Everything that a config depends on.
 #[derive(Default)]
@@ -39,6 +48,9 @@ pub struct Inputs {
     pub routes: Table<Route>,
     pub services: Table<ServicePorts>,
     pub slices: Table<Slice>,
+    pub tls_secrets: Table<TlsSecret>,
+    /// Of a cluster, only the [`ca_sources`].
+    pub ca_objects: BTreeMap<CaSource, Arc<CaObject>>,
 }
 
 pub struct Rendering {
@@ -52,6 +64,8 @@ pub struct RenderedFleet {
     pub policy: Result<RolloutSpec, Problem>,
     /// None for a fleet that has never been usable.
     pub config: Option<Config>,
+    /// What is wrong with the default certificates of its listeners, if they name any.
+    pub default_certificates: Option<Vec<Problem>>,
 }
 
 #[derive(Default)]
@@ -70,7 +84,8 @@ pub struct PoolVerdict {
 /// Renders every fleet. Each config passes [`Config::read`], whatever is wrong with the inputs.
 ///
 /// A fleet whose own spec or policies cannot be used keeps the settings of the config that `running` gives for its
-/// name and UID, while its routes and endpoints stay current.
+/// name and UID, while its routes and endpoints stay current. That config also has the last good certificate of a
+/// Secret that has turned bad.
 pub fn render(inputs: &Inputs, running: impl Fn(&str, &str) -> Option<Config>) -> Rendering {
     let mut pools = Pools::resolve(inputs);
     let mut routes = Routes::new(inputs);
@@ -80,13 +95,17 @@ pub fn render(inputs: &Inputs, running: impl Fn(&str, &str) -> Option<Config>) -
             Ok((config, policy)) => (Ok(policy), Some(config)),
             Err(problem) => (Err(problem), running(name, &fleet.uid)),
         };
+        let served_now = || running(name, &fleet.uid).map(|config| config.certificates).unwrap_or_default();
+        let mut certificates = Certificates::new(&inputs.tls_secrets, served_now);
+        let default_certificates =
+            config.as_mut().and_then(|config| certificates.serve_defaults(&mut config.listeners));
         let listeners = config.as_ref().map(|config| config.listeners.as_slice());
-        let (served, used) = routes.attach(name, listeners, &pools);
+        let (served, used) = routes.attach(name, listeners, &pools, &mut certificates);
         if let Some(config) = &mut config {
-            config.routes = served;
+            (config.routes, config.certificates) = (served, certificates.into_used());
             pools.fill(name, config, &used);
         }
-        fleets.insert(name.clone(), RenderedFleet { source: fleet.clone(), policy, config });
+        fleets.insert(name.clone(), RenderedFleet { source: fleet.clone(), policy, config, default_certificates });
     }
     Rendering { fleets, verdicts: Verdicts { routes: routes.into_verdicts(), pools: pools.into_verdicts() } }
 }

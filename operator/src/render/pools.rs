@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-use rota_protocol::config::{self, Address, Backend, Config, Endpoint, Host};
+use rota_protocol::config::{self, Address, Backend, BackendTls, Config, Endpoint, Host};
 use serde::Serialize;
 
-use super::allowance::encoded_size;
+use super::allowance::{Part, encoded_size};
 use super::endpoints::{Destination, Directory};
-use super::{Inputs, PoolVerdict};
+use super::{Inputs, PoolVerdict, backend_tls};
 use crate::resources::{Key, PoolSpec, Problem, Reason, ServiceRef};
 
 /// Every pool of the cluster, resolved once for all fleets.
@@ -27,7 +27,7 @@ impl Pools {
         let mut pools = Self::default();
         for (key, pool) in &inputs.pools {
             let problems = match &pool.spec {
-                Ok(spec) => pools.add(key, spec, &directory),
+                Ok(spec) => pools.add(key, spec, inputs, &directory),
                 Err(malformed) => vec![Problem::invalid(&malformed.error)],
             };
             let names = pools.usable.get(key).iter().flat_map(|pool| &pool.backends).filter_map(dns_name).collect();
@@ -40,10 +40,17 @@ impl Pools {
     }
 
     /// A backend whose Service is missing has no endpoints, and the pool's other backends still serve.
-    fn add(&mut self, key: &Key, spec: &PoolSpec, directory: &Directory) -> Vec<Problem> {
+    fn add(&mut self, key: &Key, spec: &PoolSpec, inputs: &Inputs, directory: &Directory) -> Vec<Problem> {
         let mut pool = to_config(&key.namespace, spec);
         if let Err(error) = pool.check() {
             return vec![Problem::invalid(&error.within("spec"))];
+        }
+        // After the check, which would open the certificates again.
+        if let Some(tls) = &spec.tls {
+            match backend_tls::resolve(inputs, &key.namespace, tls) {
+                Ok(resolved) => pool.tls = Some(resolved),
+                Err(problems) => return problems,
+            }
         }
         let mut problems = Vec::new();
         for (index, (written, backend)) in spec.backends.iter().zip(&mut pool.backends).enumerate() {
@@ -52,7 +59,7 @@ impl Pools {
             {
                 Ok(Destination::Endpoints(endpoints)) => endpoints,
                 Ok(Destination::External(address)) => {
-                    (backend.service, backend.address) = (None, Some(address));
+                    (backend.service, backend.address, backend.server_name) = (None, Some(address), None);
                     continue;
                 }
                 Err(problem) => {
@@ -80,17 +87,24 @@ impl Pools {
     pub fn check(&self, key: &Key, field: &str) -> Result<(), Problem> {
         match self.verdicts.get(key) {
             _ if self.usable.contains_key(key) => Ok(()),
-            Some(_) => Err(Problem::new(Reason::PoolInvalid, format!("{field}: the UpstreamPool {key} is invalid"))),
+            Some(verdict) if verdict.problems.iter().any(|problem| problem.reason == Reason::Invalid) => {
+                Err(Problem::new(Reason::PoolInvalid, format!("{field}: the UpstreamPool {key} is invalid")))
+            }
+            Some(_) => {
+                let message =
+                    format!("{field}: the CA or client certificate of the UpstreamPool {key} is missing or bad");
+                Err(Problem::new(Reason::PoolUnusable, message))
+            }
             None => Err(Problem::new(Reason::PoolNotFound, format!("{field}: there is no UpstreamPool {key}"))),
         }
     }
 
     /// What a pool brings into a config, by name and size: itself and its lists of endpoints.
-    pub fn parts<'a>(&'a self, key: &Key) -> impl Iterator<Item = (&'a str, usize)> + use<'a> {
+    pub fn parts<'a>(&'a self, key: &Key) -> impl Iterator<Item = (Part<'a>, usize)> + use<'a> {
         let backends = self.usable.get(key).into_iter().flat_map(|pool| &pool.backends);
         let endpoints = backends.filter_map(|backend| self.sizes.get_key_value(backend.service.as_ref()?));
         let parts = self.sizes.get_key_value(&key.to_string()).into_iter().chain(endpoints);
-        parts.map(|(name, size)| (name.as_str(), *size))
+        parts.map(|(name, size)| (Part::Backends(name), *size))
     }
 
     /// Gives a fleet's config the pools that its routes use, and notes the addresses that it will refuse to dial.
@@ -122,17 +136,21 @@ fn sized(name: String, part: &impl Serialize) -> (String, usize) {
     (name, size)
 }
 
+/// Its `tls` has only the name.
 fn to_config(namespace: &str, spec: &PoolSpec) -> config::Pool {
+    let server_name = |service: &ServiceRef| spec.tls.as_ref().map(|_| format!("{}.{namespace}.svc", service.name));
     let backends = spec.backends.iter().map(|backend| Backend {
         service: backend.service.as_ref().map(|service| service_key(namespace, service)),
         address: backend.address.clone(),
         weight: backend.weight,
         backup: backend.backup,
         set_headers: backend.set_headers.clone(),
+        server_name: backend.service.as_ref().and_then(server_name),
     });
     config::Pool {
         backends: backends.collect(),
         protocol: spec.protocol,
+        tls: spec.tls.as_ref().map(|tls| BackendTls { server_name: tls.server_name.clone(), ..BackendTls::default() }),
         load_balancing: spec.load_balancing.clone(),
         connections: spec.connections.clone(),
         pipelining: spec.pipelining.clone(),

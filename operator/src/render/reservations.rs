@@ -35,7 +35,7 @@ impl<'a> Reservations<'a> {
     /// The size that reserving `hosts` for the route `key` can come to.
     pub fn largest(&self, key: &Key, hosts: &[String]) -> usize {
         let listeners = self.0.keys().map(|&listener| listener.to_owned()).collect();
-        encoded_size(&Route { name: key.to_string(), listeners, hosts: hosts.to_vec(), rules: Vec::new() })
+        encoded_size(&Route { name: key.to_string(), listeners, hosts: hosts.to_vec(), tls: None, rules: Vec::new() })
     }
 
     /// A route without rules, which answers 404, for those `hosts` of the route `key` that need one.
@@ -51,6 +51,7 @@ impl<'a> Reservations<'a> {
             name: key.to_string(),
             listeners: listeners.into_iter().map(str::to_owned).collect(),
             hosts: exposed.into_iter().cloned().collect(),
+            tls: None,
             rules: Vec::new(),
         })
     }

@@ -6,21 +6,27 @@ use serde_json::json;
 use super::{Fleet, Inputs};
 use crate::resources::{FleetSpec, Key, Problem, Reason, RolloutSpec, Stored, Table};
 
-/// A config without routes, and the fleet's rollout policy.
+/// A config without routes and certificates, and the fleet's rollout policy.
 pub fn render(fleet: &Fleet, inputs: &Inputs) -> Result<(Config, RolloutSpec), Problem> {
     let spec = fleet.spec.as_ref().map_err(|malformed| Problem::invalid(&malformed.error))?;
     let rollout = policy(&inputs.rollout_policies, "RolloutPolicy", "spec.rolloutPolicy", &spec.rollout_policy)?;
     let rollout = rollout.cloned().unwrap_or_default();
-    let config = Config {
+    let mut config = Config {
         workers: spec.workers.clone(),
         rollout: rollout.workers.clone(),
         shutdown_delay: spec.shutdown_delay,
         backend_addresses: spec.backend_addresses.clone(),
         trusted_proxies: spec.trusted_proxies.clone(),
+        max_connections: spec.max_connections,
         listeners: listeners(spec, inputs)?,
         ..Config::default()
     };
     Config::read(&json!(config)).map_err(|error| Problem::invalid(&error.within("spec")))?;
+    for (index, (listener, written)) in config.listeners.iter_mut().zip(&spec.listeners).enumerate() {
+        let secret = written.default_certificate_ref.as_ref();
+        listener.default_certificate = secret.map(|secret| Key::new(&secret.namespace, &secret.name).to_string());
+        listener.check().map_err(|error| Problem::invalid(&error.within(format_args!("spec.listeners[{index}]"))))?;
+    }
     Ok((config, rollout))
 }
 
@@ -38,6 +44,7 @@ fn listeners(spec: &FleetSpec, inputs: &Inputs) -> Result<Vec<Listener>, Problem
             header_buffers: own.or(of_fleet).map_or_else(HeaderBuffers::default, |policy| policy.buffers.clone()),
             forward: listener.forward.clone(),
             proxy_protocol: listener.proxy_protocol.clone(),
+            default_certificate: None,
         });
     }
     Ok(listeners)

@@ -1,12 +1,12 @@
 use std::fmt;
 
-use rota_protocol::config::{self, RESERVED_HEADERS, Headers, TOKEN, Weight};
+use rota_protocol::config::{self, HeaderEdits, Headers, Weight};
 use rota_protocol::units::Port;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::DNS_LABEL;
+use super::{DNS_LABEL, IPV4};
 
 /// A Service or an address.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,7 +28,7 @@ pub struct Backend {
     pub backup: bool,
     /// Headers that replace any of the same name, on attempts to this backend alone.
     #[serde(default)]
-    #[schemars(schema_with = "set_headers_schema")]
+    #[schemars(schema_with = "HeaderEdits::schema_of_map::<32>")]
     pub set_headers: Headers,
 }
 
@@ -38,7 +38,6 @@ fn default_weight() -> Weight {
 
 /// What parsing a [`config::Address`] checks, but for the groups of an IPv6 address.
 fn address_rules() -> Value {
-    let ipv4 = "((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
     let ipv6 = r"\[([0-9a-f]{0,4}:){2,8}[0-9a-f.]*(%[0-9]+)?\]";
     let name = "([-a-z0-9_]{1,63}[.])*[-a-z0-9_]{1,63}[.]?";
     let ends_in_number = "(^|[.])[0-9]+[.]?:[^:]*$";
@@ -46,37 +45,13 @@ fn address_rules() -> Value {
     json!([
         {
             "rule": format!(
-                "self.matches(r'(?i)^({ipv4}|{ipv6})(:[^:]*)?$') || \
+                "self.matches(r'(?i)^({IPV4}|{ipv6})(:[^:]*)?$') || \
                  self.matches('(?i)^{name}(:[^:]*)?$') && !self.matches('{ends_in_number}')"
             ),
             "message": "must be an IP address or a DNS name with a port, such as [fd00::7]:8080 or example.com:8080",
         },
         {"rule": format!("self.matches(':{port}$')"), "message": "must end in a port, from :1 to :65535"},
     ])
-}
-
-/// The cost that the API server allows a rule bounds the number of headers, since each is compared with each.
-fn set_headers_schema(_: &mut SchemaGenerator) -> Schema {
-    let token = json!(TOKEN);
-    json_schema!({
-        "type": "object",
-        "maxProperties": 32,
-        "additionalProperties": {"type": "string", "maxLength": 65_536, "pattern": r"^[^\x00-\x08\x0a-\x1f\x7f]*$"},
-        "x-kubernetes-validations": [
-            {
-                "rule": format!("self.all(name, size(name) <= 256 && name.matches({token}))"),
-                "message": "a header's name must be 1 to 256 letters, digits and !#$%&'*+-.^_`|~",
-            },
-            {
-                "rule": format!("self.all(name, !(name.lowerAscii() in {}))", json!(RESERVED_HEADERS)),
-                "message": format!("only the proxy sets {}", RESERVED_HEADERS.join(", ")),
-            },
-            {
-                "rule": "self.all(a, self.exists_one(b, a.lowerAscii() == b.lowerAscii()))",
-                "message": "a header is set twice, in different case",
-            },
-        ],
-    })
 }
 
 /// A port of a Service in the pool's namespace. Requests go straight to its endpoints, or to its externalName.

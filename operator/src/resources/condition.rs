@@ -53,20 +53,26 @@ pub enum Reason {
     // Any kind
     Accepted,
     Invalid,
+    CertificateNotFound,
+    CertificateInvalid,
     // ProxyRoute
     FleetNotFound,
     FleetNotConfigured,
     ListenerNotFound,
     ListenerIsForwardProxy,
+    NoHttpsListener,
     HostTaken,
     PoolNotFound,
     PoolInvalid,
+    PoolUnusable,
     NamespaceTooLarge,
     // UpstreamPool
     ServiceNotFound,
     PortNotFound,
     NoEndpoints,
     AddressRefused,
+    CaNotFound,
+    CaInvalid,
     ChecksPass,
     ChecksFail,
     Resolved,
@@ -96,6 +102,7 @@ pub enum Reason {
     TooLarge,
     Pinned,
     NotPinned,
+    Loaded,
 }
 
 /// What keeps an object from working as it is written.
@@ -112,6 +119,12 @@ impl Problem {
 
     pub fn invalid(error: &FieldError) -> Self {
         Self::new(Reason::Invalid, error.to_string())
+    }
+
+    /// All the messages, with the reason of the first.
+    pub fn together(problems: &[Self]) -> Option<Self> {
+        let messages: Vec<_> = problems.iter().map(|problem| problem.message.as_str()).collect();
+        Some(Self::new(problems.first()?.reason, messages.join("; ")))
     }
 }
 
@@ -136,11 +149,12 @@ impl Observation {
         }
     }
 
-    /// Ready, unless there are problems. The first one gives the reason.
+    /// Ready, unless there are problems.
     pub fn ready(self, before: &[Condition], problems: &[Problem]) -> Condition {
-        let messages: Vec<_> = problems.iter().map(|problem| problem.message.as_str()).collect();
-        let reason = problems.first().map_or(Reason::Accepted, |problem| problem.reason);
-        self.condition(before, READY, problems.is_empty(), reason, &messages.join("; "))
+        match Problem::together(problems) {
+            Some(Problem { reason, message }) => self.condition(before, READY, false, reason, &message),
+            None => self.condition(before, READY, true, Reason::Accepted, ""),
+        }
     }
 
     /// The present, in the whole seconds that the API server keeps.

@@ -2,15 +2,15 @@ use std::collections::BTreeMap;
 
 use kube::CustomResource;
 use rota_protocol::config::{
-    self, BackendAddresses, Cidr, Config, Forward, ListenerProtocol, MAX_LISTENERS, ProxyProtocol, ShutdownDelay,
-    Workers,
+    self, BackendAddresses, Cidr, Config, Forward, ListenerProtocol, MAX_LISTENERS, MaxConnections, ProxyProtocol,
+    ShutdownDelay, Workers,
 };
 use rota_protocol::units::{Port, Timeout};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::labels::annotation_keys;
-use super::{DNS_LABEL, FleetStatus, OBJECT_NAME, PodSettings, text};
+use super::{CertificateRef, DNS_LABEL, FleetStatus, OBJECT_NAME, PodSettings, text};
 
 /// The release that the fleet runs, its workers and its listeners.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -92,6 +92,9 @@ pub struct FleetSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub trusted_proxies: Vec<Cidr>,
+    /// Client connections per pod. It is lowered to what the pod's descriptor limit allows.
+    #[serde(default = "default_max_connections")]
+    pub max_connections: MaxConnections,
     #[serde(default)]
     pub ports: Ports,
     /// How long a pod goes on accepting after SIGTERM, while it is no longer ready.
@@ -101,6 +104,10 @@ pub struct FleetSpec {
     pub service: ServiceSettings,
     #[serde(default)]
     pub pod: PodSettings,
+}
+
+fn default_max_connections() -> MaxConnections {
+    config::DEFAULT_MAX_CONNECTIONS
 }
 
 fn default_shutdown_delay() -> ShutdownDelay {
@@ -117,6 +124,11 @@ fn default_shutdown_delay() -> ShutdownDelay {
         "fieldPath": ".forward",
     },
     {
+        "rule": "!has(self.defaultCertificateRef) || self.protocol == 'HTTPS'",
+        "message": "set it only if the protocol is HTTPS",
+        "fieldPath": ".defaultCertificateRef",
+    },
+    {
         "rule": "!has(oldSelf.hostPort) || self.port == oldSelf.port",
         "message": "cannot change while the pods' hostPort leads to it: add a new listener and move the hostPort \
                     there, then remove the old one once the fleet is Ready",
@@ -127,8 +139,8 @@ pub struct Listener {
     /// What routes call it, and the name of its port in its Service.
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
     pub name: String,
-    /// What clients speak. A ForwardProxy takes no routes, and is a port of the ClusterIP Service egress-rota-FLEET,
-    /// never of the fleet's public one.
+    /// What clients speak. HTTP and HTTPS both take HTTP/1 and HTTP/2. A ForwardProxy takes no routes, and is a port of
+    /// the ClusterIP Service egress-rota-FLEET, never of the fleet's public one.
     #[serde(default)]
     pub protocol: ListenerProtocol,
     /// The port in the pod. It cannot change while the listener has a hostPort.
@@ -143,6 +155,7 @@ pub struct Listener {
     /// How long a client connection may go without progress: between requests, or while a body is sent or read.
     #[serde(default = "config::Listener::default_idle_timeout")]
     pub idle_timeout: Timeout,
+    pub default_certificate_ref: Option<CertificateRef>,
     pub forward: Option<Forward>,
     pub proxy_protocol: Option<ProxyProtocol>,
 }

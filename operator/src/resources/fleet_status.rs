@@ -13,6 +13,7 @@ pub struct FleetStatus {
     /// Ready: this generation is rolled out, and every worker serves the current config. Reconciling: it is on its
     /// way there. Stalled: it will not get there unaided. Available: every node serves, on whichever release.
     /// BootConfigSaved: a pod can start while the operator is down. WorkersPinned: workers have CPUs of their own.
+    /// CertificatesLoaded: the Secret of every defaultCertificateRef is usable.
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The image that is proven. New pods start on it, and a failed rollout returns to it.

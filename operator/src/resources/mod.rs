@@ -14,6 +14,7 @@ mod policy;
 mod pool;
 mod route;
 mod stored;
+mod tls;
 
 pub use backend::{Backend, PortRef, ServiceRef};
 pub use condition::{AVAILABLE, Condition, Observation, Problem, READY, RECONCILING, Reason, STALLED};
@@ -24,6 +25,7 @@ pub use policy::{HeaderBufferPolicy, HeaderBufferSpec, RolloutPolicy, RolloutSpe
 pub use pool::{PoolSpec, PoolStatus, UpstreamPool};
 pub use route::{Attachment, ProxyRoute, RouteRule, RouteSpec, RouteStatus};
 pub use stored::{Key, Stored, Table, unless_gone, write_status};
+pub use tls::{CaKind, CaRef, CertificateRef, PoolTls, RouteTls};
 
 pub const GROUP: &str = "rota.dev";
 pub const API_VERSION: &str = "rota.dev/v1alpha1";
@@ -33,6 +35,7 @@ pub const FIELD_MANAGER: &str = "rota-operator";
 
 pub const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 pub const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+const IPV4: &str = "((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
 
 /// Leaves room for a prefix and a suffix in the name of a Service.
 pub const MAX_FLEET_NAME: usize = 40;

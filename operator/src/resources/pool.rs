@@ -6,7 +6,7 @@ use rota_protocol::config::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Condition};
+use super::{Backend, Condition, PoolTls};
 
 /// The pool's backends, and how connections to them are kept.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -21,18 +21,31 @@ use super::{Backend, Condition};
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "self.connections.reuse != 'PerClient' || self.pipelining.depth == 1",
-    "message": "must be 1 when connections.reuse is PerClient",
-    "fieldPath": ".pipelining.depth",
-}]))]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "self.connections.reuse != 'PerClient' || self.pipelining.depth == 1",
+        "message": "must be 1 when connections.reuse is PerClient",
+        "fieldPath": ".pipelining.depth",
+    },
+    {
+        "rule": "self.protocol != 'HTTP2' || self.connections.reuse == 'Shared'",
+        "message": "must be Shared when the protocol is HTTP2",
+        "fieldPath": ".connections.reuse",
+    },
+    {
+        "rule": "self.protocol != 'HTTP2' || self.pipelining.depth == 1",
+        "message": "must be 1 when the protocol is HTTP2",
+        "fieldPath": ".pipelining.depth",
+    },
+]))]
 pub struct PoolSpec {
     /// Where requests go.
     #[schemars(length(min = 1, max = 1024))]
     pub backends: Vec<Backend>,
-    /// What the backends speak.
+    /// What the backends speak. gRPC needs HTTP2, which is cleartext unless tls is set.
     #[serde(default)]
     pub protocol: PoolProtocol,
+    pub tls: Option<PoolTls>,
     #[serde(default)]
     pub load_balancing: LoadBalancing,
     #[serde(default)]
@@ -60,9 +73,9 @@ pub struct PoolSpec {
 pub struct PoolStatus {
     /// The generation of the spec that this describes; -1 until the operator has seen the pool.
     pub observed_generation: i64,
-    /// Ready: every backend was found and may be dialled, and there is an endpoint. The others come from the pods that
-    /// serve the pool. Healthy: no endpoint fails the health check. Resolved: every DNS name has an address. WithinMax:
-    /// connections.max is in effect as it is written.
+    /// Ready: what tls names is usable, every backend was found and may be dialled, and there is an endpoint. The
+    /// others come from the pods that serve the pool. Healthy: no endpoint fails the health check. Resolved: every DNS
+    /// name has an address. WithinMax: connections.max is in effect as it is written.
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

@@ -1,10 +1,13 @@
 use kube::CustomResource;
-use rota_protocol::config::{MAX_LISTENERS, Match, PoolRef};
-use schemars::JsonSchema;
+use rota_protocol::config::{
+    Cidr, HeaderEdits, MAX_LISTENERS, Match, MaxBodySize, PoolRef, Redirect, Respond, Rewrite,
+};
+use rota_protocol::units::GI;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Condition, DNS_LABEL, MAX_FLEET_NAME};
+use super::{Condition, DNS_LABEL, MAX_FLEET_NAME, RouteTls};
 
 const MAX_FLEETS: usize = 32;
 const MAX_HOSTS: usize = 256;
@@ -38,6 +41,7 @@ pub struct RouteSpec {
     #[serde(default)]
     #[schemars(length(max = MAX_HOSTS), extend("x-kubernetes-list-type" = "set", "items" = host()))]
     pub hosts: Vec<String>,
+    pub tls: Option<RouteTls>,
     /// The most specific match wins, whatever the order here.
     #[schemars(length(min = 1, max = 256))]
     pub rules: Vec<RouteRule>,
@@ -50,27 +54,91 @@ fn host() -> Value {
     }]})
 }
 
-/// Some requests, and the pools that answer them.
+/// Some requests, and what answers them: exactly one of pools, redirect and respond.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "[has(self.pools), has(self.redirect), has(self.respond)].filter(given, given).size() == 1",
+        "message": "set exactly one of pools, redirect and respond",
+    },
+    only_with_pools("rewrite"),
+    only_with_pools("requestHeaders"),
+    only_with_a_prefix("rewrite"),
+    only_with_a_prefix("redirect"),
+]))]
 pub struct RouteRule {
     #[serde(default)]
     pub r#match: Match,
     /// The pools that share the rule's requests. While one that has a share is missing, the rule answers 503.
+    #[serde(default)]
     #[schemars(length(min = 1, max = 64))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub pools: Vec<PoolRef>,
+    pub redirect: Option<Redirect>,
+    pub respond: Option<Respond>,
+    pub rewrite: Option<Rewrite>,
+    /// Changes to the headers that the backend gets, in the order remove, set, add. Only with pools.
+    #[serde(default)]
+    pub request_headers: HeaderEdits,
+    /// Changes to the headers that the client gets, in the order remove, set, add.
+    #[serde(default)]
+    pub response_headers: HeaderEdits,
+    /// The largest request body. Over: 413. Unset: no limit.
+    #[serde(default)]
+    #[schemars(schema_with = "max_body_size")]
+    pub max_body_size: Option<MaxBodySize>,
+    /// CIDR ranges of the clients that are served. Others get 403, and with an empty list all do. Unset: anyone.
+    #[schemars(length(max = 4096))]
+    pub allow_clients: Option<Vec<Cidr>>,
+}
+
+/// The usual rules for a size are too dear for every rule of a route, where an API server prices an int-or-string as if
+/// it had no maxLength, as 1.30 does. So a pattern has the range, and a rule only explains the likely mistake.
+fn max_body_size(_: &mut SchemaGenerator) -> Schema {
+    let ambiguous = ["k", "K", "m", "M", "g", "G", "B"].map(|unit| format!("!string(self).endsWith('{unit}')"));
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "minimum": 0,
+        "maximum": 1024 * GI,
+        "maxLength": 20,
+        "pattern": "^([0-9]{1,12}|[0-9]{1,9}Ki|[0-9]{1,6}Mi|([0-9]{1,3}|10[01][0-9]|102[0-4])Gi)$",
+        "x-kubernetes-validations": [{
+            "rule": ambiguous.join(" && "),
+            "message": "must be a whole number of bytes, Ki, Mi or Gi: for nginx's 10m, write 10Mi",
+        }],
+    })
+}
+
+fn only_with_pools(field: &str) -> Value {
+    json!({
+        "rule": format!("!has(self.{field}) || has(self.pools)"),
+        "message": "set it only with pools: no other request goes to a backend",
+        "fieldPath": format!(".{field}"),
+    })
+}
+
+fn only_with_a_prefix(field: &str) -> Value {
+    json!({
+        "rule": format!(
+            "!has(self.{field}) || !has(self.{field}.pathPrefix) || \
+             !has(self.match) || !has(self.match.path) && !has(self.match.pathRegex)"
+        ),
+        "message": "replaces a prefix, and the rule's match has none: use path",
+        "fieldPath": format!(".{field}.pathPrefix"),
+    })
 }
 
 impl RouteSpec {
-    /// Which requests a malformed spec takes, if that much can be read. Its rules have no pools.
+    /// Which requests a malformed spec takes and with which certificate, if that much can be read. Its rules have only
+    /// their matches.
     pub fn outline(spec: &Value) -> Option<Self> {
         let rules = spec["rules"].as_array()?.iter();
-        let rules =
-            rules.map(|rule| json!({"match": Match::deserialize(&rule["match"]).unwrap_or_default(), "pools": []}));
+        let rules = rules.map(|rule| json!({"match": Match::deserialize(&rule["match"]).unwrap_or_default()}));
         let mut outline = spec.as_object()?.clone();
         outline.retain(|field, _| matches!(field.as_str(), "fleets" | "listeners" | "hosts"));
         outline.insert("rules".into(), rules.collect());
+        outline.insert("tls".into(), json!(RouteTls::deserialize(&spec["tls"]).ok()));
         Self::deserialize(outline).ok()
     }
 }

@@ -32,6 +32,11 @@ impl Key {
         Self::new("", name)
     }
 
+    /// The reverse of `to_string`.
+    pub fn parse(text: &str) -> Self {
+        text.split_once('/').map_or_else(|| Self::global(text), |(namespace, name)| Self::new(namespace, name))
+    }
+
     pub fn of(metadata: &ObjectMeta) -> Self {
         Self::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
     }

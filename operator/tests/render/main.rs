@@ -2,6 +2,8 @@
 
 #![expect(clippy::unwrap_used, reason = "a failure in a test's helper is a failure of the test")]
 
+mod tls;
+
 use std::fs;
 use std::io::{Seek, Write};
 use std::process::{Command, Output};
@@ -144,6 +146,7 @@ fn an_error_names_the_file_the_object_the_field_and_the_reason() {
             "[{name: wbe}]",
             "ProxyRoute default/shop: spec.rules[0].pools[0].name: there is no Upstream",
         ),
+        ("pathPrefix: /api", "pathRegex: /(", "ProxyRoute default/shop: spec.rules[0].match.pathRegex: \"/(\" is not"),
         ("[edge]", "[egde]", "ProxyRoute default/shop: spec.fleets[0]: there is no ProxyFleet \"egde\""),
         ("name: rest", "name: shop", "ProxyRoute default/shop: site.yaml defines it too, and differently"),
         ("kind: ProxyRoute", "kind: ProxyRoutes", "ProxyRoutes default/shop: kind: rota.dev has no such kind"),
@@ -168,6 +171,18 @@ fn what_is_only_absent_from_the_files_or_will_not_be_dialled_is_a_warning() {
         let expected = format!("warning: site.yaml: UpstreamPool default/web: {expected}");
         assert!(text(&output.stderr).starts_with(&expected), "{}", text(&output.stderr));
         assert!(output.status.success());
+        Config::read(&yaml::documents(&output.stdout).unwrap()[0]).unwrap();
+    }
+}
+
+#[test]
+fn every_example_renders_a_config_that_the_proxy_reads() {
+    let examples: Vec<_> = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/examples")).unwrap().collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        let path = example.unwrap().path();
+        let output = render(&fs::read_to_string(&path).unwrap());
+        assert!(output.status.success(), "{}: {}", path.display(), text(&output.stderr));
         Config::read(&yaml::documents(&output.stdout).unwrap()[0]).unwrap();
     }
 }

@@ -26,7 +26,7 @@ pub const TLS_CA: &str = "ca.crt";
 pub const TLS_CERTIFICATE: &str = "tls.crt";
 pub const TLS_KEY: &str = "tls.key";
 
-/// The port of [`LIVE_PATH`] and [`READY_PATH`].
+/// The port of [`LIVE_PATH`], [`READY_PATH`] and [`METRICS_PATH`].
 pub const METRICS_PORT_VARIABLE: &str = "ROTA_METRICS_PORT";
 /// The port of the control API, behind mutual TLS.
 pub const CONTROL_PORT_VARIABLE: &str = "ROTA_CONTROL_PORT";
@@ -37,6 +37,7 @@ pub const ADMIN_PORT_VARIABLE: &str = "ROTA_ADMIN_PORT";
 pub const EXCLUSIVE_CPUS_VARIABLE: &str = "ROTA_EXCLUSIVE_CPUS";
 
 pub const LIVE_PATH: &str = "/healthz";
+pub const METRICS_PATH: &str = "/metrics";
 pub const READY_PATH: &str = "/readyz";
 
 /// Compresses a config for the boot Secret or the state folder.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::decode::FieldError;
 
@@ -20,22 +21,56 @@ pub type Headers = BTreeMap<String, String>;
 /// Changes to the headers of a message, made in the order remove, set, add. Names are compared in any case.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.add) || self.add.all(name, name.lowerAscii() != 'host')",
+    "message": "there is only one Host: use set",
+    "fieldPath": ".add",
+}]))]
 pub struct HeaderEdits {
     /// Headers that replace any of the same name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "HeaderEdits::schema_of_map::<64>")]
     pub set: Headers,
     /// Headers that come after any of the same name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "HeaderEdits::schema_of_map::<64>")]
     pub add: Headers,
     /// The names of headers to take out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 256), inner(length(max = 256), regex(pattern = TOKEN)))]
+    #[schemars(length(max = 128), inner(length(max = 256), regex(pattern = TOKEN)))]
+    #[schemars(extend("x-kubernetes-validations" = removal_rules()))]
     pub remove: Vec<String>,
 }
 
 impl HeaderEdits {
     pub fn is_empty(&self) -> bool {
         self.set.is_empty() && self.add.is_empty() && self.remove.is_empty()
+    }
+
+    /// [`Headers`] in a CRD. The cost that the API server allows a rule bounds `MAX`, since each name is compared with
+    /// each.
+    pub fn schema_of_map<const MAX: usize>(_: &mut SchemaGenerator) -> Schema {
+        let token = json!(TOKEN);
+        let value = json!({"type": "string", "maxLength": 65_536, "pattern": r"^[^\x00-\x08\x0a-\x1f\x7f]*$"});
+        json_schema!({
+            "type": "object",
+            "maxProperties": MAX,
+            "additionalProperties": value,
+            "x-kubernetes-validations": [
+                {
+                    "rule": format!("self.all(name, size(name) <= 256 && name.matches({token}))"),
+                    "message": "a header's name must be 1 to 256 letters, digits and !#$%&'*+-.^_`|~",
+                },
+                {
+                    "rule": format!("self.all(name, !(name.lowerAscii() in {}))", json!(RESERVED_HEADERS)),
+                    "message": format!("only the proxy sets {}", RESERVED_HEADERS.join(", ")),
+                },
+                {
+                    "rule": "self.all(a, self.exists_one(b, a.lowerAscii() == b.lowerAscii()))",
+                    "message": "a header is set twice, in different case",
+                },
+            ],
+        })
     }
 
     pub(super) fn check(&self) -> Result<(), FieldError> {
@@ -49,6 +84,14 @@ impl HeaderEdits {
             () => Ok(()),
         }
     }
+}
+
+fn removal_rules() -> Value {
+    let kept = [&["host"][..], &RESERVED_HEADERS].concat();
+    json!([{
+        "rule": format!("self.all(name, !(name.lowerAscii() in {}))", json!(kept)),
+        "message": format!("these cannot be removed: {}", kept.join(", ")),
+    }])
 }
 
 pub(super) fn check_headers(headers: &Headers) -> Result<(), FieldError> {

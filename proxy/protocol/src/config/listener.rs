@@ -82,6 +82,13 @@ pub struct HeaderBuffers {
     pub max_response_head_size: Size<KI, { 16 * MI }>,
 }
 
+impl HeaderBuffers {
+    /// All the buffers of a request together.
+    pub fn max_head_size(&self) -> usize {
+        self.initial_size.bytes() + self.large_buffers.size.bytes() * self.large_buffers.count.get() as usize
+    }
+}
+
 impl Default for HeaderBuffers {
     fn default() -> Self {
         Self {

@@ -41,7 +41,7 @@ fn an_error_names_the_field_and_the_reason() {
         ("/listeners/0", "headerBuffers", json!({"size": 1}), "listeners[0].headerBuffers.size: unknown field"),
         ("/routes/0", "listeners", json!(["https"]), "routes[0].listeners[0]: there is no listener \"https\""),
         ("/routes/0", "hosts", json!(["a.test:80"]), "routes[0].hosts[0]: \"a.test:80\" is not a lower-case host"),
-        ("/routes/0/rules/0/match", "path", json!("/"), "routes[0].rules[0].match: set path or pathPrefix, not both"),
+        ("/routes/0/rules/0/match", "path", json!("/"), "routes[0].rules[0].match: set only one of path,"),
         ("/routes/0/rules/0/match", "pathPrefix", json!("api"), "routes[0].rules[0].match.pathPrefix: \"api\" must"),
         ("/routes/1/rules/0/pools/0", "name", json!("x"), "routes[1].rules[0].pools[0].name: there is no pool \"x\""),
         ("/pools/api/backends/0", "address", json!("10.0.0.1"), "pools.api.backends[0].address: \"10.0.0.1\" is not"),
@@ -163,4 +163,79 @@ fn a_forward_proxy_dials_only_the_internet_and_the_ranges_that_it_is_given() {
     }
     assert!(may_dial(&["10.1.0.0/16"], "::ffff:10.1.0.1") && !may_dial(&["10.1.0.0/16"], "10.2.0.1"));
     assert!(!may_dial(&["0.0.0.0/0"], "0.0.0.0"));
+}
+
+#[test]
+fn a_rule_that_could_not_be_carried_out_is_refused() {
+    let to_api = |mut rule: Value| {
+        rule["pools"] = json!([{"name": "api"}]);
+        rule
+    };
+    for (rule, expected) in [
+        (json!({}), ": set exactly one of pools, redirect and respond"),
+        (to_api(json!({"respond": {}})), ": set exactly one of pools, redirect and respond"),
+        (to_api(json!({"match": {"pathRegex": "a)|(b"}})), ".match.pathRegex: \"a)|(b\" is not a usable"),
+        (to_api(json!({"match": {"pathRegex": "(a{999}){999}"}})), ".match.pathRegex: \"(a{999}){999}\" is not"),
+        (to_api(json!({"match": {"methods": ["GET", "get"]}})), ".match.methods[1]: \"get\" is not a method"),
+        (to_api(json!({"match": {"pathRegex": "/(a)"}, "rewrite": {"path": "/$2"}})), ".rewrite.path: \"/$2\" names"),
+        (to_api(json!({"rewrite": {"host": "a.test:http"}})), ".rewrite.host: \"a.test:http\" is not"),
+        (to_api(json!({"requestHeaders": {"remove": ["TE"]}})), ".requestHeaders.remove.TE: only the proxy"),
+        (json!({"respond": {}, "rewrite": {}}), ".rewrite: set it only with pools"),
+        (json!({"respond": {"status": 304, "body": "a"}}), ".respond.body: a 304 has no body"),
+        (json!({"redirect": {"status": 301}}), ".redirect: set a scheme, host, port, path or pathPrefix"),
+    ] {
+        let error = Config::read(&sample_with("/routes/0", "rules", json!([rule]))).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("routes[0].rules[0]{expected}")), "{error}");
+    }
+}
+
+#[test]
+fn a_path_regex_must_match_the_whole_path_whatever_its_bytes() {
+    let regex = compile_path_regex("/a|/b/.*").unwrap();
+    let paths: [&[u8]; 5] = [b"/a", b"/b/\n\xff", b"/ab", b"/x/b/c", b"/a\n"];
+    assert_eq!(paths.map(|path| regex.is_match(path)), [true, true, false, false, false]);
+}
+
+fn certificate() -> Value {
+    let issued = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
+    json!({"chain": issued.cert.pem(), "key": issued.signing_key.serialize_pem()})
+}
+
+#[test]
+fn a_bad_certificate_is_refused_without_a_word_of_its_key() {
+    let (good, other) = (certificate(), certificate());
+    let key = good["key"].as_str().unwrap();
+    let secret = key.lines().nth(2).unwrap();
+    let read = |certificate: &Value| Config::read(&sample_with("", "certificates", json!({"a": certificate})));
+    assert!(!format!("{:?}", read(&good).unwrap()).contains(secret));
+    for (bad, expected) in [
+        (json!({"chain": other["chain"], "key": key}), "the key does not match"),
+        (json!({"chain": key, "key": key}), "the certificate has no PEM block"),
+        (json!({"chain": good["chain"], "key": good["chain"]}), "the key has no PEM block"),
+        (json!({"chain": good["chain"], "key": key.replace("PRIVATE", "ENCRYPTED PRIVATE")}), "the key is encrypted"),
+        (json!({"chain": good["chain"], "key": key.replace("-----END", "")}), "the key is damaged"),
+        (json!(key), "PEM does not belong here"),
+    ] {
+        let error = read(&bad).unwrap_err().to_string();
+        assert!(
+            error.starts_with("certificates.a: ") && error.contains(expected) && !error.contains(secret),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn tls_settings_that_name_nothing_usable_are_refused() {
+    let https = json!([{"name": "a", "port": 1, "protocol": "HTTPS", "defaultCertificate": "x"}]);
+    for (pointer, field, value, expected) in [
+        ("", "listeners", https, "listeners[0].defaultCertificate: certificates has no entry"),
+        ("/listeners/0", "defaultCertificate", json!("x"), "listeners[0].defaultCertificate: set it only if"),
+        ("/routes/0", "tls", json!({"certificate": "x"}), "routes[0].tls.certificate: certificates has no entry"),
+        ("/pools/api", "tls", json!({"ca": ""}), "pools.api.tls.ca: it has no PEM block"),
+        ("/pools/api", "tls", json!({"clientCertificate": {"chain": "", "key": ""}}), "pools.api.tls.clientCert"),
+        ("/pools/api/backends/0", "serverName", json!("a b"), "pools.api.backends[0].serverName: \"a b\" is not"),
+    ] {
+        let error = Config::read(&sample_with(pointer, field, value)).unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
 }

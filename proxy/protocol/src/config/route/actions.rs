@@ -13,9 +13,14 @@ pub type MaxBodySize = Size<0, { 1024 * GI }>;
 const NEW_PATH: &str = r"^/[^\x00-\x20\x7f#]*$";
 const NEW_PREFIX: &str = r"^/[^\x00-\x20\x7f#?]*$";
 
+fn one_new_path() -> serde_json::Value {
+    serde_json::json!({"rule": "!has(self.path) || !has(self.pathPrefix)", "message": "set path or pathPrefix, not both"})
+}
+
 /// Changes where a request goes on the backend. Its query stays.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [one_new_path()]))]
 pub struct Rewrite {
     /// Replaces the whole path. With a pathRegex, $1 to $9 stand for its groups.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,6 +51,10 @@ impl Rewrite {
 /// Sends the client to another URL. What is unset stays as in the request, and so does the query.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [one_new_path(), {
+    "rule": "has(self.scheme) || has(self.host) || has(self.port) || has(self.path) || has(self.pathPrefix)",
+    "message": "set a scheme, host, port, path or pathPrefix, or it leads to itself",
+}]))]
 pub struct Redirect {
     /// http or https.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -100,6 +109,11 @@ pub enum Scheme {
 /// A fixed answer. It is text/plain unless the rule's responseHeaders set a Content-Type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!(self.status in [204, 205, 304]) || !has(self.body) || self.body == ''",
+    "message": "a 204, 205 or 304 has no body",
+    "fieldPath": ".body",
+}]))]
 pub struct Respond {
     /// The status code.
     pub status: Count<200, 599>,

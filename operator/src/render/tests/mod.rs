@@ -1,3 +1,6 @@
+mod rules;
+mod tls;
+
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::DynamicObject;
@@ -129,11 +132,11 @@ fn a_rule_keeps_its_match_and_is_unavailable_while_a_pool_with_a_share_is() {
 #[test]
 fn a_route_that_the_crd_would_refuse_keeps_its_matches_and_harms_no_other() {
     let good = json!({"match": {"pathPrefix": "/good"}, "pools": [{"name": "web"}]});
-    for bad in [
-        json!({"pools": [{"name": "web", "weight": -1}]}),
-        json!({"pools": []}),
-        json!({"match": {"path": "no-slash"}, "pools": [{"name": "web"}]}),
-        json!({"match": {"path": "/a", "pathPrefix": "/b"}, "pools": [{"name": "web"}]}),
+    for (bad, field) in [
+        (json!({"pools": [{"name": "web", "weight": -1}]}), ".pools[0].weight"),
+        (json!({"pools": []}), ""),
+        (json!({"match": {"path": "no-slash"}, "pools": [{"name": "web"}]}), ".match.path"),
+        (json!({"match": {"path": "/a", "pathPrefix": "/b"}, "pools": [{"name": "web"}]}), ".match"),
     ] {
         let mut inputs = cluster();
         set_route(&mut inputs, "a/site", 2020, json!({"rules": [good, bad]}), &[]);
@@ -141,7 +144,7 @@ fn a_route_that_the_crd_would_refuse_keeps_its_matches_and_harms_no_other() {
         let (config, verdicts) = rendered(&inputs);
         let rule = &config["routes"][0]["rules"][0];
         assert_eq!(rule["match"], good["match"]);
-        assert!(rule["unavailable"].as_str().unwrap().starts_with("spec.rules[1]."), "{rule}");
+        assert!(rule["unavailable"].as_str().unwrap().starts_with(&format!("spec.rules[1]{field}:")), "{rule}");
         assert_eq!((reasons(&verdicts, "a", "site"), reasons(&verdicts, "b", "site")), (vec![Reason::Invalid], vec![]));
     }
 }

@@ -1,0 +1,161 @@
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rcgen::{CertifiedKey, KeyPair};
+use rota_e2e::cluster::NAMESPACE;
+use rota_e2e::command::Run;
+use rota_e2e::wait;
+use serde_json::{Value, json};
+
+use crate::http2::Connection;
+use crate::site::Site;
+
+const HOST: &str = "shop.example.com";
+
+/// From a change of a Secret to every worker, on a small, busy machine.
+const PROMPTLY: Duration = Duration::from_secs(15);
+
+type Issued = CertifiedKey<KeyPair>;
+
+fn issue() -> Result<Issued> {
+    Ok(rcgen::generate_simple_self_signed([HOST.to_owned()])?)
+}
+
+/// The example without its Secrets, and with HTTPS on the one port that the cluster publishes.
+fn site() -> Result<Site> {
+    let site = Site::empty()?;
+    site.kubectl("delete secrets,configmaps --all-namespaces --selector test=https")?;
+    site.apply(&include_str!("../../../docs/examples/https.yaml").replace("8080", "8081").replace("8443", "8080"))?;
+    Ok(site)
+}
+
+/// `path` is `namespace/name`.
+fn put(site: &Site, kind: &str, path: &str, mut object: Value) -> Result<()> {
+    let (namespace, name) = path.split_once('/').context("no namespace")?;
+    let metadata = json!({"namespace": namespace, "name": name, "labels": {"test": "https"}});
+    (object["apiVersion"], object["kind"], object["metadata"]) = (json!("v1"), json!(kind), metadata);
+    site.command("kubectl apply --server-side --filename -").input(&object.to_string())?.run().map(drop)
+}
+
+fn put_secret(site: &Site, path: &str, certificate: &Issued, key: &Issued) -> Result<()> {
+    let entries = json!({"tls.crt": certificate.cert.pem(), "tls.key": key.signing_key.serialize_pem()});
+    put(site, "Secret", path, json!({"type": "kubernetes.io/tls", "stringData": entries}))
+}
+
+fn wait_for_reason(site: &Site, object: &str, condition: &str, reason: &str) -> Result<()> {
+    wait::until(&format!("{condition} of {object} has the reason {reason}"), || {
+        let found = site.condition(object, condition)?;
+        ensure!(found["reason"] == reason, "it is {found}");
+        Ok(())
+    })
+}
+
+/// Opens a connection to each node, which must present the certificate and lead to a backend.
+fn connect(site: &Site, issued: &Issued) -> Result<Vec<Connection>> {
+    let connections = site.addresses.iter().map(|&address| Connection::open(address, HOST, issued.cert.der()));
+    let mut connections = connections.collect::<Result<Vec<_>>>()?;
+    use_each(&mut connections)?;
+    Ok(connections)
+}
+
+fn use_each(connections: &mut [Connection]) -> Result<()> {
+    connections.iter_mut().try_for_each(|connection| connection.get("/")?.backend("").map(drop))
+}
+
+/// Makes a change after which every worker must promptly present `issued`. Workers share their socket, so a client
+/// cannot choose one: the fleet's status vouches for them all, and a run of new connections for the status.
+fn switch_to(site: &Site, issued: &Issued, change: impl FnOnce() -> Result<()>) -> Result<()> {
+    let revision = || site.kubectl("get proxyfleet/edge --output jsonpath={.status.configRevision}");
+    let before = revision()?;
+    change()?;
+    let changed = Instant::now();
+    wait::until("every worker has a new config", || {
+        ensure!(revision()? != before && site.condition("proxyfleet/edge", "Ready")?["status"] == "True", "not yet");
+        Ok(())
+    })?;
+    ensure!(changed.elapsed() < PROMPTLY, "it took {:?}", changed.elapsed());
+    (0..20).try_for_each(|_| connect(site, issued).map(drop))
+}
+
+fn assert_no_key_shows(site: &Site, keys: &[&Issued]) -> Result<()> {
+    let logs = |selector| format!("logs --namespace {NAMESPACE} --selector {selector} --all-containers --tail -1");
+    let queries = [
+        "get rota,events,configmaps,pods,daemonsets --all-namespaces --output json".to_owned(),
+        format!("get secrets --namespace {NAMESPACE} --output jsonpath={{.items[*].metadata}}"),
+        logs("app.kubernetes.io/name=rota-operator"),
+        logs("rota.dev/fleet=edge"),
+    ];
+    for query in queries {
+        let output = site.kubectl(&query)?;
+        assert!(!output.is_empty() && !output.contains("PRIVATE KEY-----"), "kubectl {query}");
+        for pem in keys.iter().map(|issued| issued.signing_key.serialize_pem()) {
+            assert!(!output.contains(pem.lines().nth(2).context("a short key")?), "kubectl {query}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_https_route_follows_its_secret_and_drops_no_connection() -> Result<()> {
+    let site = site()?;
+    let (fallback, first, renewed, recreated) = (issue()?, issue()?, issue()?, issue()?);
+    let route_says = |reason| wait_for_reason(&site, "proxyroute/shop", "Ready", reason);
+    let fleet_says = |reason| wait_for_reason(&site, "proxyfleet/edge", "CertificatesLoaded", reason);
+    let put_own = |certificate, key| put_secret(&site, "default/shop-tls", certificate, key);
+
+    site.fleet().edit(json!({"workers": {"count": 2}}))?;
+    site.fleet().wait_until_ready()?;
+    fleet_says("CertificateNotFound")?;
+    route_says("CertificateNotFound")?;
+    put_secret(&site, &format!("{NAMESPACE}/fallback"), &fallback, &fallback)?;
+    fleet_says("Loaded")?;
+    site.fleet().wait_until_ready()?;
+    let mut open = wait::until("the default certificate serves", || connect(&site, &fallback))?;
+    let workers = site.workers()?;
+
+    switch_to(&site, &first, || put_own(&first, &first))?;
+    route_says("Accepted")?;
+    open.extend(connect(&site, &first)?);
+    use_each(&mut open)?;
+
+    switch_to(&site, &renewed, || put_own(&renewed, &renewed))?;
+    use_each(&mut open)?;
+
+    put_own(&recreated, &first)?;
+    route_says("CertificateInvalid")?;
+    connect(&site, &renewed)?;
+    assert_no_key_shows(&site, &[&fallback, &first, &renewed])?;
+
+    switch_to(&site, &fallback, || site.kubectl("delete secret/shop-tls").map(drop))?;
+    route_says("CertificateNotFound")?;
+    use_each(&mut open)?;
+
+    switch_to(&site, &recreated, || put_own(&recreated, &recreated))?;
+    route_says("Accepted")?;
+    use_each(&mut open)?;
+    assert_eq!(site.workers()?, workers);
+    assert_no_key_shows(&site, &[&fallback, &first, &renewed, &recreated])
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pool_follows_its_ca_in_a_config_map_or_in_any_secret() -> Result<()> {
+    let site = site()?;
+    let issued = issue()?;
+    let pool_says = |reason| wait_for_reason(&site, "upstreampool/orders", "Ready", reason);
+    site.patch("upstreampool/orders", &json!({"spec": {"backends": [{"service": {"name": "web", "port": 80}}]}}))?;
+    put_secret(&site, "default/rota-client", &issued, &issued)?;
+
+    for (kind, field) in [("ConfigMap", "data"), ("Secret", "stringData")] {
+        site.patch("upstreampool/orders", &json!({"spec": {"tls": {"caRef": {"kind": kind}}}}))?;
+        pool_says("CaNotFound")?;
+        put(&site, kind, "default/orders-ca", json!({field: {"ca.crt": "no PEM"}}))?;
+        pool_says("CaInvalid")?;
+        wait_for_reason(&site, "proxyroute/orders", "Ready", "PoolUnusable")?;
+        put(&site, kind, "default/orders-ca", json!({field: {"ca.crt": issued.cert.pem()}}))?;
+        pool_says("Accepted")?;
+    }
+    site.kubectl("delete secret/orders-ca")?;
+    pool_says("CaNotFound")
+}

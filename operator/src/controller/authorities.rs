@@ -1,0 +1,127 @@
+//! Follows the ConfigMaps and Secrets that pools take their authorities from: each by its name, and only while some
+//! pool names it. No filter could pick them out of all the others.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch::{Receiver, Sender};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout_at};
+
+use crate::render::{CaObject, CaSource, Inputs, ca_sources};
+use crate::resources::CaKind;
+
+/// How long a render waits for an object that a pool has just come to name. Without the wait, a pool that moves to
+/// another CA would answer 503 for a moment. Without the limit, one slow read would hold up everyone's endpoints.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Authorities {
+    client: Client,
+    inputs: Sender<Inputs>,
+    followers: BTreeMap<CaSource, Follower>,
+}
+
+/// Its watch ends when it is dropped.
+struct Follower {
+    task: JoinHandle<()>,
+    started: Instant,
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Authorities {
+    /// Returns when every object that is named now has been read, however long that takes.
+    pub async fn start(client: Client, inputs: Sender<Inputs>) -> Self {
+        let mut changes = inputs.subscribe();
+        let mut authorities = Self { client, inputs, followers: BTreeMap::new() };
+        // It holds a sender, so this cannot fail.
+        let _ = changes.wait_for(|inputs| authorities.follow(inputs).is_none()).await;
+        authorities
+    }
+
+    /// Calls `render` with inputs that have every object that their pools name, or once [`PATIENCE`] is over.
+    pub async fn when_read<T>(&mut self, changes: &mut Receiver<Inputs>, render: impl FnOnce(&Inputs) -> T) -> T {
+        let began = Instant::now();
+        let rendering = loop {
+            let deadline = {
+                let inputs = changes.borrow_and_update();
+                match self.follow(&inputs).map(|started| started.min(began) + PATIENCE) {
+                    Some(deadline) if Instant::now() < deadline => deadline,
+                    _ => break render(&inputs),
+                }
+            };
+            let _ = timeout_at(deadline, changes.changed()).await;
+        };
+        // No pool names what goes here, so it is no cause for another render.
+        self.inputs.send_if_modified(|inputs| {
+            inputs.ca_objects.retain(|source, _| self.followers.contains_key(source));
+            false
+        });
+        rendering
+    }
+
+    /// Starts and ends watches to suit the pools. If some have yet to read their object, says when the latest began.
+    fn follow(&mut self, inputs: &Inputs) -> Option<Instant> {
+        let wanted = ca_sources(inputs);
+        self.followers.retain(|source, _| wanted.contains(source));
+        for source in wanted {
+            self.followers.entry(source).or_insert_with_key(|source @ (kind, key)| {
+                let (client, source, inputs) = (self.client.clone(), source.clone(), self.inputs.clone());
+                let task = match kind {
+                    CaKind::ConfigMap => {
+                        tokio::spawn(watch(Api::<ConfigMap>::namespaced(client, &key.namespace), source, inputs))
+                    }
+                    CaKind::Secret => {
+                        tokio::spawn(watch(Api::<Secret>::namespaced(client, &key.namespace), source, inputs))
+                    }
+                };
+                Follower { task, started: Instant::now() }
+            });
+        }
+        let unread = self.followers.iter().filter(|(source, _)| !inputs.ca_objects.contains_key(source));
+        unread.map(|(_, follower)| follower.started).max()
+    }
+}
+
+async fn watch<K>(api: Api<K>, source: CaSource, inputs: Sender<Inputs>)
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + Into<CaObject> + 'static,
+{
+    let (kind, key) = &source;
+    let mut versions = pin!(watcher::watch_object(api, &key.name).default_backoff());
+    let mut has_read = false;
+    while let Some(version) = versions.next().await {
+        let object = match version {
+            Ok(object) => {
+                has_read = true;
+                object.map_or(CaObject::Missing, K::into)
+            }
+            Err(error) => {
+                tracing::warn!(?kind, %key, %error, "cannot watch; trying again");
+                match error {
+                    // A refusal is an answer too, or one pool could keep the operator from starting.
+                    watcher::Error::InitialListFailed(kube::Error::Api(status))
+                        if !has_read && matches!(status.code, 400 | 403) =>
+                    {
+                        CaObject::Unreadable(status.message)
+                    }
+                    _ => continue,
+                }
+            }
+        };
+        let new = Arc::new(object);
+        inputs.send_if_modified(|inputs| inputs.ca_objects.insert(source.clone(), new.clone()) != Some(new));
+    }
+}

@@ -1,0 +1,117 @@
+//! What a route finds in one fleet: its hosts, listeners, certificate and pools.
+
+use std::collections::BTreeSet;
+
+use rota_protocol::config::{Certificate, Listener, ListenerProtocol, PoolRef, Rule, check_host};
+
+use super::certificates::Certificates;
+use super::hosts::Owners;
+use super::pools::Pools;
+use super::rules;
+use crate::resources::{Key, Problem, Reason, RouteSpec};
+
+/// How a route fared in one fleet.
+#[derive(Default)]
+pub struct Placement {
+    /// The hosts that it holds there.
+    pub hosts: Vec<String>,
+    pub problems: Vec<Problem>,
+}
+
+impl Placement {
+    pub(super) fn claim_hosts(&mut self, spec: &RouteSpec, namespace: &str, owners: &mut Owners) {
+        for (index, host) in spec.hosts.iter().enumerate().filter(|(_, host)| check_host(host).is_ok()) {
+            match owners.claim(host, namespace) {
+                Ok(()) => self.hosts.push(host.clone()),
+                Err(owner) => {
+                    let message =
+                        format!("spec.hosts[{index}]: {host} belongs to the namespace {owner}, which came first");
+                    self.problems.push(Problem::new(Reason::HostTaken, message));
+                }
+            }
+        }
+    }
+
+    /// Those of the listeners that it names which take routes, or `None` if no listener would serve it.
+    pub(super) fn find_listeners(
+        &mut self,
+        spec: &RouteSpec,
+        fleet: &str,
+        listeners: &[Listener],
+    ) -> Option<Vec<String>> {
+        if spec.listeners.is_empty() && listeners.iter().all(|listener| listener.forward.is_some()) {
+            let message = format!("spec.fleets: the ProxyFleet {fleet} has only forward proxies, which take no routes");
+            self.problems.push(Problem::new(Reason::ListenerIsForwardProxy, message));
+            return None;
+        }
+        let mut found = Vec::new();
+        for (index, name) in spec.listeners.iter().enumerate() {
+            let problem = |reason, what| Problem::new(reason, format!("spec.listeners[{index}]: {what}"));
+            match listeners.iter().find(|listener| listener.name == *name) {
+                Some(Listener { forward: None, .. }) => found.push(name.clone()),
+                Some(_) => {
+                    let what = format!("{name:?} of the ProxyFleet {fleet} is a forward proxy, which takes no routes");
+                    self.problems.push(problem(Reason::ListenerIsForwardProxy, what));
+                }
+                None => {
+                    let what = format!("the ProxyFleet {fleet} has no listener {name:?}");
+                    self.problems.push(problem(Reason::ListenerNotFound, what));
+                }
+            }
+        }
+        (found.is_empty() == spec.listeners.is_empty()).then_some(found)
+    }
+
+    /// The route's own certificate and its Secret. A fleet that could not serve it is not given its key.
+    pub(super) fn find_certificate(
+        &mut self,
+        spec: &RouteSpec,
+        namespace: &str,
+        fleet: &str,
+        listeners: &[Listener],
+        certificates: &Certificates,
+    ) -> Option<(Key, Certificate)> {
+        let secret = Key::new(namespace, &spec.tls.as_ref()?.secret_ref.as_ref()?.name);
+        let is_named = |listener: &Listener| spec.listeners.is_empty() || spec.listeners.contains(&listener.name);
+        if !listeners.iter().any(|listener| listener.protocol == ListenerProtocol::Https && is_named(listener)) {
+            let message = format!(
+                "spec.tls.secretRef: none of the route's listeners in the ProxyFleet {fleet} is HTTPS: add one, or \
+                 remove this"
+            );
+            self.problems.push(Problem::new(Reason::NoHttpsListener, message));
+            return None;
+        }
+        let certificate = certificates.find(&secret, "spec.tls.secretRef.name", &mut self.problems)?;
+        Some((secret, certificate))
+    }
+
+    /// A rule is unavailable while a pool that has a share of its requests is.
+    pub(super) fn find_pools(
+        &mut self,
+        spec: &RouteSpec,
+        namespace: &str,
+        pools: &Pools,
+        used: &mut BTreeSet<Key>,
+    ) -> Vec<Rule> {
+        let mut rules = Vec::new();
+        for (index, rule) in spec.rules.iter().enumerate() {
+            let (mut found, mut missing) = (Vec::new(), Vec::new());
+            for (position, pool) in rule.pools.iter().enumerate() {
+                let key = Key::new(namespace, &pool.name);
+                match pools.check(&key, &format!("spec.rules[{index}].pools[{position}].name")) {
+                    Ok(()) => {
+                        found.push(PoolRef { name: key.to_string(), weight: pool.weight });
+                        used.insert(key);
+                    }
+                    Err(problem) => missing.push((problem, pool.weight.get())),
+                }
+            }
+            rules.push(match missing.iter().find(|(_, weight)| *weight > 0 || found.is_empty()) {
+                Some((problem, _)) => rules::unavailable(rule.r#match.clone(), problem),
+                None => rules::to_config(rule, found),
+            });
+            self.problems.extend(missing.into_iter().map(|(problem, _)| problem));
+        }
+        rules
+    }
+}
