@@ -44,7 +44,7 @@ crds: ## Generate crds/ from the Rust types
 	cp crds/*.yaml charts/rota/crds/
 
 check: ## Run the lints and every test that needs no cluster
-	@e2e/install.sh cargo cargo-clippy cargo-fmt cc curl helm nginx shellcheck
+	@e2e/install.sh cargo cargo-clippy cargo-fmt cc curl helm nghttp nginx openssl prlimit shellcheck
 	cargo fmt --all --check
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 	helm lint --strict charts/rota

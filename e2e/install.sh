@@ -19,7 +19,8 @@ package() {
     cargo-clippy) echo "clippy (rustup component add clippy)" ;;
     cargo-fmt) echo "rustfmt (rustup component add rustfmt)" ;;
     cc) echo build-essential ;;
-    taskset) echo util-linux ;;
+    nghttp) echo nghttp2-client ;;
+    prlimit | taskset) echo util-linux ;;
     *) echo "$1" ;;
     esac
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use rota_protocol::config::{self, Address, Forward, Host, Headers};
+use rota_protocol::config::{self, Address, Forward, Host};
 use rota_protocol::units::Count;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -169,11 +169,7 @@ impl Destinations {
             } else if self.basis.own.is_own(address) {
                 refusal = Refusal::Loop;
             } else {
-                members.push(Member {
-                    target: Target::new(address, &Headers::new()),
-                    weight: 1,
-                    standing: Standing::Ready,
-                });
+                members.push(Member { target: Target::plain(address), weight: 1, standing: Standing::Ready });
             }
         }
         let verdict = if members.is_empty() { Err(refusal) } else { Ok(()) };

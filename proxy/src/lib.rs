@@ -1,21 +1,26 @@
 //! Rota's HTTP proxy: a supervisor, and workers that it replaces one at a time.
 //!
 //! A request goes through `worker::connection`, `exchange`, `route` and `pool`, with `http1` for the bytes.
+//! A stream of `http2` takes the same way.
 //! An upgrade goes through `supervisor::upgrade`, `supervisor::slots` and `supervisor::handoff`.
 
+mod board;
 mod cli;
 mod cpu;
 mod dns;
 mod egress;
 mod exchange;
 mod http1;
+mod http2;
 mod link;
+mod metrics;
 mod pool;
 mod route;
 mod state;
 mod supervisor;
 mod sys;
 mod timer;
+mod tls;
 mod wheel;
 mod wire;
 mod worker;

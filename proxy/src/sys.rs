@@ -2,9 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicU32;
 
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::mm::{MapFlags, ProtFlags, mmap};
 use tokio::io::unix::AsyncFd;
 
 /// Has the runtime watch a descriptor for readiness.
@@ -24,4 +27,17 @@ pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
     let descriptor = unsafe { OwnedFd::from_raw_fd(number) };
     fcntl_setfd(&descriptor, FdFlags::CLOEXEC)?;
     Ok(descriptor)
+}
+
+/// The first `count` numbers of a memory file, shared with whoever else maps it, for the rest of this process's life.
+pub fn map_shared(file: impl AsFd, count: usize) -> io::Result<&'static [AtomicU32]> {
+    let size = count * size_of::<AtomicU32>();
+    if (rustix::fs::fstat(&file)?.st_size as usize) < size {
+        return Err(io::Error::other("the shared memory is too small"));
+    }
+    // SAFETY: the kernel chooses the address, so no memory of ours is replaced.
+    let start = unsafe { mmap(null_mut(), size, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, 0) }?;
+    // SAFETY: the mapping is aligned to a page, lies within a file that nobody shrinks, and is never unmapped. Any
+    // bytes make a number, and other processes reach them only as atomics too.
+    Ok(unsafe { std::slice::from_raw_parts(start.cast(), count) })
 }

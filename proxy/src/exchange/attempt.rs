@@ -47,11 +47,11 @@ impl<C: Stream, B: Stream> Attempt<'_, C, B> {
         let request = self.request;
         for _ in 0..=MAX_INTERIM {
             let response = self.next_head(request.is_head()).await?;
-            if response.switches_protocols() && !request.asks_for_upgrade() {
+            if response.new_protocols().is_some_and(|protocols| !request.offers(protocols)) {
                 return Err(Failure::BadResponse(HeadError::Invalid("a change of protocol that was not asked for")));
             } else if !response.is_interim() {
                 return Ok(response);
-            } else if request.version == Version::Http11 {
+            } else if request.version != Version::Http10 {
                 let mut head = Vec::new();
                 response.write(&mut head, request.version, true);
                 *self.answered = Answered::Interim;
@@ -75,15 +75,11 @@ impl<C: Stream, B: Stream> Attempt<'_, C, B> {
                     return Poll::Ready(Ok(response));
                 }
                 match self.backend.poll_fill(cx, FIRST_READ) {
-                    Poll::Ready(Ok(0) | Err(_)) => return Poll::Ready(Err(Failure::Unanswered { is_routine: false })),
+                    Poll::Ready(Ok(0)) => return Poll::Ready(Err(Failure::Unanswered { is_routine: false })),
+                    Poll::Ready(Err(error)) => return Poll::Ready(Err(Failure::of_read(error))),
                     Poll::Ready(Ok(_)) => progressed = true,
                     Poll::Pending => break,
                 }
-            }
-            if self.upload.is_read()
-                && let Poll::Ready(failure) = self.departure.poll(cx, &mut self.client.wire)
-            {
-                return Poll::Ready(Err(failure));
             }
             self.poll_patience(cx, std::mem::take(&mut progressed), false).map(Err)
         })
@@ -117,12 +113,19 @@ impl<C: Stream, B: Stream> Attempt<'_, C, B> {
         Ok(())
     }
 
-    /// Runs the timer of whichever side is being waited for.
+    /// Runs the timer of whichever side is being waited for, and watches a client that has nothing to do but wait.
     fn poll_patience(&mut self, cx: &mut Context, progressed: bool, client_is_full: bool) -> Poll<Failure> {
         let awaits_client = client_is_full || !self.upload.is_read() && self.upload.is_flushed();
         let timeout = if awaits_client { self.terms.client_timeout } else { self.terms.backend_timeout };
         if std::mem::take(&mut self.upload.progressed) || progressed {
             self.client.timer.restart(timeout);
+            self.departure.note_progress();
+        }
+        if self.upload.is_read()
+            && !client_is_full
+            && let Poll::Ready(failure) = self.departure.poll(cx, &mut self.client.wire)
+        {
+            return Poll::Ready(failure);
         }
         ready!(self.client.timer.poll(cx));
         Poll::Ready(if awaits_client { Failure::SlowClient(timeout) } else { Failure::SlowBackend(timeout) })

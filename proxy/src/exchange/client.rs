@@ -3,17 +3,17 @@
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
 use socket2::SockRef;
-use tokio::io::AsyncWriteExt;
 
+use super::answer::Answer;
 use super::flow::Flow;
 use super::own::OwnConnections;
-use super::{Drain, Failure, Listener, Then};
-use crate::http1::{Form, HeadScanner, Request, Version};
+use super::{Drain, Failure, Listener, Routed, Then};
+use crate::http1::{Form, HeadError, HeadScanner, Request};
+use crate::http2::PREFACE;
 use crate::pool::Pool;
 use crate::timer::{FOREVER, Timer};
 use crate::wire::{READ_SIZE, Stream, Wire};
@@ -28,32 +28,62 @@ pub struct Client<S = Wire> {
     pub address: SocketAddr,
     pub listener: Arc<Listener>,
     pub own: OwnConnections,
-    /// Set for a stand-in: whether its request has fallen behind those that the client sent after it.
-    is_late: Option<Arc<AtomicBool>>,
+    pub is_tls: bool,
+    /// Whether its answer waits for those before it, which the real client's timer watches over.
+    pub(super) is_stand_in: bool,
 }
 
 impl Client {
-    pub fn new(wire: Wire, address: SocketAddr, listener: Arc<Listener>) -> Self {
+    /// Returns whether the connection stays open.
+    pub async fn conclude(&mut self, then: Then) -> bool {
+        if then == Then::KeepAlive {
+            return true;
+        }
+        self.own = OwnConnections::default();
+        match then {
+            Then::KeepAlive => {}
+            // TLS tells an end from a cut by its closing alert.
+            Then::Close if self.wire.input.is_empty() && self.is_tls => self.wire.close_half(),
+            Then::Close if self.wire.input.is_empty() => {}
+            Then::Close | Then::CloseInStages => {
+                drop(Box::pin(tokio::time::timeout(LINGER_TOTAL, self.linger())).await)
+            }
+            Then::Reset => drop(SockRef::from(self.wire.socket()).set_linger(Some(Duration::ZERO))),
+        }
+        false
+    }
+
+    /// Ends our side, and discards what the client sends until it ends its own (RFC 9112 §9.6).
+    async fn linger(&mut self) {
+        let Self { wire, timer, .. } = self;
+        wire.close_half();
+        while let Some(Ok(1..)) = timer.limit(LINGER_READ, poll_fn(|cx| wire.poll_fill(cx, READ_SIZE))).await {
+            wire.input.clear();
+        }
+    }
+}
+
+impl<S: Stream> Client<S> {
+    pub fn new(wire: S, address: SocketAddr, listener: Arc<Listener>, is_tls: bool) -> Self {
         let timer = Timer::new(listener.site.load().idle_timeout);
-        Self { wire, timer, address, listener, own: OwnConnections::default(), is_late: None }
+        Self { wire, timer, address, listener, own: OwnConnections::default(), is_tls, is_stand_in: false }
     }
 
-    /// The same client, for a request whose answer goes to `wire` first.
-    pub(super) fn stand_in<S>(&self, wire: S, is_late: Arc<AtomicBool>) -> Client<S> {
-        let (timer, listener) = (Timer::new(FOREVER), self.listener.clone());
-        Client { wire, timer, address: self.address, listener, own: OwnConnections::default(), is_late: Some(is_late) }
-    }
-
-    pub(super) async fn read_request(&mut self) -> Result<Request, Failure> {
-        let policy = self.listener.site.load().header_buffers.clone();
+    /// `None`: the client has begun to speak HTTP/2 instead.
+    pub(super) async fn read_request(&mut self) -> Result<Option<Request>, Failure> {
+        let site = self.listener.site.load();
+        let (policy, may_be_http2) = (site.header_buffers.clone(), !self.is_tls && site.egress.is_none());
+        drop(site);
         let mut scanner = HeadScanner::for_request(&policy);
         let Self { wire, timer, .. } = self;
         let head = async {
             loop {
-                if let Some(request) = Request::take(&mut wire.input, &mut scanner).map_err(Failure::BadHead)? {
-                    return Ok(request);
+                if may_be_http2 && wire.input().starts_with(PREFACE) {
+                    return Ok(None);
+                } else if let Some(request) = Request::take(wire.input(), &mut scanner).map_err(Failure::BadHead)? {
+                    return Ok(Some(request));
                 }
-                let fits_first_buffer = wire.input.len() < policy.initial_size.bytes() / 2;
+                let fits_first_buffer = wire.input().len() < policy.initial_size.bytes() / 2;
                 let room = if fits_first_buffer { policy.initial_size } else { policy.large_buffers.size };
                 if let Ok(0) | Err(_) = poll_fn(|cx| wire.poll_fill(cx, room.bytes())).await {
                     return Err(Failure::ClientGone);
@@ -64,71 +94,46 @@ impl Client {
         timer.limit(timeout, head).await.unwrap_or(Err(Failure::SlowHead(timeout)))
     }
 
+    /// The snapshot of the config is let go before any wait, so that a long request keeps no old config alive.
+    pub(super) fn route(&self, request: Request) -> Routed {
+        self.listener.site.load().route(request, self.address.ip(), self.is_tls)
+    }
+
     /// Answers a request whose head could not be read.
-    pub(super) async fn refuse(&mut self, failure: Failure) -> Then {
-        if matches!(failure, Failure::ClientGone) {
-            return Then::Close;
+    pub async fn refuse(&mut self, failure: Failure) -> Then {
+        match &failure {
+            Failure::ClientGone => return Then::Close,
+            Failure::BadHead(error) => self.listener.metrics.count_refused_head(HeadError::limit(error)),
+            Failure::SlowHead(_) => self.listener.metrics.count_refused_head(Some("readTimeout")),
+            _ => {}
         }
         failure.log(self.address, None, None, None);
-        let answer = failure.answer(Version::Http11, false, true);
+        let answer = Box::<Answer>::from(failure).write(None, false);
         self.flush(&mut Flow::of(answer)).await.map_or(Then::Close, |()| Then::CloseInStages)
     }
 
-    /// Returns whether the connection stays open.
-    pub(super) async fn conclude(&mut self, then: Then) -> bool {
-        if then == Then::KeepAlive {
-            return true;
-        }
-        self.own = OwnConnections::default();
-        match then {
-            Then::KeepAlive => {}
-            Then::Close if self.wire.input.is_empty() => {}
-            Then::Close | Then::CloseInStages => {
-                drop(Box::pin(tokio::time::timeout(LINGER_TOTAL, self.linger())).await)
-            }
-            Then::Reset => drop(SockRef::from(&self.wire.stream).set_linger(Some(Duration::ZERO))),
-        }
-        false
-    }
-
-    /// Ends our side, and discards what the client sends until it ends its own (RFC 9112 §9.6).
-    async fn linger(&mut self) {
-        let _ = self.wire.stream.shutdown().await;
-        let Self { wire, timer, .. } = self;
-        while let Some(Ok(1..)) = timer.limit(LINGER_READ, poll_fn(|cx| wire.poll_fill(cx, READ_SIZE))).await {
-            wire.input.clear();
-        }
-    }
-}
-
-impl<S: Stream> Client<S> {
-    /// How long it may go without progress. A stand-in waits for the answers before its own, which the real client's
-    /// timer watches over.
+    /// How long it may go without progress.
     pub(super) fn patience(&self) -> Duration {
-        if self.is_late.is_some() { FOREVER } else { self.listener.site.load().idle_timeout }
-    }
-
-    pub(super) fn fall_behind(&self) {
-        self.is_late.iter().for_each(|is_late| is_late.store(true, Ordering::Relaxed));
+        if self.is_stand_in { FOREVER } else { self.listener.site.load().idle_timeout }
     }
 
     /// Whether the connection may stay open after the answer to `request`.
     pub(super) fn may_stay(&self, request: &Request) -> bool {
-        request.keep_alive && self.listener.drain.get() != Some(&Drain::Close)
+        request.keep_alive && self.listener.drain().is_none_or(|how| how == Drain::HandOver && !self.is_tls)
     }
 
     /// Answers a request that goes to no backend.
-    pub(super) async fn decline(&mut self, request: &Request, failure: Failure, pool: Option<&Pool>) -> Then {
-        failure.log(self.address, Some(request), pool, None);
-        let mut body = Flow::of_request(request.framing, None);
+    pub(super) async fn decline(&mut self, request: &Request, answer: &Answer, pool: Option<&Pool>) -> Then {
+        answer.cause.iter().for_each(|failure| failure.log(self.address, Some(request), pool, None));
+        let mut body = Flow::of_request(request.framing, u64::MAX, None);
         // What follows a CONNECT may be meant for the tunnel, and must not be taken for a request.
         let is_read = body.absorb(self.wire.input()).is_ok() && body.is_read() && request.form != Form::Authority;
-        self.answer(request, &failure, is_read).await
+        self.answer(request, answer, is_read).await
     }
 
-    pub(super) async fn answer(&mut self, request: &Request, failure: &Failure, request_is_read: bool) -> Then {
+    pub(super) async fn answer(&mut self, request: &Request, answer: &Answer, request_is_read: bool) -> Then {
         let keep_alive = request_is_read && self.may_stay(request);
-        let mut answer = Flow::of(failure.answer(request.version, keep_alive, !request.is_head()));
+        let mut answer = Flow::of(answer.write(Some(request), keep_alive));
         self.flush(&mut answer).await.map_or(Then::Close, |()| Then::after_answer(keep_alive, request_is_read))
     }
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 use tokio::time::{Sleep, sleep};
 
 use super::Failure;
-use crate::wire::Stream;
+use crate::wire::{READ_SIZE, Stream};
 
 /// A client that has closed its connection looks the same as one that has closed only its own half, and still
-/// listens. So its answer has this long to begin.
+/// listens. So its answer may pause for this long.
 const GRACE: Duration = Duration::from_secs(2);
 /// Room for the start of a further request, if that is what comes.
 const READ_AHEAD: usize = 1 << 10;
@@ -22,14 +22,20 @@ pub struct Departure(Option<Pin<Box<Sleep>>>);
 impl Departure {
     /// Ready once the client is taken to have gone. Its request must have been read to the end.
     pub fn poll(&mut self, cx: &mut Context, client: &mut impl Stream) -> Poll<Failure> {
-        if self.0.is_none() && client.input().is_empty() {
+        while self.0.is_none() && client.input().len() < READ_SIZE {
             match client.poll_fill(cx, READ_AHEAD) {
                 Poll::Ready(Ok(0)) => self.0 = Some(Box::pin(sleep(GRACE))),
+                Poll::Ready(Ok(_)) => {}
                 Poll::Ready(Err(_)) => return Poll::Ready(Failure::ClientGone),
-                Poll::Ready(Ok(_)) | Poll::Pending => {}
+                Poll::Pending => break,
             }
         }
         self.0.as_mut().map_or(Poll::Pending, |grace| grace.as_mut().poll(cx).map(|()| Failure::ClientGone))
+    }
+
+    /// Some of the answer has moved, so any grace begins again.
+    pub fn note_progress(&mut self) {
+        self.0 = None;
     }
 
     /// Waits for `work`, unless the client leaves first. With `None`, the client is still sending, and is not watched.

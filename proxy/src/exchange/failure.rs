@@ -1,15 +1,16 @@
 //! Why a request got no answer from a backend, and what the client is told instead.
 
-use std::io::{ErrorKind, Write};
-use std::net::SocketAddr;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::StatusCode;
 use tracing::{field, info, warn};
 
 use crate::egress::Refusal;
-use crate::http1::{BodyError, HeadError, Request, Version};
+use crate::http1::{BodyError, HeadError, Request};
+use crate::http2::StreamError;
 use crate::pool::{Denial, DialError, Pool};
 use crate::route::Miss;
 
@@ -17,6 +18,8 @@ use crate::route::Miss;
 pub enum Failure {
     #[error("the client went away")]
     ClientGone,
+    #[error("there is no room for another client")]
+    Full,
     #[error("bad request: {0}")]
     BadHead(HeadError),
     #[error("bad request body: {0}")]
@@ -29,6 +32,8 @@ pub enum Failure {
     Unrouted(#[from] Miss),
     #[error("the route {route:?} is unavailable: {reason:?}")]
     Unavailable { route: Arc<str>, reason: Box<str> },
+    #[error("{client} is not in the allowClients of the route {route:?}")]
+    Forbidden { route: Arc<str>, client: IpAddr },
     #[error("the request has been through Rota {0} times: a pool leads back to the proxy")]
     Loop(usize),
     #[error(transparent)]
@@ -40,6 +45,8 @@ pub enum Failure {
     /// It is routine when the connection had been used or idle before: the close and the request crossed.
     #[error("the backend closed the connection before it answered")]
     Unanswered { is_routine: bool },
+    #[error(transparent)]
+    Stream(StreamError),
     #[error("the request lost its place in a pipeline")]
     Displaced,
     #[error("the backend answered {0}, which is in the pool's retries.onStatus")]
@@ -53,16 +60,32 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// From an error in reading a response's head. In TLS 1.3, only that shows a client certificate to be refused.
+    pub fn of_read(error: io::Error) -> Self {
+        match error.downcast().map_err(DialError::from) {
+            Ok(error) => Self::Stream(error),
+            Err(error @ DialError::Tls(_)) => Self::Dial(error),
+            Err(_) => Self::Unanswered { is_routine: false },
+        }
+    }
+
+    /// Whether the backend has said that it has not acted on the request.
+    pub fn is_unprocessed(&self) -> bool {
+        matches!(self, Self::Stream(StreamError::Unprocessed { .. }))
+    }
+
     /// The status, and the error type for the `Proxy-Status` header (RFC 9209 §2.3).
-    fn verdict(&self) -> (StatusCode, &'static str) {
+    pub fn verdict(&self) -> (StatusCode, &'static str) {
         use StatusCode as S;
         let request_error = |status| (status, "http_request_error");
         match self {
             Self::BadHead(HeadError::RequestLineTooLong(_)) => request_error(S::URI_TOO_LONG),
             Self::BadHead(
-                HeadError::FieldTooLong { .. } | HeadError::RequestTooLarge(_) | HeadError::TooManyFields(_),
-            ) => request_error(S::REQUEST_HEADER_FIELDS_TOO_LARGE),
+                HeadError::FieldTooLong { .. } | HeadError::RequestTooLarge { .. } | HeadError::TooManyFields(_),
+            )
+            | Self::Stream(StreamError::Unsendable) => request_error(S::REQUEST_HEADER_FIELDS_TOO_LARGE),
             Self::BadHead(HeadError::Unsupported(_)) => request_error(S::NOT_IMPLEMENTED),
+            Self::BadBody(BodyError::TooLarge(_)) => request_error(S::PAYLOAD_TOO_LARGE),
             Self::ClientGone | Self::BadHead(_) | Self::BadBody(_) | Self::Unrouted(Miss::Ambiguous) => {
                 request_error(S::BAD_REQUEST)
             }
@@ -70,23 +93,30 @@ impl Failure {
             Self::Unrouted(Miss::NoRoute) => (S::NOT_FOUND, "destination_not_found"),
             Self::Unavailable { .. } => (S::SERVICE_UNAVAILABLE, "proxy_configuration_error"),
             Self::Loop(_) => (S::BAD_GATEWAY, "proxy_loop_detected"),
-            Self::Refused(Refusal::ByRule(_)) => (S::FORBIDDEN, "http_request_denied"),
+            Self::Forbidden { .. } | Self::Refused(Refusal::ByRule(_)) => (S::FORBIDDEN, "http_request_denied"),
             Self::Refused(Refusal::BadDestination | Refusal::HttpsUrl) => request_error(S::BAD_REQUEST),
             Self::Refused(Refusal::Loop) => (S::FORBIDDEN, "proxy_loop_detected"),
             Self::Refused(Refusal::Address(_)) => (S::FORBIDDEN, "destination_ip_prohibited"),
             Self::Refused(Refusal::NoAddress) => (S::BAD_GATEWAY, "dns_error"),
             Self::Refused(Refusal::NoAnswer(_)) => (S::GATEWAY_TIMEOUT, "dns_timeout"),
             Self::Denied(Denial::NoEndpoint) | Self::Rejected(_) => (S::SERVICE_UNAVAILABLE, "destination_unavailable"),
-            Self::Denied(_) | Self::Dial(DialError::Exhausted(_)) => {
+            Self::Full | Self::Denied(_) | Self::Dial(DialError::Exhausted(_)) => {
                 (S::SERVICE_UNAVAILABLE, "connection_limit_reached")
             }
             Self::Dial(DialError::Failed(ErrorKind::ConnectionRefused)) => (S::BAD_GATEWAY, "connection_refused"),
             Self::Dial(DialError::Failed(_)) => (S::BAD_GATEWAY, "destination_ip_unroutable"),
             Self::Dial(DialError::TimedOut(_)) => (S::GATEWAY_TIMEOUT, "connection_timeout"),
-            Self::Unanswered { .. } | Self::Displaced => (S::BAD_GATEWAY, "connection_terminated"),
+            Self::Dial(DialError::Tls(error)) => match **error {
+                rustls::Error::InvalidCertificate(_) => (S::BAD_GATEWAY, "tls_certificate_error"),
+                rustls::Error::AlertReceived(_) => (S::BAD_GATEWAY, "tls_alert_received"),
+                _ => (S::BAD_GATEWAY, "tls_protocol_error"),
+            },
+            Self::Unanswered { .. } | Self::Displaced | Self::Stream(_) => (S::BAD_GATEWAY, "connection_terminated"),
             Self::BadResponse(HeadError::ResponseTooLarge(_)) => (S::BAD_GATEWAY, "http_response_header_section_size"),
             Self::BadResponseBody(BodyError::Truncated) => (S::BAD_GATEWAY, "http_response_incomplete"),
-            Self::BadResponse(_) | Self::BadResponseBody(_) => (S::BAD_GATEWAY, "http_protocol_error"),
+            Self::BadResponse(_) | Self::BadResponseBody(_) | Self::Dial(DialError::NotHttp2) => {
+                (S::BAD_GATEWAY, "http_protocol_error")
+            }
             Self::SlowBackend(_) => (S::GATEWAY_TIMEOUT, "http_response_timeout"),
         }
     }
@@ -95,7 +125,13 @@ impl Failure {
     pub fn is_backends_fault(&self) -> bool {
         match self {
             Self::BadResponse(error) => !matches!(error, HeadError::ResponseTooLarge(_)),
-            _ => matches!(self, Self::Unanswered { .. } | Self::BadResponseBody(_) | Self::SlowBackend(_)),
+            _ => matches!(
+                self,
+                Self::Unanswered { .. }
+                    | Self::Dial(DialError::Tls(_))
+                    | Self::BadResponseBody(_)
+                    | Self::SlowBackend(_)
+            ),
         }
     }
 
@@ -111,22 +147,5 @@ impl Failure {
             _ if status < 500 => info!(%client, method, host, path, status, "{self}"),
             _ => warn!(%client, method, host, path, status, pool, backend, "{self}"),
         }
-    }
-
-    /// The whole response. It tells the kind of failure, and nothing about what lies behind the proxy.
-    pub fn answer(&self, client: Version, keep_alive: bool, with_body: bool) -> Vec<u8> {
-        let (status, kind) = self.verdict();
-        let (body, date) = (format!("{status}\n"), httpdate::HttpDate::from(SystemTime::now()));
-        let mut out = Vec::new();
-        let _ = write!(
-            out,
-            "HTTP/1.1 {status}\r\nDate: {date}\r\nProxy-Status: rota; error={kind}\r\n\
-             Content-Type: text/plain\r\nContent-Length: {}\r\n",
-            body.len()
-        );
-        for part in [client.connection_line(keep_alive), b"\r\n", if with_body { body.as_bytes() } else { b"" }] {
-            out.extend_from_slice(part);
-        }
-        out
     }
 }

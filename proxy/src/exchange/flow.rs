@@ -21,6 +21,8 @@ pub struct Flow {
     head: Option<usize>,
     /// How much of a body is kept once it has been written. `None`: nothing is kept, not even the head.
     max_kept: Option<usize>,
+    /// Whether any of it may have reached the other side.
+    pub is_begun: bool,
     /// The other side has stopped reading. It may have answered before it did.
     pub is_refused: bool,
     /// Set whenever a byte moves, for the timer.
@@ -29,7 +31,16 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(head: Vec<u8>, body: Transcoder) -> Self {
-        Self { body, pending: head, sent: 0, head: None, max_kept: None, is_refused: false, progressed: true }
+        Self {
+            body,
+            pending: head,
+            sent: 0,
+            head: None,
+            max_kept: None,
+            is_begun: false,
+            is_refused: false,
+            progressed: true,
+        }
     }
 
     /// A message that is already whole.
@@ -39,9 +50,13 @@ impl Flow {
 
     /// A request's flow, which gets its head from [`Self::restart`]. It can be sent again if `replay_buffer` is given
     /// and the body fits in it.
-    pub fn of_request(framing: Framing, replay_buffer: Option<usize>) -> Self {
+    pub fn of_request(framing: Framing, max_body_size: u64, replay_buffer: Option<usize>) -> Self {
         let max_kept = replay_buffer.filter(|&max| !matches!(framing, Framing::Length(length) if length > max as u64));
-        Self { head: Some(0), max_kept, ..Self::new(Vec::new(), Transcoder::new(framing, Version::Http11)) }
+        Self {
+            head: Some(0),
+            max_kept,
+            ..Self::new(Vec::new(), Transcoder::new(framing, Version::Http11).limited_to(max_body_size))
+        }
     }
 
     /// Whether it could be sent again after having been written, as far as is known yet.
@@ -51,7 +66,7 @@ impl Flow {
 
     /// Whether it can be sent from its start: none of it has been written, or it is repeatable.
     pub fn can_restart(&self) -> bool {
-        self.head.is_some() && self.sent == 0 || self.is_repeatable()
+        self.head.is_some() && !self.is_begun || self.is_repeatable()
     }
 
     /// Goes back to the start of the message, with the head that `write` writes in about `size` bytes.
@@ -62,7 +77,12 @@ impl Flow {
         write(&mut message);
         *head = message.len();
         message.extend_from_slice(body);
-        (self.pending, self.sent, self.is_refused) = (message, 0, false);
+        (self.pending, self.sent, self.is_begun, self.is_refused) = (message, 0, false, false);
+    }
+
+    /// It will not be sent again, so nothing more is kept.
+    pub fn forget(&mut self) {
+        self.max_kept = None;
     }
 
     /// Whether the source has nothing more to give.
@@ -115,7 +135,9 @@ impl Flow {
 
     pub fn poll_flush(&mut self, cx: &mut Context, to: &mut impl Stream) -> Poll<Result<(), Broken>> {
         while !self.is_flushed() {
-            self.sent += ready!(to.poll_write(cx, &self.pending[self.sent..])).map_err(|_| Broken::Sink)?;
+            let written = to.poll_write(cx, &self.pending[self.sent..]).map_err(|_| Broken::Sink)?;
+            self.is_begun = true;
+            self.sent += ready!(written);
             self.progressed = true;
         }
         if !self.is_repeatable() {

@@ -2,35 +2,29 @@
 
 use std::net::SocketAddr;
 
-use rota_protocol::config::Reuse;
+use rota_protocol::config::{PoolProtocol, Reuse};
 use tracing::{debug, warn};
 
 use super::attempt::{Answered, Attempt, Terms};
 use super::departure::Departure;
 use super::flow::Flow;
 use super::retry::{self, Tries};
-use super::{Client, Failure, Then, tunnel};
-use crate::http1::{Provenance, Request, Response};
+use super::{Answer, Client, Failure, Then, Upstream, tunnel};
+use crate::http1::{Request, Response};
+use crate::http2::{BackendStream, Sender, StreamError};
 use crate::pool::{Access, Connection, Lease, Loss, Outcome, Pool, Target, Ticket, Wish};
 use crate::timer::FOREVER;
 use crate::wire::Stream;
 
 /// Room for what is added to a head.
-const HEAD_SLACK: usize = 256;
-
-/// Which kind of proxy the listener is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Reverse,
-    Forward,
-}
+const HEAD_SLACK: usize = 128;
 
 pub struct Forwarding<'a, C> {
     client: &'a mut Client<C>,
     request: &'a Request,
+    to: &'a Upstream,
     pool: &'a Pool,
-    /// `None` for a forward proxy.
-    provenance: Option<Provenance>,
+    is_idempotent: bool,
     terms: Terms,
     upload: Flow,
     answered: Answered,
@@ -49,24 +43,29 @@ struct Download {
 }
 
 impl<'a, C: Stream> Forwarding<'a, C> {
-    pub async fn serve(client: &mut Client<C>, request: &Request, pool: &Pool, role: Role) -> Then {
-        let settings = &pool.settings;
-        let replay_buffer = retry::is_idempotent(request, settings).then_some(settings.retries.replay_buffer.bytes());
+    pub async fn serve(client: &mut Client<C>, request: &Request, to: &Upstream) -> Then {
+        let (pool, settings) = (&*to.pool, &to.pool.settings);
+        let is_idempotent = retry::is_idempotent(request, settings);
+        // An HTTP/2 backend can say that it has not acted on a request, and then any can be sent again.
+        let may_be_resent = is_idempotent || settings.protocol == PoolProtocol::Http2;
         let site = client.listener.site.load();
-        let provenance =
-            (role == Role::Reverse).then(|| Provenance::of(request, client.address.ip(), &site.trusted_proxies));
         let terms = Terms {
             client_timeout: client.patience(),
             backend_timeout: settings.timeouts.response.get(),
             max_response_head: site.header_buffers.max_response_head_size.bytes(),
         };
         drop(site);
-        let upload = Flow::of_request(request.framing, replay_buffer);
+        let upload = Flow::of_request(
+            request.framing,
+            to.max_body_size,
+            may_be_resent.then_some(settings.retries.replay_buffer.bytes()),
+        );
         let mut forwarding = Forwarding {
             client,
             request,
+            to,
             pool,
-            provenance,
+            is_idempotent,
             terms,
             upload,
             answered: Answered::Nothing,
@@ -81,8 +80,8 @@ impl<'a, C: Stream> Forwarding<'a, C> {
 
     async fn run(&mut self) -> Result<Then, Failure> {
         self.upload.absorb(self.client.wire.input()).map_err(Failure::BadBody)?;
-        let is_repeatable = self.upload.is_repeatable();
-        let hash = self.provenance.and_then(|from| retry::hash_of(self.request, from.client, &self.pool.settings));
+        let is_repeatable = self.is_idempotent && self.upload.is_repeatable();
+        let hash = self.to.client.and_then(|client| retry::hash_of(self.request, client, &self.pool.settings));
         let may_pipeline = is_repeatable && self.upload.is_read() && !self.request.asks_for_upgrade();
         let mut tries = Tries::new(self.pool, Wish { hash, is_repeatable, may_pipeline, ..Wish::default() });
         let mut download = loop {
@@ -93,24 +92,28 @@ impl<'a, C: Stream> Forwarding<'a, C> {
             let result = match access {
                 Access::Own(lease, idle) => self.attempt_alone(lease, idle, &tries).await,
                 Access::Piped(ticket) => Box::pin(self.attempt_in_pipeline(ticket, &tries)).await,
+                Access::Stream(lease, sender) => Box::pin(self.attempt_on_stream(lease, sender, &tries)).await,
             };
             match result {
                 Ok(download) => break download,
-                Err(failure) if self.may_resend() && tries.again(&failure, &target) => self.note_retry(&failure),
+                Err(failure) if self.may_resend(failure.is_unprocessed()) && tries.again(&failure, &target) => {
+                    self.note_retry(&failure)
+                }
                 Err(failure) => return Err(failure),
             }
         };
         self.client.flush(&mut download.flow).await.map(|()| download.then)
     }
 
-    fn may_resend(&self) -> bool {
-        self.answered == Answered::Nothing && self.upload.can_restart()
+    fn may_resend(&self, is_unprocessed: bool) -> bool {
+        let is_harmless = self.is_idempotent || is_unprocessed || !self.upload.is_begun;
+        is_harmless && self.answered == Answered::Nothing && self.upload.can_restart()
     }
 
     /// A forward proxy's own connection outlives the DNS answer that led to it, since those change all the time.
     async fn acquire(&mut self, tries: &Tries<'_>) -> Result<Access, Failure> {
         let Client { wire, timer, own, .. } = &mut *self.client;
-        if let Some(access) = own.take(self.pool, &tries.wish, self.provenance.is_none()) {
+        if let Some(access) = own.take(self.pool, &tries.wish, self.to.client.is_none()) {
             return Ok(access);
         }
         let acquired = self.pool.acquire(&tries.wish, timer, tries.patience());
@@ -118,9 +121,8 @@ impl<'a, C: Stream> Forwarding<'a, C> {
     }
 
     fn write_head(&mut self, target: &Target) {
-        let Self { request, provenance, .. } = *self;
-        let write = |out: &mut _| request.write(out, target.address, &target.set_headers, provenance.as_ref());
-        self.upload.restart(request.size() + HEAD_SLACK, write);
+        let write = |out: &mut _| self.request.write(out, target.address, &target.set_headers);
+        self.upload.restart(self.request.fields.size() + HEAD_SLACK, write);
     }
 
     async fn attempt_alone(
@@ -136,7 +138,7 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         let response = self.attempt(&mut connection.wire).response().await;
         let response = response.map_err(|failure| blame(failure, &mut lease, &connection, self.answered))?;
         connection.note(&response);
-        let is_rejected = self.may_resend() && tries.rejects(response.status);
+        let is_rejected = self.may_resend(false) && tries.rejects(response.status);
         let is_switch = response.switches_protocols();
         let mut download = self.prepare(response);
         if is_switch {
@@ -165,11 +167,7 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         let timeout = std::mem::replace(&mut self.terms.backend_timeout, FOREVER);
         let attempt = async {
             let response = self.attempt(&mut ticket).response().await?;
-            if self.may_resend() && tries.rejects(response.status) {
-                return Err(Failure::Rejected(response.status));
-            }
-            let mut download = self.prepare(response);
-            self.relay(&mut ticket, &mut download, false).await.map(|()| download)
+            self.relay_or_reject(response, &mut ticket, tries).await
         };
         let result = attempt.await;
         self.terms.backend_timeout = timeout;
@@ -182,12 +180,64 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         })
     }
 
+    /// A backend that resets a stream is alive. Where a connection that was in use breaks, all its streams do, and
+    /// that must not count many times over: the next connection shows how the backend is.
+    async fn attempt_on_stream(
+        &mut self,
+        mut lease: Lease,
+        sender: Option<Sender>,
+        tries: &Tries<'_>,
+    ) -> Result<Download, Failure> {
+        let was_open = sender.is_some();
+        let sender = match sender {
+            Some(sender) => sender,
+            None => lease.open_session(self.pool.settings.timeouts.connect.get()).await?.ok_or(Failure::Displaced)?,
+        };
+        let mut stream = BackendStream::new(sender, lease.target.transport.is_tls());
+        let result = match self.attempt(&mut stream).response().await {
+            Ok(response) => {
+                lease.outcome = Outcome::Answered;
+                self.relay_or_reject(response, &mut stream, tries).await
+            }
+            Err(Failure::Unanswered { .. }) if was_open => Err(Failure::Unanswered { is_routine: true }),
+            Err(failure) => {
+                lease.outcome = if failure.is_backends_fault() { Outcome::Failed } else { Outcome::Unknown };
+                Err(failure)
+            }
+        };
+        match result {
+            Err(Failure::SlowBackend(_)) => lease.doubt(),
+            // The connection's own task may not have noticed yet.
+            Err(Failure::Stream(StreamError::Unprocessed { goes_away: true })) => lease.seal(),
+            _ => {}
+        }
+        result
+    }
+
+    async fn relay_or_reject(
+        &mut self,
+        response: Response,
+        backend: &mut impl Stream,
+        tries: &Tries<'_>,
+    ) -> Result<Download, Failure> {
+        if self.may_resend(false) && tries.rejects(response.status) {
+            return Err(Failure::Rejected(response.status));
+        }
+        let mut download = self.prepare(response);
+        self.relay(backend, &mut download, false).await.map(|()| download)
+    }
+
     fn attempt<'b, B>(&'b mut self, backend: &'b mut B) -> Attempt<'b, C, B> {
         let Self { client, request, upload, answered, departure, terms, .. } = self;
         Attempt { client, request, backend, upload, answered, departure, terms: *terms }
     }
 
-    fn prepare(&self, response: Response) -> Download {
+    fn prepare(&self, mut response: Response) -> Download {
+        response.ensure_date();
+        self.to.edits.iter().for_each(|edits| response.fields.edit(edits));
+        if self.to.client.is_none() {
+            response.add_via();
+        }
         let ends_by_close = response.ends_by_close(self.request.version);
         let client_stays = self.client.may_stay(self.request) && self.upload.is_read() && !ends_by_close;
         let mut head = Vec::with_capacity(response.expected_size(16 << 10) + HEAD_SLACK);
@@ -208,15 +258,17 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         if is_rejected {
             return Ok(());
         }
+        self.upload.forget();
         self.answered = Answered::Part { ends_by_close: download.ends_by_close };
         self.attempt(backend).relay(&mut download.flow).await
     }
 
     fn note_retry(&self, failure: &Failure) {
-        self.client.fall_behind();
         let (pool, backend) = (self.pool.name(), self.backend.map(tracing::field::display));
         match failure {
-            Failure::Displaced | Failure::Unanswered { is_routine: true } => {
+            Failure::Displaced
+            | Failure::Unanswered { is_routine: true }
+            | Failure::Stream(StreamError::Unprocessed { .. }) => {
                 debug!(pool, backend, "retrying: {failure}")
             }
             _ => warn!(pool, backend, "retrying: {failure}"),
@@ -231,7 +283,8 @@ impl<'a, C: Stream> Forwarding<'a, C> {
             Answered::Part { ends_by_close: true } => Then::Reset,
             Answered::Part { ends_by_close: false } => Then::Close,
             Answered::Nothing | Answered::Interim => {
-                self.client.answer(self.request, &failure, self.upload.is_read()).await
+                let answer = Box::<Answer>::from(failure).edited(self.to.edits.clone());
+                self.client.answer(self.request, &answer, self.upload.is_read()).await
             }
         }
     }

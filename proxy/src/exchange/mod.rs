@@ -1,26 +1,34 @@
 //! One request, from its first byte to the last byte of its answer: read the head, find the pool, forward.
 
+mod answer;
 mod attempt;
 mod client;
 mod departure;
 mod failure;
 mod flow;
 mod forwarding;
+mod listener;
 mod overlap;
 mod own;
 mod retry;
+mod rule;
 mod site;
 mod tunnel;
 
 use std::sync::Arc;
 
+pub use self::answer::Answer;
 pub use self::client::Client;
-use self::failure::Failure;
-use self::forwarding::{Forwarding, Role};
-use self::site::Routed;
-pub use self::site::{Drain, Listener, Site};
+pub use self::failure::Failure;
+use self::forwarding::Forwarding;
+pub use self::listener::{Drain, Listener};
+pub use self::own::OwnConnections;
+use self::rule::{Routed, Upstream};
+pub use self::site::Site;
 use crate::egress::Egress;
-use crate::http1::{Form, Request};
+use crate::http1::{Form, Request, Version};
+use crate::http2::ClientStream;
+use crate::wire::Stream;
 
 /// What becomes of the client's connection after an exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,41 +51,76 @@ impl Then {
     }
 }
 
-/// Serves the request whose first bytes `client` has just sent. Returns whether the connection stays open.
-pub async fn serve(client: &mut Client) -> bool {
-    let then = match client.read_request().await {
-        Ok(request) => respond(client, request).await,
-        Err(failure) => client.refuse(failure).await,
-    };
-    client.conclude(then).await
+/// What a connection is once [`serve`] has had it.
+pub enum After {
+    Idle,
+    /// Nothing has been taken from it, since it speaks HTTP/2.
+    Http2,
+    Closed,
 }
 
-/// The snapshot of the config is let go before any wait, so that a long request keeps no old config alive.
+/// Serves the request whose first bytes `client` has just sent.
+pub async fn serve(client: &mut Client) -> After {
+    if client.wire.is_http2() {
+        return After::Http2;
+    }
+    let then = match client.read_request().await {
+        Ok(Some(request)) => respond(client, request).await,
+        Ok(None) => return After::Http2,
+        Err(failure) => Box::pin(client.refuse(failure)).await,
+    };
+    if client.conclude(then).await { After::Idle } else { After::Closed }
+}
+
+pub async fn serve_stream(client: &mut Client<ClientStream>) {
+    match client.read_request().await {
+        Ok(Some(mut request)) => {
+            count(client, &request);
+            request.version = Version::Http2;
+            let routed = client.route(request);
+            forward(client, routed).await;
+        }
+        Ok(None) => {}
+        Err(failure) => drop(Box::pin(client.refuse(failure)).await),
+    }
+}
+
+fn count(client: &Client<impl Stream>, request: &Request) {
+    client.listener.metrics.count_head(request.fields.as_bytes().len(), request.longest_line as usize);
+}
+
 async fn respond(client: &mut Client, request: Request) -> Then {
-    let site = client.listener.site.load();
-    if let Some(egress) = site.egress.clone() {
-        drop(site);
+    count(client, &request);
+    let egress = client.listener.site.load().egress.clone();
+    if let Some(egress) = egress {
         return Box::pin(respond_as_forward_proxy(client, request, egress)).await;
     }
-    let routed = site.route(request);
-    drop(site);
+    let routed = client.route(request);
     if !client.wire.input.is_empty() && routed.may_overlap() {
         return Box::pin(overlap::serve(client, routed)).await;
     }
-    forward(client, routed, Role::Reverse).await
+    forward(client, routed).await
 }
 
-async fn forward(client: &mut Client, Routed { request, pool }: Routed, role: Role) -> Then {
-    match pool {
-        Ok(pool) => Forwarding::serve(client, &request, &pool, role).await,
-        Err(failure) => Box::pin(client.decline(&request, failure, None)).await,
+async fn forward(client: &mut Client<impl Stream>, Routed { request, to }: Routed) -> Then {
+    match &to {
+        Ok(upstream) => Forwarding::serve(client, &request, upstream).await,
+        Err(answer) => Box::pin(client.decline(&request, answer, None)).await,
     }
 }
 
-async fn respond_as_forward_proxy(client: &mut Client, request: Request, egress: Arc<Egress>) -> Then {
-    let pool = egress.pool_for(client.address.ip(), &request).await.map_err(Failure::from);
-    match pool {
-        Ok(pool) if request.form == Form::Authority => tunnel::serve(client, &request, &pool).await,
-        pool => forward(client, Routed { request, pool }, Role::Forward).await,
-    }
+async fn respond_as_forward_proxy(client: &mut Client, mut request: Request, egress: Arc<Egress>) -> Then {
+    let to = match egress.pool_for(client.address.ip(), &request).await {
+        Ok(pool) if request.form == Form::Authority => return tunnel::serve(client, &request, &pool).await,
+        Ok(pool) => rule::count_hop(&mut request).map(|()| Upstream {
+            pool,
+            client: None,
+            max_body_size: u64::MAX,
+            edits: None,
+        }),
+        Err(refusal) => Err(Failure::from(refusal).into()),
+    };
+    // It is meant for a proxy, and the next hop is none (RFC 9110 §11.7.2).
+    request.fields.remove("proxy-authorization");
+    forward(client, Routed { request, to }).await
 }

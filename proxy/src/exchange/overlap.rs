@@ -6,25 +6,28 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use parking_lot::Mutex;
 use rota_protocol::config::Reuse;
+use tokio::time::{Sleep, sleep};
 
+use super::departure::Departure;
 use super::flow::Flow;
-use super::{Client, Failure, Forwarding, Role, Routed, Then, retry};
+use super::{Client, Failure, Forwarding, Routed, Then, Upstream, retry};
 use crate::http1::{Framing, HeadScanner, Request};
-use crate::pool::Pool;
 use crate::wire::{READ_SIZE, Stream};
 
 /// How many requests of one client run at the same time.
 const MAX_LANES: usize = 16;
+/// How long a lane whose buffer is full may hold on to a connection of its own.
+const MAX_STALL: Duration = Duration::from_secs(1);
 
 impl Routed {
     pub(super) fn may_overlap(&self) -> bool {
-        let Self { request, pool } = self;
+        let Self { request, to } = self;
         let suits = |pool: &rota_protocol::config::Pool| {
             pool.connections.reuse == Reuse::Shared && retry::is_idempotent(request, pool)
         };
@@ -32,7 +35,7 @@ impl Routed {
             && request.framing == Framing::Length(0)
             && request.keep_alive
             && !request.asks_for_upgrade()
-            && pool.as_ref().is_ok_and(|pool| suits(&pool.settings))
+            && to.as_ref().is_ok_and(|to| suits(&to.pool.settings))
     }
 }
 
@@ -47,7 +50,7 @@ pub async fn serve(client: &mut Client, first: Routed) -> Then {
     };
     match (merge(client, lanes).await, last) {
         (Then::KeepAlive, None) => Then::KeepAlive,
-        (Then::KeepAlive, Some(Ok(routed))) => super::forward(client, routed, Role::Reverse).await,
+        (Then::KeepAlive, Some(Ok(routed))) => super::forward(client, routed).await,
         (Then::KeepAlive, Some(Err(failure))) => client.refuse(failure).await,
         (Then::Reset, _) => Then::Reset,
         (Then::Close | Then::CloseInStages, _) => Then::CloseInStages,
@@ -56,21 +59,20 @@ pub async fn serve(client: &mut Client, first: Routed) -> Then {
 
 /// The next request, if its whole head has already been read.
 fn next_request(client: &mut Client) -> Option<Result<Routed, Failure>> {
-    let site = client.listener.site.load();
-    let request = Request::take(&mut client.wire.input, &mut HeadScanner::for_request(&site.header_buffers));
-    Some(request.transpose()?.map(|request| site.route(request)).map_err(Failure::BadHead))
+    let mut scanner = HeadScanner::for_request(&client.listener.site.load().header_buffers);
+    let request = Request::take(&mut client.wire.input, &mut scanner).transpose()?.map_err(Failure::BadHead);
+    Some(request.inspect(|request| super::count(client, request)).map(|request| client.route(request)))
 }
 
 /// Runs the lanes, and writes their answers in order, as many in one write as are ready. The lanes are polled in
 /// order too, so that each gets its connection before those behind it do.
 async fn merge(client: &mut Client, mut lanes: VecDeque<Lane>) -> Then {
     let (mut out, mut then, timeout) = (Flow::of(Vec::new()), Then::KeepAlive, client.patience());
+    let mut departure = Departure::default();
     poll_fn(|cx| {
         loop {
-            let mut one_is_late = false;
             for (position, lane) in lanes.iter_mut().enumerate() {
-                lane.advance(cx, client, position == 0, one_is_late);
-                one_is_late |= lane.then.is_none() && lane.is_late.load(Ordering::Relaxed);
+                lane.advance(cx, client, position == 0);
             }
             match out.poll_flush(cx, &mut client.wire) {
                 Poll::Ready(Ok(())) => {}
@@ -92,9 +94,12 @@ async fn merge(client: &mut Client, mut lanes: VecDeque<Lane>) -> Then {
                 };
                 lanes.drain(..if then == Then::KeepAlive { 1 } else { lanes.len() });
             }
-            if ready.is_empty() && lanes.len() == count {
-                return if lanes.is_empty() { Poll::Ready(then) } else { Poll::Pending };
+            if ready.is_empty() && count == 0 {
+                return Poll::Ready(then);
+            } else if ready.is_empty() && lanes.len() == count {
+                return departure.poll(cx, &mut client.wire).map(|_| Then::Close);
             }
+            departure.note_progress();
             out = Flow::of(ready);
         }
     })
@@ -102,43 +107,46 @@ async fn merge(client: &mut Client, mut lanes: VecDeque<Lane>) -> Then {
 }
 
 struct Lane {
-    request: Arc<(Request, Arc<Pool>)>,
+    request: Arc<(Request, Upstream)>,
     /// `None` once it has stood down, until it is the first.
     exchange: Option<Pin<Box<dyn Future<Output = Then> + Send>>>,
     buffer: Arc<Mutex<Vec<u8>>>,
-    /// Whether it has had to ask for a connection again, after the lanes behind it did.
-    is_late: Arc<AtomicBool>,
+    /// Runs from when its buffer is full.
+    stall: Option<Pin<Box<Sleep>>>,
     then: Option<Then>,
 }
 
 impl Lane {
-    fn new(client: &Client, Routed { request, pool }: Routed) -> Option<Self> {
-        let request = Arc::new((request, pool.ok()?));
-        let mut lane = Self { request, exchange: None, buffer: Arc::default(), is_late: Arc::default(), then: None };
+    fn new(client: &Client, Routed { request, to }: Routed) -> Option<Self> {
+        let request = Arc::new((request, to.ok()?));
+        let mut lane = Self { request, exchange: None, buffer: Arc::default(), stall: None, then: None };
         lane.start(client);
         Some(lane)
     }
 
-    fn start(&mut self, client: &Client) {
-        let wire = Buffered { buffer: self.buffer.clone(), input: BytesMut::new() };
-        let (mut client, request) = (client.stand_in(wire, self.is_late.clone()), self.request.clone());
-        self.exchange =
-            Some(Box::pin(async move { Forwarding::serve(&mut client, &request.0, &request.1, Role::Reverse).await }));
+    fn start(&mut self, real: &Client) {
+        let (wire, request) = (Buffered { buffer: self.buffer.clone(), input: BytesMut::new() }, self.request.clone());
+        let mut client =
+            Client { is_stand_in: true, ..Client::new(wire, real.address, real.listener.clone(), real.is_tls) };
+        self.exchange = Some(Box::pin(async move { Forwarding::serve(&mut client, &request.0, &request.1).await }));
     }
 
-    /// A lane with a full buffer holds its connection until those before it are done. If one of them is late, that
-    /// may be the very connection that it waits for. So the lane stands down, and starts again when it is the first:
-    /// its request is safe, and none of its answer has gone out.
-    fn advance(&mut self, cx: &mut Context, client: &Client, is_first: bool, is_behind_a_late_one: bool) {
+    /// A lane with a full buffer holds its connection until those before it are done, and they may be waiting for
+    /// that very connection. In a pipeline, other clients are too. So the lane stands down, and starts again when it
+    /// is the first: its request is safe, and none of its answer has gone out.
+    fn advance(&mut self, cx: &mut Context, client: &Client, is_first: bool) {
         if is_first && self.exchange.is_none() {
             self.start(client);
         }
         let (Some(exchange), None) = (&mut self.exchange, self.then) else { return };
         if let Poll::Ready(then) = exchange.as_mut().poll(cx) {
             self.then = Some(then);
-        } else if is_behind_a_late_one && self.buffer.lock().len() >= READ_SIZE {
-            (self.exchange, self.buffer) = (None, Arc::default());
-            self.is_late.store(true, Ordering::Relaxed);
+        } else if !is_first && self.buffer.lock().len() >= READ_SIZE {
+            let is_pipelined = self.request.1.pool.settings.pipelining.depth.get() > 1;
+            if is_pipelined || self.stall.get_or_insert_with(|| Box::pin(sleep(MAX_STALL))).as_mut().poll(cx).is_ready()
+            {
+                (self.exchange, self.buffer) = (None, Arc::default());
+            }
         }
     }
 }

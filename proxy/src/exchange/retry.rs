@@ -10,7 +10,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Failure;
 use crate::http1::{HeadError, Request};
+use crate::http2::StreamError;
 use crate::pool::{DialError, Pool, Target, Wish};
+
+/// How often a request is sent again for free, after an HTTP/2 backend has turned it away.
+const MAX_UNPROCESSED: u32 = 32;
 
 /// By the pool's first rule that matches, or else by the method.
 pub fn is_idempotent(request: &Request, pool: &config::Pool) -> bool {
@@ -21,7 +25,7 @@ pub fn is_idempotent(request: &Request, pool: &config::Pool) -> bool {
 pub fn hash_of(request: &Request, client: IpAddr, pool: &config::Pool) -> Option<u64> {
     match pool.load_balancing.hash_on.as_ref()? {
         HashOn { cookie: Some(name), .. } => request.cookie(name).map(xxh3_64),
-        HashOn { header: Some(name), .. } => request.header(name).map(xxh3_64),
+        HashOn { header: Some(name), .. } => request.fields.value(name).map(xxh3_64),
         HashOn { .. } => Some(match client {
             IpAddr::V4(address) => xxh3_64(&address.octets()),
             IpAddr::V6(address) => xxh3_64(&address.octets()),
@@ -34,12 +38,13 @@ pub struct Tries<'a> {
     pool: &'a Pool,
     pub wish: Wish,
     retries: u32,
+    unprocessed: u32,
     began: Instant,
 }
 
 impl<'a> Tries<'a> {
     pub fn new(pool: &'a Pool, wish: Wish) -> Self {
-        Self { pool, wish, retries: 0, began: Instant::now() }
+        Self { pool, wish, retries: 0, unprocessed: 0, began: Instant::now() }
     }
 
     /// How long the next attempt may wait for a connection.
@@ -57,10 +62,13 @@ impl<'a> Tries<'a> {
     /// Says whether there is to be another attempt, given that the request can safely be sent again.
     pub fn again(&mut self, failure: &Failure, target: &Arc<Target>) -> bool {
         let wish = &mut self.wish;
-        if !matches!(failure, Failure::Displaced | Failure::Unanswered { is_routine: true }) {
+        wish.is_retry = true;
+        if failure.is_unprocessed() && self.unprocessed < MAX_UNPROCESSED {
+            self.unprocessed += 1;
+            return !self.time_left().is_zero();
+        } else if !matches!(failure, Failure::Displaced | Failure::Unanswered { is_routine: true }) {
             wish.avoid.push(target.clone());
         }
-        wish.is_retry = true;
         wish.may_pipeline &= matches!(failure, Failure::Dial(_));
         wish.needs_fresh |= matches!(failure, Failure::Unanswered { .. } | Failure::BadResponse(_));
         let could_help = match failure {
@@ -70,7 +78,8 @@ impl<'a> Tries<'a> {
             // The same backend would only take as long again.
             Failure::SlowBackend(_) | Failure::Dial(DialError::TimedOut(_)) => self.pool.has_other_than(&wish.avoid),
             Failure::Dial(_) | Failure::Unanswered { .. } | Failure::Rejected(_) => return self.count_retry(failure),
-            Failure::BadResponse(_) | Failure::BadResponseBody(_) => true,
+            Failure::Stream(StreamError::Unsendable) => false,
+            Failure::BadResponse(_) | Failure::BadResponseBody(_) | Failure::Stream(_) => true,
             _ => false,
         };
         could_help && self.count_retry(failure)

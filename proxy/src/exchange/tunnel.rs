@@ -13,7 +13,7 @@ use crate::wire::{Stream, Wire};
 pub async fn serve(client: &mut Client, request: &Request, pool: &Pool) -> Then {
     let (_lease, mut server) = match connect(client, pool).await {
         Ok(connected) => connected,
-        Err(failure) => return client.decline(request, failure, Some(pool)).await,
+        Err(failure) => return client.decline(request, &Box::from(failure), Some(pool)).await,
     };
     run(client, &mut server.wire, b"HTTP/1.1 200 Connection established\r\n\r\n".into()).await
 }

@@ -21,6 +21,8 @@ pub enum BodyError {
     Malformed(&'static str),
     #[error("the connection closed before the end of the body")]
     Truncated,
+    #[error("the body is over {0} bytes: raise the rule's maxBodySize")]
+    TooLarge(u64),
 }
 
 #[derive(Debug)]
@@ -28,6 +30,9 @@ pub struct Transcoder {
     source: Source,
     /// Whether a body of unknown length goes out in chunks, or as it is.
     in_chunks: bool,
+    /// The bytes of content so far, and how many there may be.
+    size: u64,
+    max_size: u64,
 }
 
 #[derive(Debug)]
@@ -46,7 +51,12 @@ impl Transcoder {
             Framing::Chunked => Source::Chunked(Decoder::default()),
             Framing::UntilClose => Source::UntilClose,
         };
-        Self { source, in_chunks: to == Version::Http11 && !matches!(framing, Framing::Length(_)) }
+        let in_chunks = to != Version::Http10 && !matches!(framing, Framing::Length(_));
+        Self { source, in_chunks, size: 0, max_size: u64::MAX }
+    }
+
+    pub fn limited_to(self, max_size: u64) -> Self {
+        Self { max_size, ..self }
     }
 
     pub fn is_done(&self) -> bool {
@@ -69,7 +79,7 @@ impl Transcoder {
                 Source::UntilClose => (input.len(), Piece::Data),
             };
             match piece {
-                Piece::Data => self.write_data(&input[..used], out),
+                Piece::Data => self.write_data(&input[..used], out)?,
                 Piece::Framing => {}
                 Piece::End { trailers } => self.write_end(&trailers, out),
             }
@@ -88,8 +98,11 @@ impl Transcoder {
         Ok(())
     }
 
-    fn write_data(&self, data: &[u8], out: &mut Vec<u8>) {
-        if self.in_chunks {
+    fn write_data(&mut self, data: &[u8], out: &mut Vec<u8>) -> Result<(), BodyError> {
+        self.size += data.len() as u64;
+        if self.size > self.max_size {
+            return Err(BodyError::TooLarge(self.max_size));
+        } else if self.in_chunks {
             out.reserve(data.len() + 32);
             let _ = write!(out, "{:x}\r\n", data.len());
             out.extend_from_slice(data);
@@ -97,6 +110,7 @@ impl Transcoder {
         } else {
             out.extend_from_slice(data);
         }
+        Ok(())
     }
 
     fn write_end(&mut self, trailers: &[u8], out: &mut Vec<u8>) {

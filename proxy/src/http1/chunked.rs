@@ -3,7 +3,7 @@
 use memchr::memchr;
 
 use super::BodyError::{self, Malformed};
-use super::fields::{Role, write_field};
+use super::fields::{Role, is_token, write_field};
 
 /// The longest line with a chunk's size and extensions.
 const MAX_SIZE_LINE: usize = 4 << 10;
@@ -84,10 +84,9 @@ fn size(line: &[u8]) -> Option<u64> {
 
 /// A trailer cannot change the host or the framing, so such fields are dropped (RFC 9110 §6.5.1).
 fn keep_trailer(line: &[u8], kept: &mut Vec<u8>) -> Result<(), BodyError> {
-    let is_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
     match line.split_at(line.iter().take_while(|byte| is_token(byte)).count()) {
         (name @ [_, ..], [b':', value @ ..]) if is_text(value) => {
-            if Role::of(name) == Role::EndToEnd {
+            if matches!(Role::of(name), Role::EndToEnd | Role::RequestId) {
                 write_field(kept, name, value.trim_ascii());
             }
             Ok(())

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use rota_protocol::config::Cidr;
 
 use super::Request;
-use super::fields::write_field;
+use super::fields::{Place, Role, items};
 
 const FOR: &str = "X-Forwarded-For";
 const PROTO: &str = "X-Forwarded-Proto";
@@ -18,7 +18,7 @@ const REQUEST_ID: &str = "X-Request-Id";
 pub fn is_claim(name: &[u8]) -> bool {
     let fold = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
     let is = |known: &str| name.len() == known.len() && name.iter().map(fold).eq(known.as_bytes().iter().map(fold));
-    [FOR, PROTO, HOST, PORT, "Forwarded"].into_iter().any(is)
+    [FOR, PROTO, HOST, PORT, REQUEST_ID, "Forwarded"].into_iter().any(is)
 }
 
 /// Where a request came from.
@@ -26,75 +26,79 @@ pub fn is_claim(name: &[u8]) -> bool {
 pub struct Provenance {
     /// The first address, going back from this proxy, that is no trusted proxy.
     pub client: IpAddr,
+    /// Whether that client used TLS.
+    pub is_secure: bool,
     peer: IpAddr,
     /// Whether the peer's claims are believed.
-    pub(super) is_trusted: bool,
-    /// The same for every attempt.
-    id: u128,
+    is_trusted: bool,
 }
 
 impl Provenance {
-    pub fn of(request: &Request, peer: IpAddr, trusted_proxies: &[Cidr]) -> Self {
+    pub fn of(request: &Request, peer: IpAddr, is_tls: bool, trusted_proxies: &[Cidr]) -> Self {
         let is_trusted = |address: &IpAddr| trusted_proxies.iter().any(|range| range.0.contains(address));
-        let mut client = peer;
-        if is_trusted(&peer) {
-            let hops = request.headers(FOR).rev().flat_map(|line| line.rsplit(|&byte| byte == b','));
-            for hop in hops.map_while(address_in) {
-                client = hop;
+        let mut from = Self { client: peer, is_secure: is_tls, peer, is_trusted: is_trusted(&peer) };
+        if from.is_trusted {
+            for hop in request.fields.values(FOR).flat_map(items).rev().map_while(address_in) {
+                from.client = hop;
                 if !is_trusted(&hop) {
                     break;
                 }
             }
+            let scheme = request.fields.values(PROTO).flat_map(items).next();
+            from.is_secure = scheme.map_or(is_tls, |scheme| scheme.eq_ignore_ascii_case(b"https"));
         }
-        Self { client, peer, is_trusted: is_trusted(&peer), id: fastrand::u128(..) }
+        from
     }
 
-    /// Whether a claim in the request goes on as it is. `X-Forwarded-For` is written anew, with one more address.
-    pub(super) fn lets_pass(&self, name: &[u8]) -> bool {
-        self.is_trusted && !name.eq_ignore_ascii_case(FOR.as_bytes()) && !name.contains(&b'_')
-    }
-
-    /// Writes what the request lacks, but for the fields that `is_set` says are written elsewhere.
-    pub(super) fn write(&self, request: &Request, out: &mut Vec<u8>, is_set: impl Fn(&[u8]) -> bool) {
-        let believed = |name| self.is_trusted.then(|| request.header(name)).flatten();
-        if !is_set(FOR.as_bytes()) {
-            out.extend_from_slice(b"X-Forwarded-For: ");
-            if self.is_trusted {
-                request
-                    .headers(FOR)
-                    .filter(|line| !line.is_empty())
-                    .for_each(|line| out.extend([line, b", "].concat()));
-            }
-            write_address(out, self.peer);
-            out.extend_from_slice(b"\r\n");
+    /// Takes out the claims that are not believed, and adds what the request then lacks.
+    pub fn stamp(&self, request: &mut Request) {
+        let (authority, fields) = (request.authority.unwrap_or_default(), &mut request.fields);
+        let mut hops = Vec::new();
+        if fields.has(Role::Claim) {
+            let lines = fields.values(FOR).filter(|line| self.is_trusted && !line.is_empty());
+            lines.for_each(|line| hops.extend([line, b", "].concat()));
+            let is_believed = |name: &[u8]| self.is_trusted && !name.contains(&b'_');
+            fields.remove_if(|role, name, _| {
+                role == Role::Claim && (!is_believed(name) || name.eq_ignore_ascii_case(FOR.as_bytes()))
+            });
         }
         // The port is the one that the client used. The listener's own may be behind a Service or a load balancer.
-        let host = believed(HOST).unwrap_or(request.authority());
-        let is_secure = believed(PROTO).is_some_and(|proto| proto.eq_ignore_ascii_case(b"https"));
-        let port = port_in(host).unwrap_or(if is_secure { b"443" } else { b"80" });
-        for (name, value) in [(PROTO, &b"http"[..]), (HOST, host), (PORT, port)] {
-            if !value.is_empty() && believed(name).is_none() && !is_set(name.as_bytes()) {
-                write_field(out, name.as_bytes(), value);
-            }
+        let [proto, host, port] = [PROTO, HOST, PORT].map(|name| self.is_trusted.then(|| fields.value(name)).flatten());
+        let own_port = port_in(host.unwrap_or(fields.at(authority))).map(|port| Place::of(port, fields.as_bytes()));
+        let [lacks_proto, lacks_host, lacks_port] = [proto, host, port].map(|claim| claim.is_none());
+        let (scheme, usual_port): (&[u8], &[u8]) = if self.is_secure { (b"https", b"443") } else { (b"http", b"80") };
+
+        fields.append_with(FOR, Role::Claim, |_, out| {
+            out.extend_from_slice(&hops);
+            write_address(out, self.peer);
+        });
+        if lacks_proto {
+            fields.append_with(PROTO, Role::Claim, |_, out| out.extend_from_slice(scheme));
         }
-        if request.header(REQUEST_ID).is_none() && !is_set(REQUEST_ID.as_bytes()) {
-            let digits: [u8; 32] =
-                std::array::from_fn(|place| b"0123456789abcdef"[(self.id >> (place * 4)) as usize & 15]);
-            write_field(out, REQUEST_ID.as_bytes(), &digits);
+        if lacks_host && !authority.range().is_empty() {
+            fields.append_with(HOST, Role::Claim, |head, out| out.extend_from_slice(&head[authority.range()]));
+        }
+        if lacks_port {
+            fields.append_with(PORT, Role::Claim, |head, out| {
+                out.extend_from_slice(own_port.map_or(usual_port, |port| &head[port.range()]));
+            });
+        }
+        if !fields.has(Role::RequestId) {
+            let id = fastrand::u128(..);
+            let digits: [u8; 32] = std::array::from_fn(|place| b"0123456789abcdef"[(id >> (place * 4)) as usize & 15]);
+            fields.append_with(REQUEST_ID, Role::RequestId, |_, out| out.extend_from_slice(&digits));
         }
     }
 }
 
 /// Some load balancers write a port after the address.
 fn address_in(hop: &[u8]) -> Option<IpAddr> {
-    let hop = str::from_utf8(hop.trim_ascii()).ok()?;
-    hop.parse()
-        .or_else(|_| hop.parse().map(|address: SocketAddr| address.ip()))
-        .ok()
-        .map(|ip: IpAddr| ip.to_canonical())
+    let hop = str::from_utf8(hop).ok()?;
+    let address = hop.parse().or_else(|_| hop.parse().map(|address: SocketAddr| address.ip()));
+    address.ok().map(|address: IpAddr| address.to_canonical())
 }
 
-fn port_in(authority: &[u8]) -> Option<&[u8]> {
+pub fn port_in(authority: &[u8]) -> Option<&[u8]> {
     let port = &authority[memchr::memrchr(b':', authority)? + 1..];
     (!port.is_empty() && port.iter().all(u8::is_ascii_digit)).then_some(port)
 }

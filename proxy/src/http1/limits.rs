@@ -13,6 +13,7 @@ pub struct Extent {
     /// In bytes, with the empty line that ends it.
     pub length: usize,
     pub fields: usize,
+    pub longest_line: usize,
 }
 
 #[derive(Debug)]
@@ -24,6 +25,7 @@ pub struct HeadScanner {
     line_start: usize,
     /// Lines so far, the start line included.
     lines: usize,
+    longest_line: usize,
 }
 
 /// How far into the input a line may reach.
@@ -50,10 +52,15 @@ impl HeadScanner {
         let initial = policy.initial_size.bytes();
         let (large_size, large_count) = (policy.large_buffers.size.bytes(), policy.large_buffers.count.get() as usize);
         let room = match policy.accounting {
-            Accounting::Packed => Room::Packed { max_line: large_size, max_size: initial + large_size * large_count },
+            Accounting::Packed => Room::Packed { max_line: large_size, max_size: policy.max_head_size() },
             Accounting::Nginx => Room::Buffers { end: initial, large_size, large_count, taken: 0 },
         };
         Self::new(room, policy.max_fields.get() as usize)
+    }
+
+    /// For a head that the proxy has written itself.
+    pub fn unlimited() -> Self {
+        Self::for_response(usize::MAX)
     }
 
     pub fn for_response(max_size: usize) -> Self {
@@ -61,7 +68,7 @@ impl HeadScanner {
     }
 
     fn new(room: Room, max_fields: usize) -> Self {
-        Self { room, max_fields, searched: 0, line_start: 0, lines: 0 }
+        Self { room, max_fields, searched: 0, line_start: 0, lines: 0, longest_line: 0 }
     }
 
     /// Whether the first header line is still to be completed.
@@ -87,11 +94,18 @@ impl HeadScanner {
             };
             self.searched += offset + 1;
             let is_empty = matches!(&input[self.line_start..self.searched], b"\r\n" | b"\n");
+            self.longest_line = self.longest_line.max(self.searched - self.line_start);
             self.line_start = self.searched;
             match (is_empty, self.lines) {
                 // Empty lines may come before a message (RFC 9112 §2.2).
                 (true, 0) => {}
-                (true, lines) => return Ok(Some(Extent { length: self.searched, fields: lines - 1 })),
+                (true, lines) => {
+                    return Ok(Some(Extent {
+                        length: self.searched,
+                        fields: lines - 1,
+                        longest_line: self.longest_line,
+                    }));
+                }
                 (false, lines) if lines > self.max_fields => {
                     return Err(self.refuse(HeadError::TooManyFields(self.max_fields)));
                 }
@@ -102,6 +116,9 @@ impl HeadScanner {
 
     /// Lets the unfinished `line` go on, or says which limit it has reached.
     fn make_room(&mut self, line: &[u8]) -> Result<(), HeadError> {
+        // A value may be a secret, so a line without a name close to its start stays unnamed.
+        let colon = memchr(b':', &line[..line.len().min(64)]);
+        let name = || String::from_utf8_lossy(&line[..colon.unwrap_or(0)]).into();
         match &mut self.room {
             &mut (Room::Packed { max_line: limit, .. } | Room::Buffers { large_size: limit, .. })
                 if line.len() >= limit =>
@@ -109,14 +126,12 @@ impl HeadScanner {
                 if self.lines == 0 {
                     return Err(HeadError::RequestLineTooLong(limit));
                 }
-                // A value may be a secret, so a line without a name close to its start stays unnamed.
-                let name = memchr(b':', &line[..line.len().min(64)]).map_or(&[][..], |colon| &line[..colon]);
-                Err(HeadError::FieldTooLong { name: String::from_utf8_lossy(name).into(), limit })
+                Err(HeadError::FieldTooLong { name: name(), limit })
             }
-            Room::Packed { max_size, .. } => Err(HeadError::RequestTooLarge(*max_size)),
+            Room::Packed { max_size, .. } => Err(HeadError::RequestTooLarge { name: name(), limit: *max_size }),
             Room::Response { max_size } => Err(HeadError::ResponseTooLarge(*max_size)),
             Room::Buffers { large_count, taken, .. } if taken == large_count => {
-                Err(HeadError::OutOfBuffers(*large_count))
+                Err(HeadError::OutOfBuffers { name: name(), limit: *large_count })
             }
             Room::Buffers { end, large_size, taken, .. } => {
                 (*end, *taken) = (self.line_start + *large_size, *taken + 1);

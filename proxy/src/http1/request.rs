@@ -2,32 +2,23 @@ use std::net::SocketAddr;
 
 use bytes::BytesMut;
 use httparse::ParserConfig;
-use memchr::{memchr, memchr2};
+use memchr::memchr;
 use rota_protocol::config::Headers;
 
-use super::fields::{self, Fields, Place, Role, Summary, write_field};
+use super::fields::{self, Fields, Place, Role, items, write_field};
 use super::limits::Extent;
-use super::{Framing, HeadError, HeadScanner, Provenance, Version};
-
-/// How a request names its target (RFC 9112 §3.2).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
-    /// A path, or `*`.
-    Origin,
-    HttpUrl,
-    HttpsUrl,
-    /// The host and port of a CONNECT.
-    Authority,
-}
+use super::summary::Summary;
+use super::target::{Form, is_authority, split_target};
+use super::{Framing, HeadError, HeadScanner, Version, mend};
 
 #[derive(Debug)]
 pub struct Request {
-    fields: Fields,
+    pub fields: Fields,
     method: Place,
-    /// The path and query, as received.
+    /// The path and query.
     target: Place,
     /// From the target if that is a whole URL, and otherwise from `Host` (RFC 9112 §3.2.2).
-    authority: Option<Place>,
+    pub(super) authority: Option<Place>,
     pub form: Form,
     pub version: Version,
     pub framing: Framing,
@@ -36,6 +27,8 @@ pub struct Request {
     upgrade: Option<Place>,
     /// How many times it has been through Rota before.
     pub passes: usize,
+    pub accepts_trailers: bool,
+    pub longest_line: u32,
 }
 
 impl Request {
@@ -44,29 +37,19 @@ impl Request {
         match scanner.scan(input)? {
             Some(extent) => Self::parse(input.split_to(extent.length), extent).map(Some),
             // What is not HTTP at all, such as a TLS greeting, is refused without waiting for an empty line.
-            None if scanner.is_near_start() => match httparse::Request::new(&mut []).parse(input) {
-                Ok(_) | Err(httparse::Error::TooManyHeaders) => Ok(None),
-                Err(error) => Err(error.into()),
-            },
+            None if scanner.is_near_start() && !mend::begins_as_request(input) => {
+                Err(HeadError::Invalid("this is not HTTP/1"))
+            }
             None => Ok(None),
         }
     }
 
-    fn parse(bytes: BytesMut, extent: Extent) -> Result<Self, HeadError> {
-        let (method, target, version, index) = fields::with_room(extent.fields, |room| {
-            let mut head = httparse::Request::new(&mut []);
-            let status = ParserConfig::default().parse_request_with_uninit_headers(&mut head, &bytes, room)?;
-            match (status, head.method, head.path) {
-                (httparse::Status::Complete(length), Some(method), Some(target)) if length == bytes.len() => {
-                    Ok((method, target, Version::from_minor(head.version), fields::index(head.headers, &bytes)))
-                }
-                _ => Err(HeadError::Invalid("a malformed head")),
-            }
-        })?;
-        let (form, own_authority, target) = split_target(method, target)?;
-        let own_authority = (form != Form::Origin).then(|| Place::of(own_authority, &bytes));
-        let (method, target) = (Place::of(method.as_bytes(), &bytes), Place::of(target, &bytes));
-
+    fn parse(mut bytes: BytesMut, extent: Extent) -> Result<Self, HeadError> {
+        let parsed = Parsed::of(&bytes, extent.fields).or_else(|error| {
+            bytes = mend::request(&bytes).ok_or(error)?.as_slice().into();
+            Parsed::of(&bytes, extent.fields)
+        });
+        let Parsed { method, target, own_authority, form, version, index } = parsed?;
         let mut fields = Fields::new(bytes, index);
         let summary = fields.summarize(version)?;
         if summary.host.is_none() && version == Version::Http11 && form != Form::Authority {
@@ -76,13 +59,31 @@ impl Request {
         if form == Form::Authority && framing != Framing::Length(0) {
             return Err(HeadError::Invalid("a CONNECT with a body"));
         }
+        if own_authority.is_some() {
+            fields.remove("host");
+        }
         let authority = own_authority.or(summary.host);
         if authority.is_some_and(|authority| !is_authority(fields.at(authority))) {
             return Err(HeadError::Invalid("a malformed host"));
         }
-        let Summary { keep_alive, upgrade, passes, .. } = summary;
+        let Summary { keep_alive, upgrade, passes, accepts_trailers, .. } = summary;
         let upgrade = upgrade.filter(|&protocols| framing == Framing::Length(0) && !names_http(fields.at(protocols)));
-        Ok(Self { fields, method, target, authority, form, version, framing, keep_alive, upgrade, passes })
+        let (accepts_trailers, longest_line) =
+            (accepts_trailers && version == Version::Http11, extent.longest_line as u32);
+        Ok(Self {
+            fields,
+            method,
+            target,
+            authority,
+            form,
+            version,
+            framing,
+            keep_alive,
+            upgrade,
+            passes,
+            accepts_trailers,
+            longest_line,
+        })
     }
 
     pub fn method(&self) -> &[u8] {
@@ -113,12 +114,31 @@ impl Request {
         self.upgrade.is_some()
     }
 
-    pub fn header(&self, name: &str) -> Option<&[u8]> {
-        self.headers(name).next()
+    /// Whether it has offered to switch to each of `protocols` (RFC 9110 §7.8). Their versions are not compared.
+    pub fn offers(&self, protocols: &[u8]) -> bool {
+        let name = |protocol: &[u8]| protocol.split(|&byte| byte == b'/').next().map(<[u8]>::to_ascii_lowercase);
+        let offered =
+            |chosen| self.upgrade.iter().flat_map(|&own| items(self.fields.at(own))).any(|own| name(own) == chosen);
+        items(protocols).all(|chosen| offered(name(chosen)))
     }
 
-    pub fn headers(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
-        self.fields.values(name)
+    /// Counts this hop in the `Max-Forwards` of an OPTIONS or TRACE. Returns whether it may go on (RFC 9110 §7.6.2).
+    pub fn spend_forward(&mut self) -> bool {
+        let left = matches!(self.method(), b"OPTIONS" | b"TRACE").then(|| self.fields.value("max-forwards")).flatten();
+        let Some(left) = left.and_then(|left| str::from_utf8(left).ok()?.parse::<u64>().ok()) else { return true };
+        self.fields.remove("max-forwards");
+        self.fields.append("Max-Forwards", itoa::Buffer::new().format(left.saturating_sub(1)).as_bytes());
+        left > 0
+    }
+
+    /// `target` must hold no space or control character.
+    pub fn set_target(&mut self, target: &[u8]) {
+        self.target = self.fields.store(|_, out| out.extend_from_slice(target));
+    }
+
+    /// Without its `?`.
+    pub fn query(&self) -> Option<&[u8]> {
+        memchr(b'?', self.target()).map(|mark| &self.target()[mark + 1..])
     }
 
     pub fn cookie(&self, name: &str) -> Option<&[u8]> {
@@ -139,86 +159,70 @@ impl Request {
         self.fields.at(self.authority.unwrap_or_default())
     }
 
-    /// The size of the head as it was received.
-    pub fn size(&self) -> usize {
-        self.fields.as_bytes().len()
-    }
-
-    /// Writes the head for the backend at `address`. A forward proxy gives no `provenance`: it tells the world nothing
-    /// about its clients, and keeps their credentials to itself.
-    pub fn write(&self, out: &mut Vec<u8>, address: SocketAddr, set: &Headers, provenance: Option<&Provenance>) {
-        let gap: &[u8] = if matches!(self.target(), [] | [b'?', ..]) { b" /" } else { b" " };
+    /// Writes the head for the backend at `address`, with the headers that are `set` for that one.
+    pub fn write(&self, out: &mut Vec<u8>, address: SocketAddr, set: &Headers) {
+        let gap: &[u8] = match self.target() {
+            // RFC 9112 §3.2.4.
+            [] if self.method() == b"OPTIONS" => b" *",
+            [] | [b'?', ..] => b" /",
+            _ => b" ",
+        };
         for part in [self.method(), gap, self.target(), b" HTTP/1.1\r\n"] {
             out.extend_from_slice(part);
         }
         let is_set = |name: &[u8]| set.keys().any(|set| set.as_bytes().eq_ignore_ascii_case(name));
         match self.authority {
-            _ if is_set(b"host") => {}
-            Some(_) if self.form == Form::Origin => {}
+            _ if self.fields.has(Role::Host) || is_set(b"host") => {}
             Some(_) => write_field(out, b"Host", self.authority()),
             None => write_field(out, b"Host", address.to_string().as_bytes()),
         }
         set.iter().for_each(|(name, value)| write_field(out, name.as_bytes(), value.as_bytes()));
-        self.fields.write(out, |role, name| {
-            let goes_on = match (role, provenance) {
-                (Role::Host, _) => self.form == Form::Origin,
-                (Role::Claim, Some(provenance)) => provenance.lets_pass(name),
-                (_, Some(_)) => true,
-                (_, None) => !name.eq_ignore_ascii_case(b"proxy-authorization"),
-            };
-            goes_on && !is_set(name)
-        });
-        self.upgrade.into_iter().for_each(|protocols| self.fields.write_upgrade(out, protocols));
-        provenance.into_iter().for_each(|provenance| provenance.write(self, out, is_set));
-        out.extend_from_slice(match self.version {
-            Version::Http10 => b"Via: 1.0 rota\r\n\r\n",
-            Version::Http11 => b"Via: 1.1 rota\r\n\r\n",
-        });
+        self.fields.write(out, |role, name| role == Role::Via || !is_set(name));
+        match self.upgrade {
+            Some(protocols) => self.fields.write_upgrade(out, protocols),
+            None if self.accepts_trailers => out.extend_from_slice(b"Connection: TE\r\nTE: trailers\r\n"),
+            None => {}
+        }
+        out.extend_from_slice(self.version.via_line());
+        out.extend_from_slice(b"\r\n");
+    }
+}
+
+/// A head that is well-formed, before its fields are looked at.
+struct Parsed {
+    method: Place,
+    target: Place,
+    own_authority: Option<Place>,
+    form: Form,
+    version: Version,
+    index: Vec<fields::Field>,
+}
+
+impl Parsed {
+    fn of(bytes: &[u8], field_count: usize) -> Result<Self, HeadError> {
+        fields::with_room(field_count, |room| {
+            let mut head = httparse::Request::new(&mut []);
+            let status = ParserConfig::default().parse_request_with_uninit_headers(&mut head, bytes, room)?;
+            let is_whole = status == httparse::Status::Complete(bytes.len());
+            let (method, target) =
+                head.method.zip(head.path).filter(|_| is_whole).ok_or(HeadError::Invalid("a malformed head"))?;
+            let (form, own_authority, target) = split_target(method, target)?;
+            Ok(Self {
+                method: Place::of(method.as_bytes(), bytes),
+                target: Place::of(target, bytes),
+                own_authority: (form != Form::Origin).then(|| Place::of(own_authority, bytes)),
+                form,
+                version: Version::from_minor(head.version),
+                index: fields::index(head.headers, bytes),
+            })
+        })
     }
 }
 
 /// A switch to another HTTP would let the client send requests to the backend that no rule has seen.
 fn names_http(protocols: &[u8]) -> bool {
-    protocols.split(|&byte| byte == b',').any(|protocol| {
-        let protocol = protocol.trim_ascii().to_ascii_lowercase();
+    items(protocols).any(|protocol| {
+        let protocol = protocol.to_ascii_lowercase();
         [&b"h2"[..], b"http", b"tls"].iter().any(|name| protocol.starts_with(name))
     })
-}
-
-/// Splits a request target into its authority, and its path and query. Either may be empty.
-fn split_target<'a>(method: &str, target: &'a str) -> Result<(Form, &'a [u8], &'a [u8]), HeadError> {
-    let bytes = target.as_bytes();
-    if method == "CONNECT" {
-        return Ok((Form::Authority, bytes, b""));
-    }
-    // A backend might end the path at a #, and so see another path than the one that was routed.
-    if memchr2(b'?', b'#', bytes).is_some_and(|first| bytes[first] == b'#') {
-        return Err(HeadError::Invalid("a fragment in the path"));
-    }
-    if target.starts_with('/') || (target, method) == ("*", "OPTIONS") {
-        return Ok((Form::Origin, b"", bytes));
-    }
-    let (form, rest) = match target.split_once("://") {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (Form::HttpUrl, rest.as_bytes()),
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (Form::HttpsUrl, rest.as_bytes()),
-        _ => return Err(HeadError::Invalid("a target that is neither a path nor an http URL")),
-    };
-    match rest.split_at(memchr2(b'/', b'?', rest).unwrap_or(rest.len())) {
-        ([], _) => Err(HeadError::Invalid("a URL without a host")),
-        (authority, path) => Ok((form, authority, path)),
-    }
-}
-
-/// A host with an optional port, and nothing that could make a reader see another host (RFC 3986 §3.2).
-fn is_authority(authority: &[u8]) -> bool {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b'~');
-    let port = match authority {
-        [b'[', rest @ ..] => {
-            let length = rest.iter().take_while(|byte| is_plain(byte) || matches!(byte, b':' | b'%')).count();
-            let Some(port) = rest[length..].strip_prefix(b"]") else { return false };
-            port
-        }
-        _ => &authority[authority.iter().take_while(|byte| is_plain(byte)).count()..],
-    };
-    port.is_empty() || port.strip_prefix(b":").is_some_and(|digits| digits.iter().all(u8::is_ascii_digit))
 }

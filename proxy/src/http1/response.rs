@@ -1,21 +1,23 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::BytesMut;
+use http::StatusCode;
 use httparse::ParserConfig;
 
 use super::fields::{self, Fields, Place, Role};
 use super::limits::Extent;
-use super::{Framing, HeadError, HeadScanner, Transcoder, Version};
+use super::{Framing, HeadError, HeadScanner, Transcoder, Version, mend};
 
 /// How many 1xx responses may come before the final one.
 pub const MAX_INTERIM: usize = 100;
 
 #[derive(Debug)]
 pub struct Response {
-    fields: Fields,
+    pub fields: Fields,
     reason: Place,
     upgrade: Option<Place>,
     pub status: u16,
+    version: Version,
     pub framing: Framing,
     /// Whether the backend takes another request on this connection.
     pub keep_alive: bool,
@@ -29,25 +31,41 @@ impl Response {
         match scanner.scan(input)? {
             Some(extent) => Self::parse(input.split_to(extent.length), extent, to_head).map(Some),
             // A backend that speaks another protocol fails at once, not at the timeout.
-            None if scanner.is_near_start() => match httparse::Response::new(&mut []).parse(input) {
-                Ok(_) | Err(httparse::Error::TooManyHeaders) => Ok(None),
-                Err(error) => Err(error.into()),
-            },
+            None if scanner.is_near_start() && !mend::begins_as_response(input) => {
+                Err(HeadError::Invalid("this is not HTTP/1: see the pool's protocol and tls"))
+            }
             None => Ok(None),
         }
     }
 
-    fn parse(bytes: BytesMut, extent: Extent, to_head: bool) -> Result<Self, HeadError> {
-        let (status, reason, version, index) = fields::with_room(extent.fields, |room| {
-            let mut head = httparse::Response::new(&mut []);
-            let parsed = ParserConfig::default().parse_response_with_uninit_headers(&mut head, &bytes, room)?;
-            match (parsed, head.code) {
-                (httparse::Status::Complete(length), Some(status @ 100..)) if length == bytes.len() => {
-                    let reason = Place::of(head.reason.unwrap_or_default().as_bytes(), &bytes);
-                    Ok((status, reason, Version::from_minor(head.version), fields::index(head.headers, &bytes)))
+    /// One that the proxy makes itself, with a body of `length` bytes.
+    pub fn own(status: StatusCode, length: usize) -> Self {
+        let mut fields = Fields::default();
+        let reason = fields.store(|_, out| out.extend_from_slice(status.canonical_reason().unwrap_or("").as_bytes()));
+        if status != StatusCode::NOT_MODIFIED {
+            fields.append("Content-Length", itoa::Buffer::new().format(length).as_bytes());
+        }
+        let (status, version, framing) = (status.as_u16(), Version::Http11, Framing::Length(length as u64));
+        Self { fields, reason, upgrade: None, status, version, framing, keep_alive: true, idle_timeout: None }
+    }
+
+    fn parse(mut bytes: BytesMut, extent: Extent, to_head: bool) -> Result<Self, HeadError> {
+        let parse = |bytes: &[u8]| {
+            fields::with_room(extent.fields, |room| {
+                let mut head = httparse::Response::new(&mut []);
+                let parsed = ParserConfig::default().parse_response_with_uninit_headers(&mut head, bytes, room)?;
+                match (parsed, head.code) {
+                    (httparse::Status::Complete(length), Some(status @ 100..)) if length == bytes.len() => {
+                        let reason = Place::of(head.reason.unwrap_or_default().as_bytes(), bytes);
+                        Ok((status, reason, Version::from_minor(head.version), fields::index(head.headers, bytes)))
+                    }
+                    _ => Err(HeadError::Invalid("a malformed head")),
                 }
-                _ => Err(HeadError::Invalid("a malformed head")),
-            }
+            })
+        };
+        let (status, reason, version, index) = parse(&bytes).or_else(|error| {
+            bytes = mend::response(&bytes).ok_or(error)?.as_slice().into();
+            parse(&bytes)
         })?;
         let mut fields = Fields::new(bytes, index);
         let summary = fields.summarize(version)?;
@@ -61,7 +79,7 @@ impl Response {
             _ => summary.framing.unwrap_or(Framing::UntilClose),
         };
         let keep_alive = summary.keep_alive && framing != Framing::UntilClose;
-        Ok(Self { fields, reason, upgrade, status, framing, keep_alive, idle_timeout: summary.idle_timeout })
+        Ok(Self { fields, reason, upgrade, status, version, framing, keep_alive, idle_timeout: summary.idle_timeout })
     }
 
     /// Whether another response to the same request follows.
@@ -71,6 +89,22 @@ impl Response {
 
     pub fn switches_protocols(&self) -> bool {
         self.upgrade.is_some()
+    }
+
+    pub fn new_protocols(&self) -> Option<&[u8]> {
+        self.upgrade.map(|protocols| self.fields.at(protocols))
+    }
+
+    /// Says that it has been through Rota, as a forward proxy must (RFC 9110 §7.6.3).
+    pub fn add_via(&mut self) {
+        self.fields.append("Via", if self.version == Version::Http10 { b"1.0 rota" } else { b"1.1 rota" });
+    }
+
+    /// Gives it a date, unless it has one (RFC 9110 §6.6.1).
+    pub fn ensure_date(&mut self) {
+        if self.status >= 200 && !self.fields.has(Role::Date) {
+            self.fields.append("Date", httpdate::fmt_http_date(SystemTime::now()).as_bytes());
+        }
     }
 
     /// Whether a client of this version can tell the end of the body only by the end of the connection.
@@ -87,10 +121,10 @@ impl Response {
         let may_be_framed = self.status >= 200 && self.status != 204;
         self.fields.write(out, |role, _| match role {
             Role::ContentLength => may_be_framed,
-            Role::TransferEncoding => may_be_framed && client == Version::Http11,
+            Role::TransferEncoding => may_be_framed && client != Version::Http10,
             _ => true,
         });
-        if self.framing == Framing::UntilClose && client == Version::Http11 {
+        if self.framing == Framing::UntilClose && client != Version::Http10 {
             out.extend_from_slice(b"Transfer-Encoding: chunked\r\n");
         }
         match self.upgrade {
@@ -104,11 +138,6 @@ impl Response {
     /// The size of the head, and of as much as `max_body` of a body whose length it gives.
     pub fn expected_size(&self, max_body: usize) -> usize {
         let body = if let Framing::Length(length) = self.framing { length.min(max_body as u64) } else { 0 };
-        self.as_bytes().len() + body as usize
-    }
-
-    /// The head as it was received.
-    pub fn as_bytes(&self) -> &[u8] {
-        self.fields.as_bytes()
+        self.fields.size() + body as usize
     }
 }

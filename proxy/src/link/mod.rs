@@ -24,7 +24,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::unix::AsyncFd;
 
-pub use self::message::{Connection, Order, Report};
+pub use self::message::{Connection, Order, Report, Stage};
 
 const MAX_PACKET: usize = 8 << 10;
 const MAX_DESCRIPTORS: usize = MAX_LISTENERS + 1;
@@ -109,28 +109,33 @@ impl Link {
 
     /// The next message, if one is waiting. One that this release does not understand is skipped.
     pub fn try_receive<M: DeserializeOwned>(&self) -> io::Result<Received<M>> {
-        loop {
-            let mut packet = [0; MAX_PACKET];
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-            let mut control = RecvAncillaryBuffer::new(&mut space);
-            let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-            let length = match rustix::net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut packet)], &mut control, flags) {
-                Ok(received) if received.bytes == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Ok(received) => received.bytes,
-                // The other side closed without reading everything. What it sent before can still be read.
-                Err(rustix::io::Errno::CONNRESET) => continue,
-                Err(error) => return Err(error.into()),
-            };
-            let mut descriptors = Vec::new();
-            for message in control.drain() {
-                if let RecvAncillaryMessage::ScmRights(rights) = message {
-                    descriptors.extend(rights);
-                }
+        receive(&self.0, RecvFlags::DONTWAIT)
+    }
+}
+
+/// Without `DONTWAIT`, this needs no runtime, and blocks.
+pub fn receive<M: DeserializeOwned>(socket: impl AsFd, flags: RecvFlags) -> io::Result<Received<M>> {
+    loop {
+        let mut packet = [0; MAX_PACKET];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = flags | RecvFlags::CMSG_CLOEXEC;
+        let length = match rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(&mut packet)], &mut control, flags) {
+            Ok(received) if received.bytes == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(received) => received.bytes,
+            // The other side closed without reading everything. What it sent before can still be read.
+            Err(rustix::io::Errno::CONNRESET) => continue,
+            Err(error) => return Err(error.into()),
+        };
+        let mut descriptors = Vec::new();
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(rights) = message {
+                descriptors.extend(rights);
             }
-            match decode(&packet[..length], &mut descriptors) {
-                Ok(message) => return Ok((message, descriptors)),
-                Err(error) => tracing::warn!("skipped a message that cannot be read: {error}"),
-            }
+        }
+        match decode(&packet[..length], &mut descriptors) {
+            Ok(message) => return Ok((message, descriptors)),
+            Err(error) => tracing::warn!("skipped a message that cannot be read: {error}"),
         }
     }
 }

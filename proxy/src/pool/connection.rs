@@ -1,24 +1,10 @@
-use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::idle_limit::safely_within;
 use crate::http1::Response;
 use crate::wire::Wire;
-
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum DialError {
-    #[error("cannot connect to the backend: {0}")]
-    Failed(io::ErrorKind),
-    #[error("no connection to the backend after {0:?}: raise the pool's timeouts.connect")]
-    TimedOut(Duration),
-    /// Descriptors, ports or memory have run out, which is no fault of the backend.
-    #[error("cannot open another connection: {}", io::Error::from_raw_os_error(*.0))]
-    Exhausted(i32),
-}
 
 /// How a connection has been idle. Backends often have one limit before the first request, and another after it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,17 +26,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn dial(address: SocketAddr, timeout: Duration) -> Result<Self, DialError> {
-        use nix::libc::{EMFILE, ENFILE, ENOBUFS, ENOMEM};
-        let dial =
-            async { TcpStream::connect(address).await.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) };
-        match tokio::time::timeout(timeout, dial).await.map_err(|_| DialError::TimedOut(timeout))? {
-            Ok(stream) => Ok(Self { wire: Wire::new(stream), served: 0, idle_since: None, announced: None }),
-            Err(error) => Err(match error.raw_os_error() {
-                Some(code @ (EMFILE | ENFILE | ENOBUFS | ENOMEM)) => DialError::Exhausted(code),
-                _ => DialError::Failed(error.kind()),
-            }),
-        }
+    pub fn new(wire: Wire) -> Self {
+        Self { wire, served: 0, idle_since: None, announced: None }
     }
 
     /// Notes a final response that has come over it.

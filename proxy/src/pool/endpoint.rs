@@ -10,8 +10,10 @@ use super::connection::{Connection, Idle};
 use super::idle_limit::IdleLimit;
 use super::members::{Member, Standing};
 use super::pipeline::{Entrance, Pipe, Seat};
+use super::session::Sessions;
 use super::state::Limits;
 use super::{Outcome, Wish};
+use crate::http2::Sender;
 
 /// The wait between two rounds of opening `min` connections doubles while they keep being needed.
 const FIRST_WARMING_PAUSE: Duration = Duration::from_millis(25);
@@ -23,11 +25,13 @@ pub enum Permit {
     Own(Option<Connection>),
     /// On a pipeline. The first seat of one comes with the job of starting it.
     Seat(Seat, Option<(Entrance, Option<Connection>)>),
+    /// On this HTTP/2 connection, or on one that it is to open.
+    Stream(Option<(u64, Sender)>),
 }
 
 pub struct Endpoint {
     pub member: Member,
-    /// Connections in any state: being dialled, idle, lent, or carrying a pipeline.
+    /// Connections in any state: being dialled, idle, lent, or carrying a pipeline or streams.
     pub open: u32,
     /// Requests in flight.
     pub active: u32,
@@ -36,6 +40,7 @@ pub struct Endpoint {
     /// Requests that wait for this endpoint in particular.
     pub queue: VecDeque<usize>,
     pub ejected_until: Option<Instant>,
+    pub sessions: Sessions,
     /// The most recently used is last, and is taken first, so that a surplus grows old and is closed.
     idle: Vec<Connection>,
     /// The pipelines that take more requests.
@@ -56,6 +61,7 @@ impl Endpoint {
             warming: 0,
             queue: VecDeque::new(),
             ejected_until: None,
+            sessions: Sessions::default(),
             idle: Vec::new(),
             pipes: Vec::new(),
             failures: 0,
@@ -71,6 +77,9 @@ impl Endpoint {
 
     /// Prefers an idle connection to a new one, and either to a seat behind other requests.
     pub fn permit(&mut self, wish: &Wish, limits: &Limits, janitor: &Waker) -> Option<Permit> {
+        if self.member.target.transport.is_http2() {
+            return self.permit_stream(limits);
+        }
         let idle = if wish.needs_fresh { None } else { self.take_idle(wish, janitor) };
         if idle.is_none() && self.open >= limits.max && !self.idle.is_empty() {
             // None of the idle ones will do, so the oldest makes room.
@@ -94,6 +103,19 @@ impl Endpoint {
         };
         self.active += 1;
         Some(permit)
+    }
+
+    fn permit_stream(&mut self, limits: &Limits) -> Option<Permit> {
+        let seat = self.sessions.seat(limits.min);
+        if seat.is_none() {
+            let is_one_opening = self.open > self.sessions.len();
+            if is_one_opening || self.open >= limits.max {
+                return None;
+            }
+            self.open += 1;
+        }
+        self.active += 1;
+        Some(Permit::Stream(seat))
     }
 
     fn take_idle(&mut self, wish: &Wish, janitor: &Waker) -> Option<Connection> {
@@ -192,7 +214,9 @@ impl Endpoint {
                 self.open -= 1;
             }
         }
-        self.idle.iter().filter_map(|connection| self.expiry(connection, limits)).min()
+        let of_sessions =
+            self.sessions.sweep(self.minimum(limits), if is_wanted { limits.max } else { 0 }, limits.idle_timeout);
+        self.idle.iter().filter_map(|connection| self.expiry(connection, limits)).chain(of_sessions).min()
     }
 
     fn expiry(&self, connection: &Connection, limits: &Limits) -> Option<Instant> {

@@ -69,10 +69,12 @@ async fn run(core: Weak<Core>, bell: Arc<Bell>) {
 }
 
 async fn warm(mut lease: Lease, timeout: Duration) {
-    match lease.dial(timeout).await {
-        Ok(connection) => lease.give_back(connection),
-        Err(error) => debug!(backend = %lease.target.address, "{error}"),
-    }
+    let backend = lease.target.address;
+    let opened = match lease.target.transport.is_http2() {
+        true => lease.open_session(timeout).await.map(drop),
+        false => lease.dial(timeout).await.map(|connection| lease.give_back(connection)),
+    };
+    opened.unwrap_or_else(|error| debug!(%backend, "{error}"));
 }
 
 impl State {

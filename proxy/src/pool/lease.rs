@@ -10,20 +10,28 @@ use super::connection::Idle;
 use super::endpoint::Permit;
 use super::pipeline::{self, Ticket};
 use super::queue::Grant;
+use super::session::{self, Sessions};
 use super::state::State;
 use super::{Connection, Core, DialError, Pool, Standing, Target, Wish};
+use crate::http2::Sender;
 
 /// A way to send one request.
 pub enum Access {
     /// A connection of its own: an idle one, or leave to dial one.
     Own(Lease, Option<Connection>),
     Piped(Ticket),
+    /// A stream of an HTTP/2 connection, or leave to open such a connection.
+    Stream(Lease, Option<Sender>),
 }
 
 impl Access {
     pub(super) fn new(pool: &Pool, Grant { key, target, permit }: Grant) -> Self {
         match permit {
             Permit::Own(connection) => Self::Own(Lease::new(&pool.core, key, target, Holding::Request), connection),
+            Permit::Stream(seat) => {
+                let holding = seat.as_ref().map_or(Holding::Request, |(session, _)| Holding::Stream(*session));
+                Self::Stream(Lease::new(&pool.core, key, target, holding), seat.map(|(_, sender)| sender))
+            }
             Permit::Seat(seat, start) => {
                 if let Some((entrance, connection)) = start {
                     let lease = Lease::new(&pool.core, key, target.clone(), Holding::Pipe(seat.pipe));
@@ -36,7 +44,7 @@ impl Access {
 
     pub fn target(&self) -> &Arc<Target> {
         match self {
-            Self::Own(lease, _) => &lease.target,
+            Self::Own(lease, _) | Self::Stream(lease, _) => &lease.target,
             Self::Piped(ticket) => &ticket.target,
         }
     }
@@ -75,6 +83,10 @@ pub(super) enum Holding {
     Seat(u64),
     /// The connection of this pipeline.
     Pipe(u64),
+    /// A request on this HTTP/2 connection.
+    Stream(u64),
+    /// This HTTP/2 connection.
+    Session(u64),
     /// A connection that is being opened ahead of need.
     Warming,
 }
@@ -98,9 +110,50 @@ impl Lease {
     }
 
     pub async fn dial(&mut self, timeout: Duration) -> Result<Connection, DialError> {
-        Connection::dial(self.target.address, timeout).await.inspect_err(|error| {
+        let target = self.target.clone();
+        self.within(timeout, target.connect()).await.map(Connection::new)
+    }
+
+    /// Opens an HTTP/2 connection for the pool. A request's lease becomes one of that connection's first stream.
+    pub async fn open_session(&mut self, timeout: Duration) -> Result<Option<Sender>, DialError> {
+        let target = self.target.clone();
+        let (session, driver) = self.within(timeout, session::open(&target)).await?;
+        let mut state = self.core.state.lock();
+        let State { endpoints, limits, .. } = &mut *state;
+        let seat = endpoints[self.key].sessions.add(session, matches!(self.holding, Holding::Request), limits);
+        match &seat {
+            Some((session, _)) => self.holding = Holding::Stream(*session),
+            // This lease still counts a connection, until it is dropped.
+            None => endpoints[self.key].open += 1,
+        }
+        state.dispatch(self.key);
+        drop(state);
+        let own = Self::new(&self.core, self.key, target, Holding::Session(driver.id));
+        tokio::spawn(driver.run(own, timeout));
+        Ok(seat.map(|(_, sender)| sender))
+    }
+
+    async fn within<T>(
+        &mut self,
+        timeout: Duration,
+        dial: impl Future<Output = Result<T, DialError>>,
+    ) -> Result<T, DialError> {
+        tokio::time::timeout(timeout, dial).await.unwrap_or(Err(DialError::TimedOut(timeout))).inspect_err(|error| {
             self.outcome = if matches!(error, DialError::Exhausted(_)) { Outcome::Unknown } else { Outcome::Failed };
         })
+    }
+
+    /// Has the connection of this stream closed unless the backend answers a ping on it.
+    pub fn doubt(&self) {
+        if let Holding::Stream(session) = self.holding {
+            self.with_sessions(|sessions| sessions.doubt(session));
+        }
+    }
+
+    pub(super) fn with_sessions(&self, change: impl FnOnce(&mut Sessions)) {
+        let mut state = self.core.state.lock();
+        change(&mut state.endpoints[self.key].sessions);
+        state.dispatch(self.key);
     }
 
     /// Ends the lease, and keeps `connection` for another request.
@@ -134,10 +187,12 @@ impl Lease {
         }
     }
 
-    /// Gives no more seats on this lease's pipeline.
-    pub(super) fn seal(&self) {
-        if let Holding::Pipe(pipe) = self.holding {
-            self.core.state.lock().endpoints[self.key].seal(pipe, false);
+    /// Gives no more seats on this lease's pipeline, or on its stream's connection.
+    pub fn seal(&self) {
+        match self.holding {
+            Holding::Pipe(pipe) => self.core.state.lock().endpoints[self.key].seal(pipe, false),
+            Holding::Stream(session) => self.with_sessions(|sessions| sessions.set_capacity(session, None)),
+            _ => {}
         }
     }
 

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
-use rota_protocol::config::{Address, Backend, BackendAddresses, Endpoint, Host, Pool, Headers};
+use rota_protocol::config::{Address, Backend, BackendAddresses, Endpoint, Headers, Host, Pool};
 use rota_protocol::release::fingerprint;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
+
+use super::transport::Transport;
 
 /// What the supervisor finds out once for all its workers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,17 +42,31 @@ pub struct Target {
     pub id: String,
     pub address: SocketAddr,
     pub set_headers: Headers,
+    pub transport: Arc<Transport>,
+    /// The name that the backend goes by, for TLS.
+    pub(super) name: Option<String>,
     /// The same on every worker, node and release, for consistent hashing.
     pub(super) seed: u64,
 }
 
 impl Target {
-    pub fn new(address: SocketAddr, set_headers: &Headers) -> Arc<Self> {
+    /// In cleartext HTTP/1.1, and with no headers of its own.
+    pub fn plain(address: SocketAddr) -> Arc<Self> {
+        Self::new(address, &Backend::default(), &Arc::default())
+    }
+
+    fn new(address: SocketAddr, backend: &Backend, transport: &Arc<Transport>) -> Arc<Self> {
+        let (set_headers, transport) = (backend.set_headers.clone(), transport.clone());
+        let own_name = || match backend.parsed_address()?.host {
+            Host::Name(name) => Some(name),
+            Host::Ip(_) => None,
+        };
+        let name = transport.is_tls().then(|| backend.server_name.clone().or_else(own_name)).flatten();
         let id = match set_headers.is_empty() {
             true => address.to_string(),
-            false => format!("{address}#{}", fingerprint(&serde_json::to_vec(set_headers).unwrap_or_default())),
+            false => format!("{address}#{}", fingerprint(&serde_json::to_vec(&set_headers).unwrap_or_default())),
         };
-        Arc::new(Self { seed: xxh3_64(id.as_bytes()), id, address, set_headers: set_headers.clone() })
+        Arc::new(Self { seed: xxh3_64(id.as_bytes()), id, address, set_headers, transport, name })
     }
 }
 
@@ -91,10 +107,10 @@ impl Directory<'_> {
         mut on_refused: impl FnMut(SocketAddr, &str),
     ) -> Vec<(Member, &'p Backend)> {
         let unhealthy = self.findings.unhealthy.get(name);
-        let (mut members, mut seen) = (Vec::new(), HashSet::new());
+        let (mut members, mut seen, transport) = (Vec::new(), HashSet::new(), Transport::of(pool));
         for backend in pool.backends.iter().filter(|backend| backend.weight.get() > 0) {
             for Endpoint { address, terminating } in self.endpoints(backend).unwrap_or_default() {
-                let target = Target::new(address, &backend.set_headers);
+                let target = Target::new(address, backend, &transport);
                 let standing = match (backend.backup, terminating) {
                     _ if unhealthy.is_some_and(|ids| ids.contains(&target.id)) => Standing::Unhealthy,
                     (false, false) => Standing::Ready,

@@ -1,7 +1,7 @@
 //! Persistent connections to backends. A worker has one pool for each UpstreamPool, shared by all its threads.
 //!
 //! A request borrows a connection and uses it in its own task, so nothing stands between client and backend. Only
-//! a pipelined connection, which several requests use at once, has a task of its own.
+//! a connection that several requests use at once, by pipelining or by HTTP/2, has a task of its own.
 
 mod balance;
 mod connection;
@@ -13,20 +13,23 @@ mod members;
 mod pipeline;
 mod queue;
 mod registry;
+mod session;
 mod state;
+mod transport;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rota_protocol::config;
 
-pub use self::connection::{Connection, DialError};
+pub use self::connection::Connection;
 pub use self::lease::{Access, Lease, Outcome, Renewal};
 pub use self::members::{Directory, Findings, Member, Standing, Target};
 pub use self::pipeline::{Loss, Ticket};
 pub use self::queue::Denial;
 pub use self::registry::Registry;
 use self::state::{Limits, State};
+pub use self::transport::DialError;
 
 /// A pool as one config describes it. The next config makes another around the same connections.
 pub struct Pool {

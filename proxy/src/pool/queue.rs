@@ -1,7 +1,7 @@
 //! Getting a connection: at once, or after a wait in a fair and bounded queue.
 //!
-//! Most requests wait in the pool's line, for whichever endpoint has room first. One that is hashed waits in the line
-//! of its own endpoint. In either, a retry goes before those that have not had a turn yet.
+//! Most requests wait in the pool's line, for whichever endpoint has room first. One that is hashed, or that avoids
+//! an endpoint, waits in the line of the one that it has chosen. In either, a retry goes before those that have not had a turn yet.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -161,7 +161,7 @@ impl State {
                 return Ok(Ok(Grant { key, target: endpoint.member.target.clone(), permit }));
             }
         }
-        Err(wish.hash.map(|_| choice.best))
+        Err((wish.hash.is_some() || !wish.avoid.is_empty()).then_some(choice.best))
     }
 
     /// Serves whoever can be served, now that an endpoint may have room.

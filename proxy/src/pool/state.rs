@@ -89,13 +89,16 @@ impl State {
         self.is_pending = members.is_none();
         let mut members: HashMap<_, _> = members.into_iter().flatten().map(|m| (m.target.id.clone(), m)).collect();
         for (_, endpoint) in &mut self.endpoints {
-            match members.remove(&endpoint.member.target.id) {
+            // With other TLS settings or another protocol it is another endpoint, which has no use for these connections.
+            let target = &endpoint.member.target;
+            let is_same = members.get(&target.id).is_some_and(|member| member.target == *target);
+            match is_same.then(|| members.remove(&target.id)).flatten() {
                 Some(member) => {
                     // To pass its health check again is better proof than any time spent set aside.
                     if endpoint.member.standing == Standing::Unhealthy {
                         endpoint.ejected_until = None;
                     }
-                    endpoint.member = member;
+                    (endpoint.member.weight, endpoint.member.standing) = (member.weight, member.standing);
                 }
                 None => endpoint.member.standing = Standing::Gone,
             }
@@ -151,21 +154,26 @@ impl State {
     pub fn release(&mut self, key: usize, holding: Holding, connection: Option<Connection>) {
         let endpoint = &mut self.endpoints[key];
         match holding {
-            Holding::Request | Holding::Seat(_) => endpoint.active -= 1,
+            Holding::Request | Holding::Seat(_) | Holding::Stream(_) => endpoint.active -= 1,
             Holding::Pipe(pipe) => endpoint.seal(pipe, false),
+            Holding::Session(id) => endpoint.sessions.remove(id),
             Holding::Warming => endpoint.warming -= 1,
         }
-        if let Holding::Seat(pipe) = holding {
-            endpoint.leave_seat(pipe);
-            self.dispatch(key);
-            self.endpoints[key].seal(pipe, true);
-        } else {
-            let look_again = endpoint.check_in(connection, &self.limits, &self.janitor);
-            if look_again.is_some_and(|time| self.sweep_at.is_none_or(|planned| time < planned)) {
-                self.sweep_at = look_again;
-                self.janitor.wake_by_ref();
+        let look_again = match holding {
+            Holding::Seat(pipe) => {
+                endpoint.leave_seat(pipe);
+                None
             }
-            self.dispatch(key);
+            Holding::Stream(id) => endpoint.sessions.leave(id).map(|since| since + self.limits.idle_timeout),
+            _ => endpoint.check_in(connection, &self.limits, &self.janitor),
+        };
+        if look_again.is_some_and(|time| self.sweep_at.is_none_or(|planned| time < planned)) {
+            self.sweep_at = look_again;
+            self.janitor.wake_by_ref();
+        }
+        self.dispatch(key);
+        if let Holding::Seat(pipe) = holding {
+            self.endpoints[key].seal(pipe, true);
         }
         if !self.is_wanted(key) {
             self.janitor.wake_by_ref();

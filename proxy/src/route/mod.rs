@@ -1,15 +1,21 @@
-//! Which rule takes a request: first by its host, then by its path. Neither costs more with more routes.
+//! Which rule takes a request: first by its host, then by its path, then by its method and headers.
 
+mod hosts;
 mod path;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use memchr::memchr_iter;
-use rota_protocol::config::Match;
+use regex::bytes::Regex;
+use rota_protocol::config::{HeaderMatch, Match, compile_path_regex};
+
+pub use self::hosts::Hosts;
+pub use self::rewrite::{NewPath, NewUrl};
+use crate::http1::Request;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Miss {
@@ -22,111 +28,130 @@ pub enum Miss {
 /// The rules of one listener. The most specific host alone is searched: a request for a named host never falls
 /// through to the rules of a wildcard, or to those without a host.
 pub struct Table<R> {
-    rules: Vec<R>,
-    exact: HashMap<Box<[u8]>, Paths>,
-    /// By suffix: `.example.com` for `*.example.com`.
-    wildcards: HashMap<Box<[u8]>, Paths>,
+    rules: Vec<Entry<R>>,
+    hosts: Hosts<Paths>,
     any: Paths,
 }
 
-/// One host's rules, as positions in the table. The hosts of a route share the bytes of its paths.
+struct Entry<R> {
+    regex: Option<Regex>,
+    methods: Box<[String]>,
+    headers: Box<[HeaderMatch]>,
+    rule: R,
+}
+
+/// One host's rules, as positions in the table, each list in the order of precedence. The hosts of a route share the
+/// bytes of its paths.
 #[derive(Default)]
 struct Paths {
-    exact: HashMap<Arc<[u8]>, usize>,
+    exact: HashMap<Arc<[u8]>, Vec<usize>>,
+    regexes: Vec<usize>,
     /// Without a trailing slash, so `/` is the empty prefix.
-    prefixes: HashMap<Arc<[u8]>, usize>,
+    prefixes: HashMap<Arc<[u8]>, Vec<usize>>,
     longest_prefix: usize,
+}
+
+enum Key {
+    Exact(Arc<[u8]>),
+    Regex,
+    Prefix(Arc<[u8]>),
 }
 
 impl<R> Default for Table<R> {
     fn default() -> Self {
-        Self { rules: Vec::new(), exact: HashMap::default(), wildcards: HashMap::default(), any: Paths::default() }
+        Self { rules: Vec::new(), hosts: Hosts::default(), any: Paths::default() }
     }
 }
 
 impl<R> Table<R> {
-    /// Adds a route. Where an earlier rule has the same host and match, that one stays. A route without rules still
+    /// Adds a route. Of two rules with the same precedence, the earlier one goes first. A route without rules still
     /// keeps its hosts from any other.
     pub fn insert<'a>(&mut self, hosts: &[String], rules: impl IntoIterator<Item = (&'a Match, R)>) {
-        let mut own = Paths::default();
+        let mut keys = Vec::new();
         for (r#match, rule) in rules {
-            own.insert(r#match, self.rules.len());
-            self.rules.push(rule);
+            keys.push((Key::of(r#match), self.rules.len()));
+            let regex = r#match.path_regex.as_deref().and_then(|pattern| compile_path_regex(pattern).ok());
+            let (methods, headers) = (r#match.methods.as_slice().into(), r#match.headers.as_slice().into());
+            self.rules.push(Entry { regex, methods, headers, rule });
         }
+        let add = |paths: &mut Paths| {
+            for (key, position) in &keys {
+                let (list, rank) = (paths.list(key), self.rules[*position].rank());
+                list.reserve_exact(1);
+                list.insert(list.partition_point(|&other| self.rules[other].rank() <= rank), *position);
+            }
+        };
         if hosts.is_empty() {
-            self.any.merge(&own);
+            add(&mut self.any);
         }
-        for host in hosts {
-            let (hosts, key) = match host.strip_prefix('*') {
-                Some(suffix) => (&mut self.wildcards, suffix),
-                None => (&mut self.exact, host.as_str()),
-            };
-            hosts.entry(key.as_bytes().into()).or_default().merge(&own);
-        }
+        hosts.iter().for_each(|host| add(self.hosts.entry(host).or_default()));
     }
 
-    pub fn find(&self, authority: &[u8], path: &[u8]) -> Result<&R, Miss> {
-        let paths = self.paths_of(authority);
-        let position = if path::is_plain(path) {
-            paths.find(path).ok_or(Miss::NoRoute)?
+    pub fn find(&self, request: &Request) -> Result<&R, Miss> {
+        let paths = self.hosts.find(request.authority()).unwrap_or(&self.any);
+        let find = |path: &[u8]| paths.find(path, |position| self.rules[position].takes(request, path));
+        let position = if path::is_plain(request.path()) {
+            find(request.path()).ok_or(Miss::NoRoute)?
         } else {
-            let path = path::decode(path);
-            let position = paths.find(&path).ok_or(Miss::NoRoute)?;
-            if path::readings(&path).any(|reading| paths.find(&reading) != Some(position)) {
+            let path = path::decode(request.path());
+            let position = find(&path).ok_or(Miss::NoRoute)?;
+            if path::readings(&path).any(|reading| find(&reading) != Some(position)) {
                 return Err(Miss::Ambiguous);
             }
             position
         };
-        Ok(&self.rules[position])
+        Ok(&self.rules[position].rule)
+    }
+}
+
+impl<R> Entry<R> {
+    /// Lower goes first.
+    fn rank(&self) -> (bool, Reverse<usize>) {
+        (self.methods.is_empty(), Reverse(self.headers.len()))
     }
 
-    fn paths_of(&self, authority: &[u8]) -> &Paths {
-        if self.exact.is_empty() && self.wildcards.is_empty() {
-            return &self.any;
-        }
-        let host = host_of(authority);
-        // No name is longer than this, so neither is a suffix that could match.
-        let tail = &host[host.len().saturating_sub(253).max(1).min(host.len())..];
-        let by_wildcard = || memchr_iter(b'.', tail).find_map(|dot| self.wildcards.get(&tail[dot..]));
-        self.exact.get(&*host).or_else(by_wildcard).unwrap_or(&self.any)
+    fn takes(&self, request: &Request, path: &[u8]) -> bool {
+        let has = |header: &HeaderMatch| request.fields.values(&header.name).any(|own| own == header.value.as_bytes());
+        (self.methods.is_empty() || self.methods.iter().any(|method| method.as_bytes() == request.method()))
+            && self.headers.iter().all(has)
+            && self.regex.as_ref().is_none_or(|regex| regex.is_match(path))
     }
+}
+
+impl Key {
+    fn of(r#match: &Match) -> Self {
+        let decode = |path: &str| path::decode(path.as_bytes()).into();
+        match r#match {
+            Match { path: Some(path), .. } => Self::Exact(decode(path)),
+            Match { path_regex: Some(_), .. } => Self::Regex,
+            _ => Self::Prefix(decode(prefix_of(r#match))),
+        }
+    }
+}
+
+fn prefix_of(r#match: &Match) -> &str {
+    r#match.path_prefix.as_deref().unwrap_or_default().trim_end_matches('/')
 }
 
 impl Paths {
-    fn insert(&mut self, r#match: &Match, position: usize) {
-        if let Some(path) = &r#match.path {
-            self.exact.entry(path::decode(path.as_bytes()).into()).or_insert(position);
-        } else {
-            let prefix = r#match.path_prefix.as_deref().unwrap_or_default().trim_end_matches('/');
-            let prefix = path::decode(prefix.as_bytes());
-            self.longest_prefix = self.longest_prefix.max(prefix.len());
-            self.prefixes.entry(prefix.into()).or_insert(position);
-        }
-    }
-
-    fn merge(&mut self, later: &Self) {
-        for (ours, theirs) in [(&mut self.exact, &later.exact), (&mut self.prefixes, &later.prefixes)] {
-            for (path, position) in theirs {
-                ours.entry(path.clone()).or_insert(*position);
+    fn list(&mut self, key: &Key) -> &mut Vec<usize> {
+        match key {
+            Key::Exact(path) => self.exact.entry(path.clone()).or_default(),
+            Key::Regex => &mut self.regexes,
+            Key::Prefix(prefix) => {
+                self.longest_prefix = self.longest_prefix.max(prefix.len());
+                self.prefixes.entry(prefix.clone()).or_default()
             }
         }
-        self.longest_prefix = self.longest_prefix.max(later.longest_prefix);
     }
 
-    fn find(&self, path: &[u8]) -> Option<usize> {
+    fn find(&self, path: &[u8], takes: impl Fn(usize) -> bool) -> Option<usize> {
+        let first = |list: &Vec<usize>| list.iter().copied().find(|&position| takes(position));
         let by_prefix = || {
-            let mut ends = (0..=path.len().min(self.longest_prefix)).rev();
-            ends.find_map(|end| {
-                path.get(end).is_none_or(|&next| next == b'/').then(|| self.prefixes.get(&path[..end]))?
-            })
+            let ends = (0..=path.len().min(self.longest_prefix)).rev();
+            let mut segment_ends = ends.filter(|&end| path.get(end).is_none_or(|&next| next == b'/'));
+            segment_ends.find_map(|end| first(self.prefixes.get(&path[..end])?))
         };
-        self.exact.get(path).or_else(by_prefix).copied()
+        self.exact.get(path).and_then(first).or_else(|| first(&self.regexes)).or_else(by_prefix)
     }
-}
-
-/// The host as routes name it: in lower case, without a port or a final dot.
-fn host_of(authority: &[u8]) -> Cow<'_, [u8]> {
-    let host = authority.split(|&byte| byte == b':').next().unwrap_or_default();
-    let host = host.strip_suffix(b".").unwrap_or(host);
-    if host.iter().any(u8::is_ascii_uppercase) { host.to_ascii_lowercase().into() } else { host.into() }
 }

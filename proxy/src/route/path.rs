@@ -48,6 +48,12 @@ pub fn readings(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     readings.into_iter().skip(1)
 }
 
+/// Whether any reading of a path, as it is sent, has a `.` or `..` segment.
+pub fn has_dot_segment(path: &[u8]) -> bool {
+    let path = [&b"%2F"[..], b"%5C", b"\\"].iter().fold(decode(path), |path, separator| replace(&path, separator));
+    resolve_dots(&path) != path
+}
+
 fn replace(path: &[u8], separator: &[u8]) -> Vec<u8> {
     let mut replaced = Vec::with_capacity(path.len());
     let mut start = 0;

@@ -1,4 +1,17 @@
+use rota_protocol::config::Redirect;
+use serde_json::{Value, json};
+
 use super::*;
+use crate::http1::HeadScanner;
+
+fn request(start: &str, fields: &str) -> Request {
+    let head = format!("{start} HTTP/1.0\r\n{fields}\r\n");
+    Request::take(&mut head.as_str().into(), &mut HeadScanner::unlimited()).unwrap().unwrap()
+}
+
+fn parse<T: serde::de::DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).unwrap()
+}
 
 /// Each rule is `host path`, where `-` is no host and `=` before the path makes it exact.
 fn table(rules: &[&'static str]) -> Table<&'static str> {
@@ -15,7 +28,7 @@ fn table(rules: &[&'static str]) -> Table<&'static str> {
 }
 
 fn find(table: &Table<&'static str>, authority: &str, path: &str) -> Result<&'static str, Miss> {
-    table.find(authority.as_bytes(), path.as_bytes()).copied()
+    table.find(&request(&format!("GET {path}"), &format!("Host: {authority}\r\n"))).copied()
 }
 
 #[test]
@@ -93,5 +106,74 @@ fn a_path_that_could_be_read_as_another_rules_is_refused() {
     }
     for path in ["/public/a%2Fb", "/public//key", "/public/a/../b", "/public/.well-known", "/public/100%"] {
         assert_eq!(find(&table, "", path), Ok("- /public"), "{path}");
+    }
+}
+
+#[test]
+fn the_path_decides_first_then_the_method_then_the_number_of_headers_in_any_order_of_rules() {
+    let (a, b) = (json!({"name": "a", "value": "1"}), json!({"name": "B", "value": "2"}));
+    let matches: Vec<Match> = parse(json!([
+        {"path": "/x/y", "methods": ["PUT"]},
+        {"pathRegex": "/x/[y-z]", "methods": ["PUT", "PATCH"]},
+        {"pathPrefix": "/x", "methods": ["POST"]},
+        {"pathPrefix": "/x", "headers": [a, b]},
+        {"pathPrefix": "/x", "headers": [a]},
+        {"methods": ["GET"], "headers": [b]},
+        {},
+    ]));
+    let mut rules: Vec<_> = matches.iter().zip(0..).collect();
+    for seed in 0..20 {
+        fastrand::Rng::with_seed(seed).shuffle(&mut rules);
+        let mut table = Table::default();
+        rules.iter().for_each(|rule| table.insert(&[], [*rule]));
+        let both = "A: 0\r\nA: 1\r\nb: 2\r\n";
+        for (start, fields, rule) in [
+            ("PUT /x/y", both, 0),
+            ("PATCH /x/%79", both, 1),
+            ("POST /x/y", both, 2),
+            ("PUT /x/yy", both, 3),
+            ("GET /x", "a: 1\r\nb: 22\r\n", 4),
+            ("GET /x", "b: 2\r\n", 5),
+            ("HEAD /x", "b: 2\r\n", 6),
+        ] {
+            assert_eq!(table.find(&request(start, fields)), Ok(&rule), "{start} {fields:?}");
+        }
+    }
+}
+
+#[test]
+fn a_rewrite_keeps_the_rest_of_the_target_as_it_was_sent() {
+    let (api, regex) = (json!({"pathPrefix": "/api/"}), json!({"pathRegex": "/u/([^/]+)(/.*)?"}));
+    for (r#match, whole, prefix, old, new) in [
+        (&api, None, Some("/"), "/api", Ok("/")),
+        (&api, None, Some("/"), "/api/a%2Fb//c?x=%2B&&", Ok("/a%2Fb//c?x=%2B&&")),
+        (&api, None, Some("/v2/"), "/%61pi/", Ok("/v2/")),
+        (&api, None, Some("/v2"), "/api?x", Ok("/v2?x")),
+        (&json!({}), None, Some("/é"), "/a", Ok("/%C3%A9/a")),
+        (&api, Some("/$1?a=b"), None, "/api/x?c", Ok("/$1?a=b&c")),
+        (&regex, Some("/user$2/$1$"), None, "/u/a%20b%3F%0d%0a/c", Ok("/user/c/a%20b%3F%0D%0A$")),
+        (&regex, Some("/find?name=$1$2"), None, "/u/a&admin=1", Ok("/find?name=a%26admin%3D1")),
+        (&json!({}), None, Some("/site"), "/../secret", Err(Miss::Ambiguous)),
+        (&json!({}), None, Some("/site"), "/%2e%2e%2fsecret", Err(Miss::Ambiguous)),
+        (&json!({"pathRegex": "/files(.*)"}), Some("/public/$1"), None, "/files../secret", Err(Miss::Ambiguous)),
+    ] {
+        let path = NewPath::new(whole, prefix, &parse(r#match.clone())).unwrap();
+        let target = path.target_for(&request(&format!("GET {old}"), ""));
+        assert_eq!(target.map(|target| String::from_utf8(target).unwrap()), new.map(String::from), "{old}");
+    }
+}
+
+#[test]
+fn a_redirect_changes_only_what_it_names() {
+    for (redirect, host, location) in [
+        (json!({"path": "/new"}), "a.test:8080", Some("http://a.test:8080/new?q")),
+        (json!({"scheme": "https"}), "[::1]:8080", Some("https://[::1]/old/x?q")),
+        (json!({"scheme": "https", "port": 8443}), "a.test", Some("https://a.test:8443/old/x?q")),
+        (json!({"host": "b.test", "pathPrefix": "/"}), "a.test:80", Some("http://b.test/x?q")),
+        (json!({"path": "/new"}), "", None),
+    ] {
+        let url = NewUrl::new(&parse::<Redirect>(redirect), &parse(json!({"pathPrefix": "/old"})));
+        let request = request("GET /old/x?q", &format!("Host: {host}\r\n"));
+        assert_eq!(url.location_for(&request, false), Ok(location.map(Vec::from)));
     }
 }

@@ -13,7 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rota_protocol::control::{self, EndpointChange, Published, Status, Upgrade};
-use rota_protocol::pod::{LIVE_PATH, READY_PATH};
+use rota_protocol::pod::{LIVE_PATH, METRICS_PATH, READY_PATH};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -28,9 +28,15 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub enum Command {
     Status,
+    Metrics,
     Publish(Published),
     ChangeEndpoints(EndpointChange),
     Upgrade(Upgrade),
+}
+
+pub enum Reply {
+    Status(Box<Status>),
+    Metrics(String),
 }
 
 pub enum Refusal {
@@ -44,7 +50,7 @@ impl From<anyhow::Error> for Refusal {
     }
 }
 
-pub type Call = (Command, oneshot::Sender<Result<Status, Refusal>>);
+pub type Call = (Command, oneshot::Sender<Result<Reply, Refusal>>);
 
 /// What a port offers. Each level includes the ones before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -107,7 +113,7 @@ impl Api {
             Ok((media_type, body)) => (StatusCode::OK, media_type, body),
             Err((status, reason)) => (status, "text/plain", reason),
         };
-        let mut response = Response::new(Full::from(body + "\n"));
+        let mut response = Response::new(Full::from(format!("{}\n", body.trim_end())));
         *response.status_mut() = status;
         response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(media_type));
         response
@@ -117,27 +123,33 @@ impl Api {
         let (head, body) = request.into_parts();
         let command = match (head.method, head.uri.path(), self.access) {
             (Method::GET, path @ (LIVE_PATH | READY_PATH), _) => {
-                return if self.call(Command::Status).await?.ready || path == LIVE_PATH {
+                return if matches!(self.call(Command::Status).await?, Reply::Status(status) if status.ready)
+                    || path == LIVE_PATH
+                {
                     Ok(("text/plain", "ok".into()))
                 } else {
                     Err((StatusCode::SERVICE_UNAVAILABLE, "not ready".into()))
                 };
             }
+            (Method::GET, METRICS_PATH, _) => Command::Metrics,
             (Method::GET, control::STATUS_PATH, Access::Read | Access::Write) => Command::Status,
             (Method::PUT, control::CONFIG_PATH, Access::Write) => Command::Publish(read(body).await?),
             (Method::PUT, control::ENDPOINTS_PATH, Access::Write) => Command::ChangeEndpoints(read(body).await?),
             (Method::PUT, control::UPGRADE_PATH, Access::Write) => Command::Upgrade(read(body).await?),
             _ => return Err((StatusCode::NOT_FOUND, "not found".into())),
         };
-        let status = serde_json::to_string(&self.call(command).await?);
+        let status = match self.call(command).await? {
+            Reply::Status(status) => serde_json::to_string(&status),
+            Reply::Metrics(text) => return Ok(("text/plain; version=0.0.4", text)),
+        };
         Ok(("application/json", status.map_err(|cause| (StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()))?))
     }
 
-    async fn call(&self, command: Command) -> Result<Status, Rejection> {
+    async fn call(&self, command: Command) -> Result<Reply, Rejection> {
         let (reply, answer) = oneshot::channel();
         let _ = self.calls.send((command, reply)).await;
         match answer.await {
-            Ok(Ok(status)) => Ok(status),
+            Ok(Ok(reply)) => Ok(reply),
             Ok(Err(Refusal::Invalid(reason))) => Err((StatusCode::UNPROCESSABLE_ENTITY, reason)),
             Ok(Err(Refusal::Conflict)) => Err((StatusCode::CONFLICT, "that is not the current revision".into())),
             Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "the proxy has stopped".into())),

@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -26,12 +27,15 @@ use super::scout::Scout;
 use super::signals::{Signal, Signals};
 use super::slots::{Slots, Time};
 use super::sockets::{Sockets, listen};
-use super::{Memory, Supervisor, config, now, tls};
+use super::{Memory, Supervisor, config, file, now, tls};
+use crate::board::Board;
 use crate::cpu::Plan;
 use crate::link::Link;
+use crate::metrics::Counts;
 use crate::pool::Findings;
 use crate::state::{OWN_BINARY, StateDir};
 use crate::sys;
+use crate::tls::TicketKeys;
 
 /// How long a pod waits for the operator before it is ready on a config whose endpoints may be stale.
 const OPERATOR_WAIT: Duration = Duration::from_secs(5);
@@ -77,7 +81,8 @@ pub fn main(options: Options) -> Result<()> {
             handoff::RESUME => Start::resume()?,
             purpose => Start::afresh(&options, &state, purpose == handoff::RECORDED)?,
         };
-        let Start { release, memory, sockets, processes } = start;
+        let Start { release, memory, mut sockets, processes } = start;
+        let board_file = Arc::new(sockets.ensure("board", || Ok(Board::create()?))?);
         let published = memory.published.clone();
         let mut supervisor = Supervisor {
             options,
@@ -87,6 +92,8 @@ pub fn main(options: Options) -> Result<()> {
             config: Config::default(),
             plan: Plan::default(),
             sockets,
+            board: Board::open(&board_file)?,
+            board_file,
             processes,
             parked: VecDeque::new(),
             scout: Scout::new(),
@@ -130,7 +137,7 @@ impl Start {
             }
         };
         let (published, trusted_from) = match &options.source {
-            Source::File(path) => (config::read_file(path)?, Time::ZERO),
+            Source::File(path) => (file::read(path)?, Time::ZERO),
             Source::Pod(_) => {
                 let paths = [state.saved_config(), Path::new(BOOT_DIR).join(BOOT_CONFIG)];
                 (config::read_packed(&paths)?, now() + OPERATOR_WAIT)
@@ -145,6 +152,8 @@ impl Start {
             has_started: false,
             slots: Slots::default(),
             attempt: None,
+            ticket_keys: TicketKeys::default(),
+            counts: Counts::default(),
         };
         Ok(Self { release, memory, sockets, processes: BTreeMap::new() })
     }

@@ -1,46 +1,27 @@
 //! How a config gets in, from a file or from the operator, and on to the workers. A refused one changes nothing.
 
 use std::borrow::Cow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, io};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rota_protocol::config::Config;
-use rota_protocol::control::{EndpointChange, MAX_MESSAGE_SIZE, Published, WorkerState};
-use rota_protocol::release::fingerprint;
-use rota_protocol::{pod, yaml};
+use rota_protocol::control::{EndpointChange, Published, WorkerState};
+use rota_protocol::pod;
 use serde_json::Value;
 use tracing::{error, info, warn};
 
 use super::api::Refusal;
 use super::scout::News;
 use super::slots::Time;
-use super::{Source, Supervisor, now};
+use super::{Source, Supervisor, file, now};
 use crate::cpu::{Allowance, Plan};
 use crate::link::{Order, Packet};
 use crate::pool::Findings;
 
 /// Changes that follow each other within this time are saved together.
 const SAVE_DELAY: Duration = Duration::from_millis(500);
-
-pub fn read_file(path: &Path) -> Result<Published> {
-    let read = || {
-        let mut file = Vec::new();
-        io::Read::read_to_end(&mut io::Read::take(fs::File::open(path)?, MAX_MESSAGE_SIZE as u64 + 1), &mut file)?;
-        ensure!(file.len() <= MAX_MESSAGE_SIZE, "a config may have at most {} MiB", MAX_MESSAGE_SIZE >> 20);
-        let config = match <[Value; 1]>::try_from(yaml::documents(&file)?) {
-            Ok([config]) if config["kind"].is_null() => config,
-            Err(documents) if documents.iter().all(|document| document["kind"].is_null()) => {
-                bail!("a config is one YAML document, and this has {}", documents.len())
-            }
-            _ => bail!("this holds Kubernetes manifests: turn them into a config with `rota-operator render -f`"),
-        };
-        Config::read(&config)?;
-        Ok(Published { revision: fingerprint(config.to_string().as_bytes()), config })
-    };
-    read().with_context(|| path.display().to_string())
-}
 
 /// The first of `paths` that holds a packed config that this release can serve.
 pub fn read_packed(paths: &[PathBuf]) -> Result<Published> {
@@ -59,7 +40,7 @@ pub fn read_packed(paths: &[PathBuf]) -> Result<Published> {
 impl Supervisor {
     pub(super) fn reload(&mut self) {
         let Source::File(path) = &self.options.source else { return };
-        if let Err(cause) = read_file(path).and_then(|published| self.apply(published)) {
+        if let Err(cause) = file::read(path).and_then(|published| self.apply(published)) {
             self.note_refusal(&cause);
         }
     }
@@ -114,7 +95,7 @@ impl Supervisor {
                 }
             }
         }
-        self.config = Config { routes: Vec::new(), ..config };
+        self.config = Config { routes: Vec::new(), certificates: Default::default(), ..config };
         (self.memory.findings.slots, self.memory.findings.own) = (self.count_slots(), self.sockets.addresses());
         self.scout.follow(&self.config, &mut self.memory.findings);
         Ok(())

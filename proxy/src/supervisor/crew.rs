@@ -38,11 +38,17 @@ impl Supervisor {
 
     fn start(&mut self, slot: usize, spec: &Spec, now: Time) {
         let spawn = || {
+            let rows: Vec<_> = self.processes.values().map(|process| process.facts.row).collect();
+            let row = self.board.assign(&rows).ok_or_else(|| io::Error::other("there are too many workers"))?;
             let orders = [
-                Packet::new(&Order::Start { slot: slot as u32, threads: spec.threads }, Vec::new())?,
+                Packet::new(
+                    &Order::Start { slot: slot as u32, threads: spec.threads, row },
+                    vec![self.board_file.clone()],
+                )?,
+                self.ticket_keys_order()?,
                 self.configure_order()?,
             ];
-            let mut process = Process::spawn(&self.state.binary(&spec.release))?;
+            let mut process = Process::spawn(&self.state.binary(&spec.release), row)?;
             orders.into_iter().for_each(|order| process.send(Outgoing::Order(order)));
             Ok::<_, io::Error>(process)
         };
@@ -82,19 +88,30 @@ impl Supervisor {
         }
     }
 
+    /// The proxy is stopping, so nobody is left to take a client.
+    pub(super) fn stop_handing_over(&mut self) {
+        self.parked.clear();
+        for worker in self.memory.slots.workers().to_vec() {
+            if worker.state == WorkerState::Draining {
+                self.drain(worker.pid, false);
+            }
+        }
+    }
+
     fn kill(&mut self, pid: u32, state: WorkerState) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
+        let connections = self.board.row(process.facts.row).connections();
         if state == WorkerState::Starting {
             let timeout = self.config.rollout.ready_timeout;
             process.facts.trouble.get_or_insert_with(|| format!("it was not ready within {timeout}"));
-        } else if process.facts.connections > 0 {
-            warn!(
-                pid,
-                connections = process.facts.connections,
-                "lingerTimeout is over: closing a worker's connections"
-            );
+        } else if connections > 0 {
+            warn!(pid, connections, "lingerTimeout is over: closing a worker's connections");
         }
         process.kill();
+    }
+
+    pub(super) fn ticket_keys_order(&self) -> io::Result<Packet> {
+        Packet::new(&Order::TicketKeys(self.memory.ticket_keys.keys.clone()), Vec::new())
     }
 
     pub(super) fn broadcast(&mut self, order: &Packet) {
@@ -115,7 +132,7 @@ impl Supervisor {
                     process.kill();
                 }
             }
-            Report::Load { connections } => process.facts.connections = connections,
+            Report::Counts(counts) => self.memory.counts.add(counts),
             Report::HandOver(connection) => self.park(connection, descriptors),
         }
         self.unpark();
@@ -133,11 +150,14 @@ impl Supervisor {
         let workers = self.memory.slots.workers();
         let is_ready = |pid| workers.iter().any(|worker| worker.pid == pid && worker.state == WorkerState::Ready);
         while !self.parked.is_empty()
-            && let Some(process) =
-                self.processes.values_mut().filter(|p| is_ready(p.facts.pid)).min_by_key(|p| p.facts.connections)
+            && let Some(process) = self
+                .processes
+                .values_mut()
+                .filter(|p| is_ready(p.facts.pid))
+                .min_by_key(|p| self.board.row(p.facts.row).load())
             && let Some(client) = self.parked.pop_front()
         {
-            process.facts.connections += 1;
+            self.board.row(process.facts.row).note_sent();
             process.send(Outgoing::Client(client));
         }
     }
@@ -149,6 +169,7 @@ impl Supervisor {
                 self.on_report(pid, last_words);
             }
             let (Some(worker), Some(mut process)) = (worker, self.processes.remove(&pid)) else { continue };
+            self.board.row(process.facts.row).clear();
             let cause = process.facts.trouble.take().unwrap_or_else(|| format!("it ended with {status}"));
             self.parked.extend(process.into_undelivered());
             self.unpark();

@@ -6,6 +6,7 @@ mod api;
 mod boot;
 mod config;
 mod crew;
+mod file;
 mod handoff;
 mod process;
 mod scout;
@@ -20,6 +21,8 @@ mod upgrade;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rota_protocol::config::Config;
@@ -29,7 +32,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tracing::info;
 
-use self::api::{Call, Command, Refusal};
+use self::api::{Call, Command, Refusal, Reply};
 pub use self::boot::{Options, PodPorts, Source, main};
 use self::process::Process;
 use self::scout::Scout;
@@ -37,10 +40,13 @@ use self::signals::{Signal, Signals};
 use self::slots::{Slots, Time};
 use self::sockets::Sockets;
 use self::upgrade::Attempt;
+use crate::board::Board;
 use crate::cpu::Plan;
 use crate::link::Packet;
+use crate::metrics::Counts;
 use crate::pool::Findings;
 use crate::state::StateDir;
+use crate::tls::TicketKeys;
 
 struct Supervisor {
     options: Options,
@@ -52,6 +58,8 @@ struct Supervisor {
     config: Config,
     plan: Plan,
     sockets: Sockets,
+    board: Board,
+    board_file: Arc<OwnedFd>,
     processes: BTreeMap<u32, Process>,
     /// Clients between two workers, while there is none to take them.
     parked: VecDeque<Packet>,
@@ -77,6 +85,9 @@ struct Memory {
     has_started: bool,
     slots: Slots,
     attempt: Option<Attempt>,
+    ticket_keys: TicketKeys,
+    /// What all the workers there have ever been have counted.
+    counts: Counts,
 }
 
 fn now() -> Time {
@@ -89,8 +100,13 @@ impl Supervisor {
         loop {
             let now = now();
             let is_stopping = self.stop_at.is_some_and(|time| now >= time);
-            if is_stopping {
-                self.sockets.close_listeners();
+            if is_stopping && self.sockets.close_listeners() {
+                self.stop_handing_over();
+            }
+            if self.memory.ticket_keys.rotate(now)
+                && let Ok(order) = self.ticket_keys_order()
+            {
+                self.broadcast(&order);
             }
             let is_settled = self.take_steps(is_stopping, now);
             if is_settled && self.stop_at.is_none() && self.settle().await {
@@ -103,7 +119,12 @@ impl Supervisor {
                 return info!("stopped");
             }
 
-            let deadlines = [self.memory.slots.next_deadline(&self.config.rollout, now), self.save_at, self.stop_at];
+            let deadlines = [
+                self.memory.slots.next_deadline(&self.config.rollout, now),
+                self.save_at,
+                self.stop_at,
+                Some(self.memory.ticket_keys.rotate_at),
+            ];
             let wake_at = deadlines.into_iter().flatten().filter(|&time| time > now).min();
             tokio::select! {
                 signal = poll_fn(|cx| self.signals.poll(cx)) => self.on_signal(signal),
@@ -113,19 +134,21 @@ impl Supervisor {
                     }
                 }
                 Some(news) = self.scout.news.recv() => self.on_news(news),
-                Some((command, reply)) = calls.recv() => drop(reply.send(self.on_command(command).map(|()| self.status()))),
+                Some((command, reply)) = calls.recv() => drop(reply.send(self.on_command(command))),
                 () = tokio::time::sleep(wake_at.map_or(Duration::MAX, |time| time - now)) => {}
             }
         }
     }
 
-    fn on_command(&mut self, command: Command) -> Result<(), Refusal> {
+    fn on_command(&mut self, command: Command) -> Result<Reply, Refusal> {
         match command {
-            Command::Status => Ok(()),
-            Command::Publish(published) => self.publish(published),
-            Command::ChangeEndpoints(change) => self.change_endpoints(change),
-            Command::Upgrade(upgrade) => self.upgrade(upgrade),
+            Command::Metrics => return Ok(Reply::Metrics(self.memory.counts.to_string())),
+            Command::Status => {}
+            Command::Publish(published) => self.publish(published)?,
+            Command::ChangeEndpoints(change) => self.change_endpoints(change)?,
+            Command::Upgrade(upgrade) => self.upgrade(upgrade)?,
         }
+        Ok(Reply::Status(Box::new(self.status())))
     }
 
     fn on_signal(&mut self, signal: Signal) {

@@ -26,7 +26,8 @@ pub struct Process {
 #[serde(rename_all = "camelCase")]
 pub struct Facts {
     pub pid: u32,
-    pub connections: u64,
+    /// On the board.
+    pub row: u32,
     pub config_revision: String,
     /// Why it refuses its config, or why it was killed.
     pub trouble: Option<String>,
@@ -43,11 +44,11 @@ impl Process {
         Self { link, facts, outbox: VecDeque::new(), has_hung_up: false }
     }
 
-    pub fn spawn(binary: &Path) -> io::Result<Self> {
+    pub fn spawn(binary: &Path, row: u32) -> io::Result<Self> {
         let (link, theirs) = Link::pair()?;
         // In a process group of its own, a worker does not get the Ctrl-C that is meant for the supervisor.
         let child = Command::new(binary).arg0("rota-proxy").arg("worker").stdin(theirs).process_group(0).spawn()?;
-        Ok(Self::new(link, Facts { pid: child.id(), ..Facts::default() }))
+        Ok(Self::new(link, Facts { pid: child.id(), row, ..Facts::default() }))
     }
 
     pub fn send(&mut self, message: Outgoing) {

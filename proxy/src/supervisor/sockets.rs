@@ -50,8 +50,9 @@ impl Sockets {
         self.0.values().filter_map(|socket| rustix::net::getsockname(socket).ok()?.try_into().ok()).collect()
     }
 
-    pub fn close_listeners(&mut self) {
-        self.0.retain(|name, _| !name.starts_with(LISTENER));
+    /// Returns whether there were any.
+    pub fn close_listeners(&mut self) -> bool {
+        self.0.extract_if(.., |name, _| name.starts_with(LISTENER)).count() > 0
     }
 }
 

@@ -24,7 +24,7 @@ impl Supervisor {
                 state: worker.state,
                 threads: worker.spec.threads,
                 cpus: cpu::allowed(worker.pid),
-                connections: facts.connections,
+                connections: self.board.row(facts.row).connections().into(),
                 config_revision: facts.config_revision.clone(),
             });
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use rota_protocol::config::crypto_provider;
 use rota_protocol::pod::{TLS_CA, TLS_CERTIFICATE, TLS_DIR, TLS_KEY};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -28,8 +29,7 @@ fn load(folder: &Path) -> Result<ServerConfig> {
     let certificates = |name| CertificateDer::pem_file_iter(folder.join(name))?.collect::<Result<Vec<_>, _>>();
     let mut authorities = RootCertStore::empty();
     certificates(TLS_CA)?.into_iter().try_for_each(|authority| authorities.add(authority))?;
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = crypto_provider();
     let clients = WebPkiClientVerifier::builder_with_provider(authorities.into(), provider.clone()).build()?;
     Ok(ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&rustls::version::TLS13])?

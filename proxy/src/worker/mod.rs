@@ -1,8 +1,11 @@
 //! A worker process: one Tokio runtime that serves clients, and a main thread that takes the supervisor's orders.
 
+mod accept;
 mod connection;
+mod multiplex;
+mod opening;
 mod ports;
-mod proxy_protocol;
+pub mod proxy_protocol;
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -10,22 +13,24 @@ use std::io;
 use std::mem::take;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rota_protocol::config::Config;
 use rota_protocol::control::Published;
+use rustix::net::RecvFlags;
 use tokio::sync::{Mutex, Notify};
 use tracing::warn;
 
 use self::ports::Ports;
+use crate::board::{Board, Row};
 use crate::exchange::Drain;
-use crate::link::{Link, Order, Packet, Received, Report};
+use crate::link::{self, Link, Order, Packet, Received, Report};
 use crate::pool::{Findings, Registry};
+use crate::tls::Certificates;
 
-/// How often the supervisor hears of a change in the number of connections.
-const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+/// How often the supervisor hears what has been counted.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a new worker waits for its `min` connections before it accepts clients all the same.
 const MAX_WARM_UP: Duration = Duration::from_secs(1);
 /// How long a worker whose supervisor has died goes on with the requests that it has.
@@ -36,7 +41,8 @@ struct Shared {
     link: Link,
     /// Held while waiting to send, so that senders take turns.
     sending: Mutex<()>,
-    connections: AtomicU64,
+    board: Board,
+    row: Row,
     last_connection_ended: Notify,
 }
 
@@ -49,8 +55,26 @@ impl Shared {
     }
 
     async fn all_connections_ended(&self) {
-        while self.connections.load(Ordering::Acquire) > 0 {
+        while self.row.connections() > 0 {
             self.last_connection_ended.notified().await;
+        }
+    }
+}
+
+/// Counts a connection for as long as it lives.
+struct Counted(Arc<Shared>);
+
+impl Counted {
+    fn new(shared: &Arc<Shared>) -> Self {
+        shared.row.add_connection();
+        Self(shared.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        if self.0.row.remove_connection() == 0 {
+            self.0.last_connection_ended.notify_one();
         }
     }
 }
@@ -58,12 +82,12 @@ impl Shared {
 /// Runs a worker whose link to the supervisor is its standard input.
 pub fn main() -> Result<()> {
     let socket = io::stdin().as_fd().try_clone_to_owned()?;
-    let mut first = [0; 1024];
-    let (length, _) = rustix::net::recv(&socket, &mut first, rustix::net::RecvFlags::empty())
+    let (first, descriptors) = link::receive(&socket, RecvFlags::empty())
         .context("a worker is started by the supervisor: use `rota-proxy run`")?;
-    let Order::Start { slot, threads } = serde_json::from_slice(&first[..length])? else {
+    let (Order::Start { slot, threads, row }, [board]) = (first, descriptors.as_slice()) else {
         bail!("the supervisor's first message is not a start");
     };
+    let board = Board::open(board)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads as usize)
         .thread_name(format!("rota-worker-{slot}"))
@@ -73,10 +97,12 @@ pub fn main() -> Result<()> {
         let shared = Arc::new(Shared {
             link: Link::new(socket)?,
             sending: Mutex::new(()),
-            connections: AtomicU64::new(0),
+            board,
+            row: board.row(row),
             last_connection_ended: Notify::new(),
         });
-        Worker { ports: Ports::new(shared.clone()), shared, pools: Registry::new(slot), is_current: false }.run().await;
+        let (ports, pools, certificates) = (Ports::new(shared.clone()), Registry::new(slot), Certificates::default());
+        Worker { shared, ports, pools, certificates, is_current: false }.run().await;
         Ok(())
     })
 }
@@ -85,6 +111,7 @@ struct Worker {
     shared: Arc<Shared>,
     ports: Ports,
     pools: Registry,
+    certificates: Certificates,
     /// Whether it serves the latest whole config that it was sent.
     is_current: bool,
 }
@@ -93,18 +120,16 @@ impl Worker {
     async fn run(mut self) {
         let shared = self.shared.clone();
         let mut ticks = tokio::time::interval(REPORT_INTERVAL);
-        let mut reported = 0;
         loop {
             let report = tokio::select! {
                 order = poll_fn(|cx| shared.link.poll_receive(cx)) => match order {
                     Some(order) => self.obey(order).await,
                     None => break,
                 },
-                _ = ticks.tick() => {
-                    let connections = shared.connections.load(Ordering::Relaxed);
-                    (std::mem::replace(&mut reported, connections) != connections).then_some(Report::Load { connections })
+                _ = ticks.tick() => Some(self.ports.counts()).filter(|counts| !counts.is_zero()).map(Report::Counts),
+                () = shared.all_connections_ended(), if self.ports.is_draining() => {
+                    return drop(shared.report(&Report::Counts(self.ports.counts()), &[]).await);
                 }
-                () = shared.all_connections_ended(), if self.ports.is_draining() => return,
             };
             if let Some(report) = report {
                 // If the supervisor is gone, the next turn finds that out.
@@ -119,11 +144,14 @@ impl Worker {
     async fn obey(&mut self, (order, mut descriptors): Received<Order<'_>>) -> Option<Report> {
         match order {
             Order::Start { .. } => {}
+            Order::TicketKeys(keys) => self.certificates.set_ticket_keys(&keys),
             Order::Configure { published, findings, ports } => {
                 let configured = self
                     .configure(&published, findings.into_owned(), ports.into_iter().zip(descriptors).collect())
                     .await;
                 self.is_current = configured.is_ok();
+                // A series is there from the start, at zero.
+                let _ = self.shared.report(&Report::Counts(self.ports.counts()), &[]).await;
                 return Some(match configured {
                     Ok(()) => Report::Configured { revision: published.revision.clone() },
                     Err(error) => Report::Refused { reason: format!("{error:#}") },
@@ -134,7 +162,10 @@ impl Worker {
                 return self.is_current.then(|| Report::Configured { revision: change.revision.clone() });
             }
             Order::Findings(findings) => self.pools.change_findings(findings.into_owned()),
-            Order::Adopt(connection) => self.ports.adopt(connection, descriptors.pop()?),
+            Order::Adopt(connection) => {
+                self.shared.row.note_arrived();
+                self.ports.adopt(connection, descriptors.pop()?)
+            }
             Order::Drain { hand_over } => {
                 self.pools.retire();
                 self.ports.drain(if hand_over { Drain::HandOver } else { Drain::Close }).await
@@ -161,11 +192,12 @@ impl Worker {
             take(&mut config.backend_addresses),
             findings,
         );
+        self.certificates.configure(take(&mut config.certificates));
         if self.ports.is_empty() {
             let _ = tokio::time::timeout(MAX_WARM_UP.min(config.rollout.ready_timeout.get() / 4), self.pools.warm_up())
                 .await;
         }
-        self.ports.configure(&config, opened, &self.pools).await;
+        self.ports.configure(&config, opened, &self.pools, &self.certificates).await;
         Ok(())
     }
 }

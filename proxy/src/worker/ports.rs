@@ -2,25 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use arc_swap::ArcSwap;
 use rota_protocol::config::{self, Config};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tracing::warn;
 
-use super::{Shared, connection};
+use super::{Counted, Shared, accept, connection};
 use crate::exchange::{Drain, Listener, Site};
 use crate::link::Connection;
+use crate::metrics::Counts;
 use crate::pool::Registry;
+use crate::tls::Certificates;
 use crate::wire::Wire;
-
-/// The wait after a failed accept, which mostly means that descriptors have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Ports {
     shared: Arc<Shared>,
@@ -60,19 +56,24 @@ impl Ports {
         ports.filter(|port| !self.is_draining && !self.ports.contains_key(port)).map(open).collect()
     }
 
-    pub async fn configure(&mut self, config: &Config, mut opened: BTreeMap<u16, TcpListener>, pools: &Registry) {
+    pub async fn configure(
+        &mut self,
+        config: &Config,
+        mut opened: BTreeMap<u16, TcpListener>,
+        pools: &Registry,
+        certificates: &Certificates,
+    ) {
         let mut previous = std::mem::take(&mut self.ports);
         for settings in &config.listeners {
             let number = u16::from(settings.port);
             let before = previous.get(&number).map(|port| port.listener.site.load_full());
-            let site = Arc::new(Site::new(settings, config, pools, before.as_deref()));
+            let site = Arc::new(Site::new(settings, config, pools, certificates, before.as_deref()));
             if let Some(port) = previous.remove(&number) {
                 port.listener.site.store(site);
                 self.ports.insert(number, port);
             } else if let Some(socket) = opened.remove(&number) {
-                let (drain, drain_began) = (OnceLock::new(), Notify::new());
-                let listener = Arc::new(Listener { port: number, site: ArcSwap::new(site), drain, drain_began });
-                let accepting = Some(tokio::spawn(accept(socket, listener.clone(), self.shared.clone())));
+                let listener = Arc::new(Listener::new(number, site));
+                let accepting = Some(tokio::spawn(accept::run(socket, listener.clone(), self.shared.clone())));
                 self.ports.insert(number, Port { listener, accepting });
             }
         }
@@ -86,11 +87,27 @@ impl Ports {
         let Some(port) = self.ports.get(&connection.port) else { return };
         match TcpStream::from_std(socket.into()) {
             Ok(stream) => {
-                let wire = Wire { stream, input: connection.input.as_slice().into() };
-                connection::spawn(wire, connection.client, false, &port.listener, &self.shared);
+                let mut wire = Wire::new(stream);
+                wire.input = connection.input.as_slice().into();
+                connection::spawn(
+                    wire,
+                    connection.client,
+                    connection.stage,
+                    &port.listener,
+                    Counted::new(&self.shared),
+                );
             }
             Err(error) => warn!(client = %connection.client, "cannot take over a connection: {error}"),
         }
+    }
+
+    /// What has been counted since the last call.
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        for Port { listener, .. } in self.ports.values() {
+            listener.metrics.collect(&listener.site.load().name, &mut counts);
+        }
+        counts
     }
 
     pub async fn drain(&mut self, how: Drain) {
@@ -108,20 +125,6 @@ impl Port {
             task.abort();
             let _ = task.await;
         }
-        let _ = self.listener.drain.set(how);
-        self.listener.drain_began.notify_waiters();
-    }
-}
-
-async fn accept(socket: TcpListener, listener: Arc<Listener>, shared: Arc<Shared>) {
-    loop {
-        match socket.accept().await {
-            Ok((stream, address)) => connection::spawn(Wire::new(stream), address, true, &listener, &shared),
-            Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                warn!(port = listener.port, "cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
+        self.listener.set_drain(how);
     }
 }

@@ -5,15 +5,12 @@ use std::net::SocketAddr;
 
 use bytes::Buf;
 use ppp::{HeaderResult, PartialResult, v1, v2};
-use rota_protocol::config::ProxyProtocol;
 
 use crate::exchange::Client;
 use crate::wire::Stream;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    #[error("it is not in the listener's proxyProtocol.from")]
-    Stranger,
     #[error("it did not begin with a PROXY header")]
     Malformed,
     #[error("its PROXY header took longer than the HeaderBufferPolicy's readTimeout")]
@@ -23,21 +20,17 @@ pub enum Error {
 }
 
 /// Reads the header, and gives the client the address that it names.
-pub async fn greet(client: &mut Client, settings: &ProxyProtocol) -> Result<(), Error> {
-    if !settings.from.iter().any(|range| range.0.contains(&client.address.ip())) {
-        return Err(Error::Stranger);
-    }
+pub async fn greet(client: &mut Client) -> Result<(), Error> {
     let timeout = client.listener.site.load().header_buffers.read_timeout.get();
     let Client { wire, timer, address, .. } = client;
     let header = async {
         loop {
-            if let Ok(0) | Err(_) = poll_fn(|cx| wire.poll_fill(cx, 4096)).await {
-                return Err(Error::Closed);
-            }
             if let Some((length, source)) = parse(&wire.input)? {
                 wire.input.advance(length);
                 *address = source.map_or(*address, |source| (source.ip().to_canonical(), source.port()).into());
                 return Ok(());
+            } else if let Ok(0) | Err(_) = poll_fn(|cx| wire.poll_fill(cx, 4096)).await {
+                return Err(Error::Closed);
             }
         }
     };
@@ -45,7 +38,7 @@ pub async fn greet(client: &mut Client, settings: &ProxyProtocol) -> Result<(), 
 }
 
 /// The header's length, and the client that it names: none, when a load balancer connects on its own account.
-fn parse(input: &[u8]) -> Result<Option<(usize, Option<SocketAddr>)>, Error> {
+pub fn parse(input: &[u8]) -> Result<Option<(usize, Option<SocketAddr>)>, Error> {
     /// The longest header of version 1.
     const MAX_LINE: usize = 107;
     // A line is judged only when it is whole, since the parser takes some unfinished ones for malformed.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Backend, Nginx, Peer, Proxy};
+use crate::harness::{Backend, H2, Nginx, Peer, Proxy};
 
 fn with_cookie(size: usize) -> String {
     format!("GET / HTTP/1.1\r\nHost: test\r\nCookie: {}\r\n\r\n", "s".repeat(size))
@@ -42,7 +42,8 @@ fn a_head_may_fill_all_its_buffers_and_no_more() {
 #[test]
 fn a_large_response_head_passes_whole_until_it_is_over_the_limit() {
     let fields = (0..150).map(|number| format!("Set-Cookie: c{number}={}\r\n", "x".repeat(200))).collect::<String>();
-    let head = format!("HTTP/1.1 302 Found\r\n{fields}Content-Length: 0\r\n\r\n");
+    let head =
+        format!("HTTP/1.1 302 Found\r\nDate: Fri, 25 Dec 2026 00:00:00 GMT\r\n{fields}Content-Length: 0\r\n\r\n");
     let sent = head.clone();
     let backend = Backend::script(move |peer| peer.read().and_then(|_| peer.write(&sent)));
     let mut proxy = Proxy::to(backend.address, json!({}));
@@ -120,4 +121,33 @@ fn nginx_accounting_refuses_a_head_that_there_is_room_for_and_says_what_to_raise
     let lines = vec![format!("A: {}\r\n", "x".repeat(8184)); 3].join("b: 1\r\n");
     assert_eq!(proxy.connect().ask(format!("GET / HTTP/1.1\r\nHost: test\r\n{lines}\r\n")).status(), 400);
     proxy.has_logged("more than 4 large buffers: raise the HeaderBufferPolicy's largeBuffers.count");
+}
+
+#[test]
+fn the_sizes_of_heads_and_the_refusals_are_counted_and_outlive_an_upgrade() {
+    let backend = Backend::named("web");
+    let proxy = Proxy::to(backend.address, json!({"workers": {"count": 2}}));
+    let statuses = [100, 100, 5000, 20_000].map(|size| proxy.connect().ask(with_cookie(size)).status());
+    assert_eq!(statuses, [200, 200, 200, 431]);
+    proxy.upgrade_to("next");
+    for line in [
+        r#"rota_request_head_bytes_bucket{listener="http",le="4096"} 2"#,
+        r#"rota_request_head_bytes_bucket{listener="http",le="8192"} 3"#,
+        r#"rota_request_longest_line_bytes_sum{listener="http"} 5230"#,
+        r#"rota_request_heads_refused_total{listener="http",reason="largeBuffers.size"} 1"#,
+    ] {
+        proxy.has_metric(line);
+    }
+}
+
+#[test]
+fn long_cookies_and_a_long_location_pass_by_default_in_either_version() {
+    let cookies = ["a", "b", "c", "d"].map(|name| format!("{name}={}", "x".repeat(4000)));
+    let fields = format!("Set-Cookie: {}\r\nLocation: /{}\r\n", cookies.join("\r\nSet-Cookie: "), "u".repeat(8000));
+    let head = format!("HTTP/1.1 302 Found\r\n{fields}Connection: close\r\nContent-Length: 0\r\n\r\n");
+    let backend = Backend::script(move |peer| peer.read().and_then(|_| peer.write(&head)));
+    let proxy = Proxy::to(backend.address, json!({}));
+    assert!(proxy.get("/").head.contains(&fields));
+    let headers = H2::connect(proxy.address).get("/").headers;
+    assert!(headers.get_all("set-cookie").iter().eq(&cookies) && headers["location"].len() == 8001);
 }

@@ -1,13 +1,20 @@
 //! The real `rota-proxy`, with real sockets, processes and nginx.
 #![allow(clippy::unwrap_used)]
 
+mod clients;
 mod config;
 mod forward;
+mod grpc;
 mod harness;
 mod http;
+mod http2;
 mod limits;
+mod oddities;
 mod pools;
 mod provenance;
+mod routes;
+mod sockets;
+mod tls;
 mod upgrade;
 mod websocket;
 mod workers;

@@ -1,5 +1,5 @@
-//! Rota may refuse what hyper accepts. But where it accepts a stream of requests, hyper must find the same ones in it,
-//! and the same again in what Rota sends on.
+//! Rota may refuse what hyper accepts, and hyper a head that Rota mends. But hyper must find the same requests as Rota
+//! up to such a head, no different one after it, and all of the same in what Rota sends on.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -34,15 +34,17 @@ fn read_by_hyper(wire: &[u8]) -> Requests {
     found.lock().clone()
 }
 
-/// Reads up to the first error, `step` bytes at a time. Returns the requests, and them as they go to a peer of version `to`.
-fn read_by_rota(wire: &[u8], step: usize, to: Version) -> (Requests, Vec<u8>) {
+/// Reads up to the first error, `step` bytes at a time. Returns the requests, them as they go to a peer of version
+/// `to`, and how many came before the first that was mended.
+fn read_by_rota(wire: &[u8], step: usize, to: Version) -> (Requests, Vec<u8>, usize) {
     let (mut pieces, mut input) = (wire.chunks(step), BytesMut::new());
-    let (mut found, mut sent) = (Vec::new(), Vec::new());
+    let (mut found, mut sent, mut proper) = (Vec::new(), Vec::new(), 0);
     let mut next = || {
         let mut scanner = HeadScanner::for_request(&HeaderBuffers::default());
-        let request = loop {
+        let (is_proper, request) = loop {
+            let received = input.clone();
             match Request::take(&mut input, &mut scanner).ok()? {
-                Some(request) => break request,
+                Some(request) => break (received.starts_with(request.fields.as_bytes()), request),
                 None => input.extend(pieces.next()?),
             }
         };
@@ -50,17 +52,18 @@ fn read_by_rota(wire: &[u8], step: usize, to: Version) -> (Requests, Vec<u8>) {
         while transcoder.transcode(&mut input, &mut body).map(|()| !transcoder.is_done()).ok()? {
             input.extend(pieces.next()?);
         }
-        Some((request, body))
+        Some((is_proper, request, body))
     };
-    while let Some((request, body)) = next() {
-        request.write(&mut sent, ([10, 0, 0, 1], 80).into(), &Headers::new(), None);
+    while let Some((is_proper, request, body)) = next() {
+        request.write(&mut sent, ([10, 0, 0, 1], 80).into(), &Headers::new());
+        proper += usize::from(is_proper && proper == found.len());
         sent.extend(&body);
         found.push((request.method().into(), body));
         if !request.keep_alive {
             break;
         }
     }
-    (found, sent)
+    (found, sent, proper)
 }
 
 fn request() -> impl Strategy<Value = Vec<u8>> {
@@ -121,10 +124,12 @@ proptest! {
             let start = place.index(wire.len());
             wire.splice(start..wire.len().min(start + cut), piece.bytes());
         }
-        let (ours, _) = read_by_rota(&wire, step, Version::Http10);
+        let (ours, _, proper) = read_by_rota(&wire, step, Version::Http10);
         prop_assert_eq!(&ours, &read_by_rota(&wire, wire.len(), Version::Http10).0);
-        prop_assert!(!damages.is_empty() || ours.len() == requests.len());
-        prop_assert!(read_by_hyper(&wire).starts_with(&ours), "{:?}", String::from_utf8_lossy(&wire));
+        prop_assert!(!damages.is_empty() || proper == requests.len());
+        let theirs = read_by_hyper(&wire);
+        let agree = theirs.len() >= proper && theirs.iter().zip(&ours).all(|(theirs, ours)| theirs == ours);
+        prop_assert!(agree, "{:?}", String::from_utf8_lossy(&wire));
         prop_assert_eq!(read_by_hyper(&read_by_rota(&wire, step, Version::Http11).1), ours);
     }
 }

@@ -32,7 +32,7 @@ fn request(head: &str) -> Result<Request, HeadError> {
 /// The head that a backend gets, without the `Via` that ends it.
 fn forwarded(head: &str) -> String {
     let mut out = Vec::new();
-    request(head).unwrap().write(&mut out, "10.0.0.1:80".parse().unwrap(), &Headers::new(), None);
+    request(head).unwrap().write(&mut out, "10.0.0.1:80".parse().unwrap(), &Headers::new());
     let forwarded = String::from_utf8(out).unwrap();
     let (rest, via) = forwarded.rsplit_once("Via: 1.").unwrap();
     assert_eq!(&via[1..], " rota\r\n\r\n");
@@ -64,7 +64,7 @@ fn fields_keep_their_case_and_order_and_the_target_its_bytes() {
 #[test]
 fn hop_by_hop_fields_stay_behind_but_cannot_take_the_framing_with_them() {
     let head = "PUT / HTTP/1.1\r\nHost: a\r\nX-Hop: 1\r\nConnection: x-hop, Content-Length, host\r\nKeep-Alive: 1\r\n\
-                TE: trailers\r\nUpgrade: h2c\r\nProxy-Connection: x\r\nContent-Length: 3\r\n\r\n";
+                TE: gzip\r\nUpgrade: h2c\r\nProxy-Connection: x\r\nContent-Length: 3\r\n\r\n";
     assert_eq!(forwarded(head), "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 3\r\n\r\n");
 }
 
@@ -74,9 +74,35 @@ fn every_form_of_request_goes_on_as_plain_http_1_1() {
         ("\r\nGET / HTTP/1.1\nHost: a\n\n", "GET / HTTP/1.1\r\nHost: a\r\n\r\n"),
         ("GET / HTTP/1.0\r\n\r\n", "GET / HTTP/1.1\r\nHost: 10.0.0.1:80\r\n\r\n"),
         ("GET http://b:81?q HTTP/1.1\r\nHost: a\r\n\r\n", "GET /?q HTTP/1.1\r\nHost: b:81\r\n\r\n"),
+        ("OPTIONS http://b HTTP/1.1\r\nHost: a\r\n\r\n", "OPTIONS * HTTP/1.1\r\nHost: b\r\n\r\n"),
+        (
+            "GET / HTTP/1.1\r\nHost: a\r\nTE: gzip, Trailers\r\n\r\n",
+            "GET / HTTP/1.1\r\nHost: a\r\nConnection: TE\r\nTE: trailers\r\n\r\n",
+        ),
         ("OPTIONS * HTTP/1.1\r\nHost: [::1]:80\r\n\r\n", "OPTIONS * HTTP/1.1\r\nHost: [::1]:80\r\n\r\n"),
     ] {
         assert_eq!(forwarded(head), expected);
+    }
+}
+
+#[test]
+fn an_odd_but_harmless_request_goes_on_as_a_proper_one_however_it_is_split() {
+    let odd = b"GET   /caf\xe9  HTTP/1.2 \r\nHost: a\r\nX(1): dropped\r\nNoColon\r\nCookie: a\x01b\r\n\r\n";
+    for step in [1, 5, 100] {
+        let mended = request_in_steps(odd, step).unwrap().unwrap();
+        assert_eq!(mended.fields.as_bytes(), b"GET /caf%E9 HTTP/1.1\r\nHost: a\r\nCookie: a b\r\n\r\n");
+    }
+}
+
+#[test]
+fn an_odd_response_is_mended_unless_its_framing_is_in_doubt() {
+    let relayed = |fields: &str| relayed(&format!("HTTP/1.1  200 OK\r\n{fields}\r\n\r\n"), Version::Http11, false);
+    assert_eq!(
+        relayed("A : 1\r\nB: 2\r\n\t3\r\nC/D: 4\r\nContent-Length: 0").as_deref(),
+        Ok("HTTP/1.1 200 OK\r\nA: 1\r\nB: 2 3\r\nContent-Length: 0\r\n\r\n")
+    );
+    for fields in ["Content-Length : 0", "Content-Length:\r\n 0", " A: 1", "A: 1\rB: 2"] {
+        assert!(relayed(fields).is_err(), "{fields:?}");
     }
 }
 
@@ -97,6 +123,10 @@ fn a_request_that_could_be_read_in_two_ways_is_refused() {
         "X: a\rY: b",
         "X: \0",
         "Host: b",
+        "Content-Length: 1\x0b",
+        "Content-Length;: 1",
+        "Transfer-Encoding\u{a0}: chunked",
+        "GET /admin HTTP/1.1",
     ] {
         assert!(request(&format!("POST / HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n")).is_err(), "{fields:?}");
     }
@@ -125,7 +155,7 @@ fn each_limit_holds_to_the_byte_however_the_head_is_split() {
     for (fits, over, error) in [
         (target(256), target(257), HeadError::RequestLineTooLong(256)),
         (format!("{start}{}", line("Cookie", 256)), format!("{start}{}", line("Cookie", 257)), long_field),
-        (filled(110), filled(111), HeadError::RequestTooLarge(640)),
+        (filled(110), filled(111), HeadError::RequestTooLarge { name: "".into(), limit: 640 }),
         (fields(100), fields(101), HeadError::TooManyFields(100)),
     ] {
         for step in [1, 7, 255, 256, 4096] {

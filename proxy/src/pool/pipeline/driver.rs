@@ -161,7 +161,7 @@ impl Driver {
                 }
             };
             piece.reserve(response.expected_size(READ_SIZE));
-            piece.extend_from_slice(response.as_bytes());
+            piece.extend_from_slice(response.fields.as_bytes());
             if !response.is_interim() {
                 return Ok(response);
             }

@@ -25,7 +25,7 @@ use crate::wire::Stream;
 const MAILBOX: usize = 4;
 
 /// Why a pipelined request was not answered.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Loss {
     Dial(DialError),
     /// The backend failed at this very request.

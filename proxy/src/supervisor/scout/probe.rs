@@ -1,16 +1,16 @@
 //! The health check of one endpoint.
 
-use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Request, header};
+use http::{HeaderName, HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
-use hyper_util::rt::TokioIo;
-use rota_protocol::config::{Backend, HealthCheck, Headers};
-use tokio::net::TcpStream;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rota_protocol::config::{Backend, HealthCheck};
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 use tracing::{info, warn};
@@ -26,15 +26,19 @@ const MAX_JITTER: Duration = Duration::from_secs(1);
 #[derive(Clone, PartialEq)]
 pub struct Probe {
     check: HealthCheck,
-    address: SocketAddr,
+    target: Arc<Target>,
     host: String,
-    headers: Headers,
 }
 
 impl Probe {
-    pub fn new(check: &HealthCheck, target: &Target, backend: &Backend) -> Self {
-        let host = backend.parsed_address().map_or(target.address.to_string(), |address| address.to_string());
-        Self { check: check.clone(), address: target.address, host, headers: target.set_headers.clone() }
+    pub fn new(check: &HealthCheck, target: &Arc<Target>, backend: &Backend) -> Self {
+        let own_host = target.set_headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("host"));
+        let usual_host = || backend.parsed_address().map_or(target.address.to_string(), |address| address.to_string());
+        Self {
+            check: check.clone(),
+            target: target.clone(),
+            host: own_host.map_or_else(usual_host, |(_, host)| host.clone()),
+        }
     }
 
     pub async fn run(
@@ -57,8 +61,8 @@ impl Probe {
             if streak >= if is_healthy { unhealthy_threshold.get() } else { healthy_threshold.get() } {
                 (is_healthy, streak) = (!is_healthy, 0);
                 match result {
-                    Ok(()) => info!(pool, backend = %self.address, "healthy again"),
-                    Err(cause) => warn!(pool, backend = %self.address, "unhealthy: {cause:#}"),
+                    Ok(()) => info!(pool, backend = %self.target.address, "healthy again"),
+                    Err(cause) => warn!(pool, backend = %self.target.address, "unhealthy: {cause:#}"),
                 }
                 let _ = sender.send(News::Health { pool: pool.clone(), target: target.clone(), is_healthy });
             }
@@ -68,19 +72,33 @@ impl Probe {
     /// On a new connection, since that is what a backend in trouble fails at first.
     async fn ask(&self) -> Result<()> {
         let mut request = Request::get(&self.check.path)
-            .header(header::HOST, &self.host)
             .header(header::USER_AGENT, "rota-health-check")
-            .header(header::CONNECTION, "close")
             .body(Empty::<Bytes>::new())?;
-        for (name, value) in &self.headers {
+        for (name, value) in &self.target.set_headers {
             request.headers_mut().insert(HeaderName::try_from(name)?, HeaderValue::from_bytes(value.as_bytes())?);
         }
-        let stream = TcpStream::connect(self.address).await?;
-        stream.set_nodelay(true)?;
-        let mut client = hyper::client::conn::http1::Builder::new();
-        let (mut sender, connection) = client.title_case_headers(true).handshake(TokioIo::new(stream)).await?;
+        let (wire, transport) = (TokioIo::new(self.target.connect().await?), &self.target.transport);
+        if transport.is_http2() {
+            let scheme = if transport.is_tls() { "https" } else { "http" };
+            *request.uri_mut() = format!("{scheme}://{}{}", self.host, self.check.path).parse()?;
+            request.headers_mut().remove(header::HOST);
+            let (mut sender, connection) = http2::handshake(TokioExecutor::new(), wire).await?;
+            self.judge(sender.send_request(request), connection).await
+        } else {
+            request.headers_mut().insert(header::HOST, HeaderValue::from_bytes(self.host.as_bytes())?);
+            request.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            let (mut sender, connection) = http1::Builder::new().title_case_headers(true).handshake(wire).await?;
+            self.judge(sender.send_request(request), connection).await
+        }
+    }
+
+    async fn judge(
+        &self,
+        response: impl Future<Output = hyper::Result<Response<Incoming>>>,
+        connection: impl Future<Output = hyper::Result<()>>,
+    ) -> Result<()> {
         let exchange = async {
-            let (head, body) = sender.send_request(request).await?.into_parts();
+            let (head, body) = response.await?.into_parts();
             let is_expected =
                 self.check.expect_status.iter().any(|status| status.get() == u32::from(head.status.as_u16()));
             ensure!(is_expected, "it answered {}, which is not in expectStatus", head.status.as_u16());

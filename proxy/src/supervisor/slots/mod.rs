@@ -34,7 +34,7 @@ pub struct Goal<'a> {
     /// Empty to stop every worker.
     pub places: &'a [Place],
     pub policy: &'a WorkerRollout,
-    /// Skips the policy's pause.
+    /// Waits neither for the policy's pause nor for workers that linger.
     pub is_urgent: bool,
 }
 
@@ -224,8 +224,8 @@ impl Slots {
             return Some(Step::Settled);
         }
         let lingering = self.workers.iter().filter(|worker| worker.state == Draining).count();
-        let is_pausing = !goal.is_urgent && self.last_turn.is_some_and(|turn| now < turn + goal.policy.pause.get());
-        if is_pausing || lingering >= goal.policy.max_lingering.get() as usize {
+        let is_pausing = self.last_turn.is_some_and(|turn| now < turn + goal.policy.pause.get());
+        if !goal.is_urgent && (is_pausing || lingering >= goal.policy.max_lingering.get() as usize) {
             return Some(Step::Wait);
         }
         self.is_in_turn = true;

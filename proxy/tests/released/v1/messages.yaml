@@ -1,6 +1,7 @@
 record: {boot: &old aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa, current: &new bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb, previous: *old, failedStarts: 1}
 orders:
-  - start: {slot: 1, threads: 2}
+  - start: {slot: 1, threads: 2, row: 1}
+  - ticketKeys: &keys [[7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7]]
   - configure:
       published: &published {revision: r1, config: {listeners: [{name: http, port: 8080}]}}
       findings: &findings
@@ -8,16 +9,16 @@ orders:
       ports: [8080]
   - changeEndpoints: {base: r1, revision: r2, endpoints: {"web:80": [{address: "10.0.0.1:80"}]}}
   - findings: *findings
-  - adopt: &connection {port: 8080, client: "10.0.0.2:40000", input: [71, 69]}
+  - adopt: &connection {port: 8080, client: "10.0.0.2:40000", stage: Open, input: [71, 69]}
   - drain: {handOver: true}
 reports:
   - configured: {revision: r1}
   - refused: {reason: why}
-  - load: {connections: 3}
+  - counts: &counts {rota_connections_shed_total: {kind: counter, help: Why., series: [['{listener="http"}', 3]]}}
   - handOver: *connection
 handoff:
-  sockets: {lock: 3, local: 4, admin: 5, metrics: 6, control: 7, "listener:8080": 8}
-  workers: [[9, {pid: 20, connections: 3, configRevision: r1, trouble: null}]]
+  sockets: {lock: 3, local: 4, admin: 5, metrics: 6, control: 7, "listener:8080": 8, board: 10}
+  workers: [[9, {pid: 20, row: 1, configRevision: r1, trouble: null}]]
   memory:
     bootRelease: *old
     published: *published
@@ -31,6 +32,8 @@ handoff:
       lastTurn: *time
       isInTurn: false
     attempt: {upgrade: {id: one, release: *new, holdAfter: 1}, phase: Progressing, message: ""}
+    ticketKeys: {keys: *keys, rotateAt: *time}
+    counts: *counts
 status:
   pid: 1
   release: *new

@@ -100,6 +100,19 @@ impl Backend {
         })
     }
 
+    /// Speaks TLS, and answers with the name that the client has asked for.
+    pub fn telling_names(tls: Arc<rustls::ServerConfig>) -> Self {
+        Self::script(move |peer| {
+            peer.start_tls(rustls::ServerConnection::new(tls.clone()).unwrap().into())?;
+            let rustls::Connection::Server(server) = peer.tls() else { unreachable!() };
+            let name = server.server_name().unwrap_or_default().to_owned();
+            loop {
+                peer.read()?;
+                peer.answer(&name)?;
+            }
+        })
+    }
+
     pub fn accepted(&self) -> usize {
         self.counts.lock().unwrap().accepted
     }

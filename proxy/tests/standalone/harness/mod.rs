@@ -1,12 +1,15 @@
 //! What the tests are made of. Everything listens on loopback, and ends when it is dropped.
 
+mod authority;
 mod backend;
 mod dns;
 mod gate;
+mod http2;
 mod load;
 mod nginx;
 mod peer;
 mod proxy;
+mod release;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -14,13 +17,15 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub use self::authority::{Authority, tls_server};
 pub use self::backend::Backend;
 pub use self::dns::Dns;
 pub use self::gate::Gate;
+pub use self::http2::{H2, H2Backend, H2Settings, Reply, block_on, read_body};
 pub use self::load::Load;
 pub use self::nginx::Nginx;
 pub use self::peer::{Message, Peer};
-pub use self::proxy::{BINARY, Proxy, digest_of, signal};
+pub use self::proxy::{BINARY, Proxy, digest_of, memory_of, signal};
 
 /// Far longer than anything takes. Only a test that fails waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -44,6 +49,12 @@ pub fn free_address() -> SocketAddr {
 
 pub fn pool_of(addresses: &[SocketAddr]) -> Value {
     json!({"backends": addresses.iter().map(|address| json!({"address": address})).collect::<Vec<_>>()})
+}
+
+/// `changes`, and those that make the listener serve HTTPS as `test`.
+pub fn https(authority: &Authority, changes: Value) -> Value {
+    let listener = json!({"protocol": "HTTPS", "defaultCertificate": "test"});
+    merged(json!({"listener": listener, "certificates": {"test": authority.issue("test")}}), changes)
 }
 
 /// `base`, with `changes` merged in as by a JSON merge patch.

@@ -2,11 +2,29 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
+
+use rustls::{ClientConfig, ClientConnection, Connection};
 
 use super::PATIENCE;
 
-pub struct Peer(BufReader<TcpStream>);
+pub struct Peer(BufReader<Socket>);
+
+struct Socket {
+    tcp: TcpStream,
+    tls: Option<Box<Connection>>,
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.tls.as_deref_mut() {
+            None => self.tcp.read(buffer),
+            Some(Connection::Client(tls)) => rustls::Stream::new(tls, &mut self.tcp).read(buffer),
+            Some(Connection::Server(tls)) => rustls::Stream::new(tls, &mut self.tcp).read(buffer),
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Message {
@@ -51,7 +69,7 @@ impl Peer {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self(BufReader::new(stream))
+        Self(BufReader::new(Socket { tcp: stream, tls: None }))
     }
 
     pub fn connect(address: SocketAddr) -> io::Result<Self> {
@@ -59,11 +77,33 @@ impl Peer {
     }
 
     pub fn stream(&self) -> &TcpStream {
-        self.0.get_ref()
+        &self.0.get_ref().tcp
+    }
+
+    pub fn start_tls(&mut self, mut tls: Connection) -> io::Result<()> {
+        tls.set_buffer_limit(None);
+        tls.complete_io(&mut self.stream())?;
+        self.0.get_mut().tls = Some(tls.into());
+        Ok(())
+    }
+
+    pub fn into_tls_client(mut self, name: &str, config: &Arc<ClientConfig>) -> io::Result<Self> {
+        let tls = ClientConnection::new(config.clone(), name.to_owned().try_into().unwrap()).unwrap();
+        self.start_tls(tls.into()).map(|()| self)
+    }
+
+    pub fn tls(&self) -> &Connection {
+        self.0.get_ref().tls.as_ref().unwrap()
     }
 
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
-        self.stream().write_all(bytes.as_ref())
+        let Socket { tcp, tls } = self.0.get_mut();
+        let Some(tls) = tls else { return tcp.write_all(bytes.as_ref()) };
+        tls.writer().write_all(bytes.as_ref())?;
+        while tls.wants_write() {
+            tls.write_tls(tcp)?;
+        }
+        Ok(())
     }
 
     pub fn answer(&mut self, body: impl AsRef<[u8]>) -> io::Result<()> {

@@ -2,7 +2,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Output};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 
 use rota_protocol::client::{Client, Error};
 use rota_protocol::control::{Status, WorkerState};
@@ -31,6 +31,13 @@ pub fn signal(pid: u32, signal: Signal) {
 /// The release that a process really runs.
 pub fn digest_of(pid: u32) -> Release {
     Release::of(File::open(format!("/proc/{pid}/exe")).unwrap()).unwrap()
+}
+
+/// In bytes, and only what is the process's own: no part of a file.
+pub fn memory_of(pid: u32) -> usize {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let size = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    size.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
 }
 
 impl Proxy {
@@ -68,8 +75,12 @@ impl Proxy {
     }
 
     pub fn start(&mut self, binary: &Path) {
+        self.start_with(self.run_command(binary));
+    }
+
+    pub fn start_with(&mut self, mut command: Command) {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        self.process = Some(self.run_command(binary).stderr(log).spawn().unwrap());
+        self.process = Some(command.stderr(log).spawn().unwrap());
         eventually("the proxy is ready", || self.try_status().is_some_and(|status| status.ready));
     }
 
@@ -108,6 +119,18 @@ impl Proxy {
     /// Runs a subcommand on this proxy's state folder.
     pub fn command(&self, name: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Output {
         Command::new(BINARY).args([name, "--state-dir"]).arg(self.path("state")).args(arguments).output().unwrap()
+    }
+
+    /// Runs another program in this proxy's folder, with the file `input` as its input, and returns its output.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        let mut words = line.split(' ');
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(self.folder.path());
+        command.stdin(File::open(self.path("input")).map_or(Stdio::null(), Stdio::from));
+        let output = command.output().unwrap_or_else(|error| panic!("{line}: {error}; `make check` installs it"));
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into()
     }
 
     /// Makes one call of the control API.
@@ -173,6 +196,12 @@ impl Proxy {
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn has_metric(&self, line: &str) {
+        let metrics = || Peer::connect(self.admin).unwrap().get("/metrics");
+        eventually(&format!("the metrics say {line}"), || metrics().text().lines().any(|own| own == line));
     }
 
     #[track_caller]

@@ -55,7 +55,7 @@ fn the_proxy_itself_closes_a_connection_whose_backend_announces_an_idle_limit() 
 /// idle almost as long always crosses the close.
 #[test]
 fn a_post_never_meets_an_idle_limit_that_the_backend_has_shown() {
-    const LIMIT: Duration = Duration::from_millis(1000);
+    const LIMIT: Duration = Duration::from_secs(3);
     let backend = Backend::script(|peer| {
         peer.stream().set_read_timeout(Some(LIMIT))?;
         loop {
@@ -71,9 +71,9 @@ fn a_post_never_meets_an_idle_limit_that_the_backend_has_shown() {
     let mut client = proxy.connect();
     assert_eq!(client.send_body("POST", "/", "x").status(), 200);
     eventually("the backend closes the idle connection", || backend.open() == 0);
-    for _ in 0..3 {
+    for pause in [Duration::ZERO, LIMIT * 95 / 100, LIMIT * 95 / 100] {
+        thread::sleep(pause);
         assert_eq!(client.send_body("POST", "/", "x").status(), 200);
-        thread::sleep(LIMIT * 95 / 100);
     }
 }
 

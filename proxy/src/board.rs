@@ -1,0 +1,87 @@
+//! Memory that the supervisor and its workers share, where each can see how many connections the others have.
+//!
+//! It is rows of 16 numbers, a cache line each. The first number says how many rows have been used after its own, and
+//! each worker has one of those. Releases meet here, so a number never changes its place.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use crate::link::memory_file;
+use crate::sys;
+
+const ROW: usize = 16;
+/// More than the most workers that a config can ask for, with those that linger.
+const ROWS: usize = 4096;
+
+const CONNECTIONS: usize = 0;
+const ON_THE_WAY: usize = 1;
+
+#[derive(Clone, Copy)]
+pub struct Board(&'static [AtomicU32]);
+
+/// One worker's numbers.
+#[derive(Clone, Copy)]
+pub struct Row(&'static [AtomicU32]);
+
+impl Board {
+    pub fn create() -> io::Result<OwnedFd> {
+        let file: File = memory_file(&[])?;
+        file.set_len((ROWS * ROW * size_of::<u32>()) as u64)?;
+        Ok(file.into())
+    }
+
+    pub fn open(file: impl AsFd) -> io::Result<Self> {
+        sys::map_shared(file, ROWS * ROW).map(Self)
+    }
+
+    /// The number of the first row that is not `taken`, which from now on counts.
+    pub fn assign(self, taken: &[u32]) -> Option<u32> {
+        let number = (1..ROWS as u32).find(|number| !taken.contains(number))?;
+        self.0[0].fetch_max(number, Relaxed);
+        Some(number)
+    }
+
+    pub fn row(self, number: u32) -> Row {
+        Row(&self.0[number as usize % ROWS * ROW..][..ROW])
+    }
+
+    pub fn rows(self) -> impl Iterator<Item = Row> {
+        (1..=self.0[0].load(Relaxed)).map(move |number| self.row(number))
+    }
+}
+
+impl Row {
+    pub fn connections(self) -> u32 {
+        self.0[CONNECTIONS].load(Acquire)
+    }
+
+    /// With those that the supervisor has sent it, and that it has not taken yet.
+    pub fn load(self) -> u32 {
+        self.connections().saturating_add(self.0[ON_THE_WAY].load(Relaxed))
+    }
+
+    pub fn add_connection(self) {
+        self.0[CONNECTIONS].fetch_add(1, Relaxed);
+    }
+
+    /// Returns how many are left.
+    pub fn remove_connection(self) -> u32 {
+        self.0[CONNECTIONS].fetch_sub(1, AcqRel) - 1
+    }
+
+    pub fn note_sent(self) {
+        self.0[ON_THE_WAY].fetch_add(1, Relaxed);
+    }
+
+    pub fn note_arrived(self) {
+        let _ = self.0[ON_THE_WAY].fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+    }
+
+    /// Its worker has exited.
+    pub fn clear(self) {
+        self.0.iter().for_each(|number| number.store(0, Relaxed));
+    }
+}

@@ -1,0 +1,111 @@
+//! Which backends are believed, and what to tell a user when one is not.
+
+use std::sync::{Arc, LazyLock};
+
+use rota_protocol::config::{BackendTls, PoolProtocol, crypto_provider};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::sign::SingleCertAndKey;
+use rustls::{
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
+
+static PUBLIC_ROOTS: LazyLock<Arc<RootCertStore>> =
+    LazyLock::new(|| Arc::new(webpki_roots::TLS_SERVER_ROOTS.iter().cloned().collect()));
+
+pub fn client_config(settings: &BackendTls, protocol: PoolProtocol) -> Result<ClientConfig, Error> {
+    let (listed, roots) = match &settings.ca {
+        Some(ca) => {
+            BackendTls::authorities(ca).map(|(listed, roots)| (listed, roots.into())).map_err(Error::General)?
+        }
+        None => (Vec::new(), PUBLIC_ROOTS.clone()),
+    };
+    let chains = WebPkiServerVerifier::builder_with_provider(roots, crypto_provider()).build();
+    let verifier = Verifier { chains: chains.map_err(|error| Error::General(error.to_string()))?, listed };
+    let builder = ClientConfig::builder_with_provider(crypto_provider()).with_safe_default_protocol_versions()?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let mut config = match &settings.client_certificate {
+        Some(own) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own.load().map_err(Error::General)?)))
+        }
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![if protocol == PoolProtocol::Http2 { "h2" } else { "http/1.1" }.into()];
+    Ok(config)
+}
+
+/// The error, and what to do about it.
+pub fn explain(error: &Error) -> String {
+    use CertificateError::{BadSignature, NotValidForName, NotValidForNameContext, UnknownIssuer};
+    let remedy = match error {
+        _ if is_flagged_as_ca(error) => {
+            return "its certificate is flagged as a CA: to trust it, put that very certificate in the pool's tls.caRef".into();
+        }
+        Error::InvalidCertificate(UnknownIssuer | BadSignature) => "name its authority in the pool's tls.caRef",
+        Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => "see the pool's tls.serverName",
+        Error::AlertReceived(AlertDescription::CertificateRequired | AlertDescription::UnknownCA) => {
+            "see the pool's tls.clientCertificateRef"
+        }
+        Error::AlertReceived(AlertDescription::NoApplicationProtocol) => "see the pool's protocol",
+        Error::InvalidMessage(_) => "does the backend speak TLS on this port?",
+        _ => return error.to_string(),
+    };
+    format!("{error}: {remedy}")
+}
+
+fn is_flagged_as_ca(error: &Error) -> bool {
+    matches!(error, Error::InvalidCertificate(CertificateError::Other(other))
+        if other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity))
+}
+
+/// The usual verification, but a certificate that is itself listed as an authority may also serve. `openssl req -x509`
+/// flags every self-signed certificate as a CA, which rustls otherwise refuses from a server.
+#[derive(Debug)]
+struct Verifier {
+    chains: Arc<WebPkiServerVerifier>,
+    listed: Vec<CertificateDer<'static>>,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.chains.verify_server_cert(own, intermediates, name, ocsp, now) {
+            // Its dates have been checked before that flag.
+            Err(error) if is_flagged_as_ca(&error) && self.listed.iter().any(|listed| listed == own) => {
+                rustls::client::verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
+                Ok(ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.chains.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.chains.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.chains.supported_verify_schemes()
+    }
+}

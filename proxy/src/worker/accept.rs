@@ -1,0 +1,78 @@
+//! Takes new connections, and turns away those that there is no room for.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+use tokio::io::{AsyncWriteExt, copy, sink};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
+
+use super::{Counted, Shared, connection};
+use crate::exchange::{Answer, Failure, Listener};
+use crate::link::Stage;
+use crate::wire::Wire;
+
+/// The wait after a failed accept, which mostly means that descriptors have run out.
+const PAUSE: Duration = Duration::from_millis(100);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+/// How many clients are told at a time that there is no room, and for how long. Others are just closed.
+static REFUSALS: Semaphore = Semaphore::const_new(32);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// Descriptors for those, and for the listeners and the runtime.
+const RESERVE: u64 = 64;
+
+/// The most clients that one worker takes. Each may need a second descriptor, for its backend.
+pub fn room_by_descriptors() -> u32 {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (descriptors.saturating_sub(RESERVE) / 2).clamp(1, u32::MAX.into()) as u32
+}
+
+pub async fn run(socket: TcpListener, listener: Arc<Listener>, shared: Arc<Shared>) {
+    let (room, mut quiet_until) = (room_by_descriptors(), Instant::now());
+    let mut complain = |what: std::fmt::Arguments| {
+        if Instant::now() >= quiet_until {
+            quiet_until = Instant::now() + COMPLAINT_INTERVAL;
+            warn!(port = listener.port, "{what}");
+        }
+    };
+    loop {
+        let (stream, address) = match socket.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+            Err(error) => {
+                complain(format_args!("cannot accept a connection: {error}"));
+                sleep(PAUSE).await;
+                continue;
+            }
+        };
+        // It counts before the others are looked at, so that two workers never both take the last place.
+        let (counted, max) = (Counted::new(&shared), listener.site.load().max_connections);
+        if shared.board.rows().map(|row| u64::from(row.load())).sum::<u64>() > max.into() {
+            complain(format_args!("turning clients away at {max} connections: raise maxConnections"));
+        } else if shared.row.connections() > room {
+            complain(format_args!(
+                "turning clients away at {room} connections in a worker: raise the descriptor limit"
+            ));
+        } else {
+            connection::spawn(Wire::new(stream), address, Stage::Accepted, &listener, counted);
+            continue;
+        }
+        shed(stream, &listener);
+    }
+}
+
+/// A handshake would cost more than the connection is worth, so a TLS client is told nothing.
+fn shed(mut stream: TcpStream, listener: &Listener) {
+    listener.metrics.count_shed_connection();
+    let (Ok(turn), None) = (REFUSALS.try_acquire(), &listener.site.load().tls) else { return };
+    tokio::spawn(timeout(REFUSAL_TIMEOUT, async move {
+        let _turn = turn;
+        stream.write_all(&Box::<Answer>::from(Failure::Full).write(None, false)).await?;
+        stream.shutdown().await?;
+        copy(&mut stream, &mut sink()).await
+    }));
+}

@@ -1,0 +1,146 @@
+//! A client's HTTP/2 connection. Each stream is an exchange in a task of its own.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::Reason;
+use h2::server::{Builder, Connection};
+use tokio::sync::futures::Notified;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tracing::info;
+
+use crate::exchange::{self, Client, Listener, OwnConnections, Then};
+use crate::http2::{ClientStream, MAX_STREAMS, header_list_limit};
+use crate::timer::Timer;
+use crate::wire::{READ_SIZE, Wire};
+
+/// How much of an upload may wait for its backend. At a round trip of 50 ms, that lets 20 MB a second through.
+const STREAM_WINDOW: u32 = 1 << 20;
+/// Well above that, so that a few stalled uploads hold up no other.
+const CONNECTION_WINDOW: u32 = 16 << 20;
+/// By how many its hastily reset streams may outnumber the others. Each costs a backend work, and the client nothing.
+const MAX_RESETS: u32 = 1000;
+const HASTY: Duration = Duration::from_secs(1);
+/// How long a client has to agree to the end of a connection that is no longer in use.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+pub async fn serve(client: &mut Client) {
+    let Client { wire, timer, address, listener, own, is_tls, .. } = client;
+    let (head_limit, timeout) = (head_limit(listener), listener.site.load().header_buffers.read_timeout.get());
+    let handshake = Builder::new()
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_pending_accept_reset_streams(MAX_RESETS as usize)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_header_list_size(head_limit)
+        .max_send_buffer_size(READ_SIZE)
+        .handshake(wire);
+    let Some(Ok(connection)) = timer.limit(timeout, handshake).await else { return };
+    timer.restart(listener.site.load().idle_timeout);
+    let mut multiplex = Multiplex {
+        connection,
+        streams: JoinSet::new(),
+        timer,
+        address: *address,
+        listener,
+        own,
+        is_tls: *is_tls,
+        head_limit,
+        resets: 0,
+        is_going_away: false,
+    };
+    let outcome = {
+        let mut drain_changed = pin!(listener.drain_changed());
+        poll_fn(|cx| multiplex.poll(cx, drain_changed.as_mut())).await
+    };
+    drop(multiplex);
+    if let Some(error) = outcome.err().filter(|error| !error.is_io() && !error.is_remote()) {
+        info!(client = %address, "closed an HTTP/2 connection: {error}");
+    }
+    client.conclude(Then::CloseInStages).await;
+}
+
+fn head_limit(listener: &Listener) -> u32 {
+    header_list_limit(listener.site.load().header_buffers.max_head_size())
+}
+
+struct Multiplex<'a> {
+    connection: Connection<&'a mut Wire, Bytes>,
+    /// Each ends with whether it was reset in haste.
+    streams: JoinSet<bool>,
+    timer: &'a mut Timer,
+    address: SocketAddr,
+    listener: &'a Arc<Listener>,
+    own: &'a mut OwnConnections,
+    is_tls: bool,
+    /// What h2 was told, for the life of the connection.
+    head_limit: u32,
+    resets: u32,
+    is_going_away: bool,
+}
+
+impl Multiplex<'_> {
+    fn poll(&mut self, cx: &mut Context, drain_changed: Pin<&mut Notified>) -> Poll<Result<(), h2::Error>> {
+        if !self.is_going_away && (drain_changed.poll(cx).is_ready() || self.listener.drain().is_some()) {
+            self.go_away();
+        }
+        loop {
+            self.reap(cx);
+            match self.connection.poll_accept(cx)? {
+                Poll::Ready(Some((request, responder))) => self.start(ClientStream::new(request, responder)),
+                Poll::Ready(None) => return Poll::Ready(Ok(())),
+                Poll::Pending => {
+                    self.own.watch(cx);
+                    if !self.streams.is_empty() {
+                        return Poll::Pending;
+                    }
+                    ready!(self.timer.poll(cx));
+                    if self.is_going_away {
+                        return Poll::Ready(Ok(()));
+                    }
+                    self.timer.restart(FAREWELL);
+                    self.go_away();
+                }
+            }
+        }
+    }
+
+    /// In two steps, so that no stream that is on its way is lost (RFC 9113 §6.8).
+    fn go_away(&mut self) {
+        self.is_going_away = true;
+        self.connection.graceful_shutdown();
+    }
+
+    fn start(&mut self, stream: ClientStream) {
+        let mut client = Client::new(stream, self.address, self.listener.clone(), self.is_tls);
+        client.own = self.own.share();
+        self.streams.spawn(async move {
+            let began = Instant::now();
+            Box::pin(exchange::serve_stream(&mut client)).await;
+            !client.wire.finish() && began.elapsed() < HASTY
+        });
+        // The client's next connection gets the room that a new policy has made.
+        if !self.is_going_away && head_limit(self.listener) > self.head_limit {
+            self.go_away();
+        }
+    }
+
+    fn reap(&mut self, cx: &mut Context) {
+        while let Poll::Ready(Some(was_hasty)) = self.streams.poll_join_next(cx) {
+            self.resets = if matches!(was_hasty, Ok(true)) { self.resets + 1 } else { self.resets.saturating_sub(1) };
+            if self.resets == MAX_RESETS {
+                info!(client = %self.address, "closed an HTTP/2 connection: it has reset {MAX_RESETS} streams in haste");
+                self.connection.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
+            }
+            if self.streams.is_empty() {
+                self.timer.restart(self.listener.site.load().idle_timeout);
+            }
+        }
+    }
+}

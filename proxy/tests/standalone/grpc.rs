@@ -1,0 +1,167 @@
+//! tonic's client and server, with the proxy between them.
+
+use std::convert::Infallible;
+
+use bytes::{Buf, BufMut};
+use futures_util::{StreamExt, stream};
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use serde_json::json;
+use tokio::sync::mpsc;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::server::StreamingService;
+use tonic::transport::Channel;
+use tonic::{Code, Request, Response, Status, Streaming};
+
+use crate::harness::{H2, H2Backend, Proxy, block_on};
+
+/// Messages that are plain text, so that no code has to be generated.
+#[derive(Clone, Copy)]
+struct Text;
+
+impl Codec for Text {
+    type Encode = String;
+    type Decode = String;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Text {
+    type Item = String;
+    type Error = Status;
+
+    fn encode(&mut self, message: String, out: &mut EncodeBuf) -> Result<(), Status> {
+        out.put_slice(message.as_bytes());
+        Ok(())
+    }
+}
+
+impl Decoder for Text {
+    type Item = String;
+    type Error = Status;
+
+    fn decode(&mut self, input: &mut DecodeBuf) -> Result<Option<String>, Status> {
+        Ok(String::from_utf8(input.copy_to_bytes(input.remaining()).into()).ok())
+    }
+}
+
+/// The method of this name.
+struct Method(String);
+
+impl StreamingService<String> for Method {
+    type Response = String;
+    type ResponseStream = stream::BoxStream<'static, Result<String, Status>>;
+    type Future = std::future::Ready<Result<Response<Self::ResponseStream>, Status>>;
+
+    fn call(&mut self, request: Request<Streaming<String>>) -> Self::Future {
+        assert_eq!(request.metadata().get("te").unwrap(), "trailers");
+        let messages = request.into_inner();
+        std::future::ready(match self.0.as_str() {
+            "/test/Echo" => Ok(Response::new(messages.boxed())),
+            "/test/Join" => Ok(Response::new(stream::once(messages.map(Result::unwrap).collect()).map(Ok).boxed())),
+            "/test/Fail" => {
+                Ok(Response::new(stream::iter([Ok("1".into()), Ok("2".into()), Err(Status::aborted("why"))]).boxed()))
+            }
+            _ => Err(Status::unimplemented("")),
+        })
+    }
+}
+
+pub fn server() -> H2Backend {
+    H2Backend::serving(async |stream| {
+        let service = hyper::service::service_fn(async |request: http::Request<_>| {
+            let method = Method(request.uri().path().into());
+            Ok::<_, Infallible>(tonic::server::Grpc::new(Text).streaming(method, request).await)
+        });
+        http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await.ok()
+    })
+}
+
+pub struct Client(tonic::client::Grpc<Channel>);
+
+impl Client {
+    pub fn connect(address: std::net::SocketAddr) -> Self {
+        Self(tonic::client::Grpc::new(
+            block_on(Channel::from_shared(format!("http://{address}")).unwrap().connect()).unwrap(),
+        ))
+    }
+
+    async fn ready(&mut self) -> &mut tonic::client::Grpc<Channel> {
+        self.0.ready().await.unwrap();
+        &mut self.0
+    }
+
+    pub fn call(&mut self, method: &str, message: &str) -> Result<String, Status> {
+        let request = Request::new(message.to_owned());
+        block_on(async { self.ready().await.unary(request, method.parse().unwrap(), Text).await })
+            .map(Response::into_inner)
+    }
+
+    /// Returns what sends a message on one stream, and waits for its echo.
+    pub fn converse(&mut self) -> impl FnMut(&str) -> String + use<> {
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let request = Request::new(stream::poll_fn(move |cx| receiver.poll_recv(cx)));
+        let response =
+            block_on(async { self.ready().await.streaming(request, "/test/Echo".parse().unwrap(), Text).await });
+        let mut echoes = response.unwrap().into_inner();
+        move |message| {
+            sender.send(message.to_owned()).unwrap();
+            block_on(echoes.message()).unwrap().unwrap()
+        }
+    }
+}
+
+#[test]
+fn all_four_call_shapes_work_on_one_backend_connection() {
+    let backend = server();
+    let proxy = Proxy::to(backend.address, json!({"pool": {"protocol": "HTTP2"}}));
+    let mut client = Client::connect(proxy.address);
+    let mut converse = client.converse();
+    assert_eq!(converse("ping"), "ping");
+    let large = "x".repeat(3 << 20);
+    assert!(client.call("/test/Echo", &large).unwrap() == large);
+    block_on(async {
+        let parts = Request::new(stream::iter(["a", "b", "c"].map(String::from)));
+        let joined = client.ready().await.client_streaming(parts, "/test/Join".parse().unwrap(), Text).await;
+        assert_eq!(joined.unwrap().into_inner(), "abc");
+
+        let failing = client
+            .ready()
+            .await
+            .server_streaming(Request::new(String::new()), "/test/Fail".parse().unwrap(), Text)
+            .await;
+        let messages =
+            failing.unwrap().into_inner().map(|message| message.map_err(|end| (end.code(), end.message().to_owned())));
+        assert_eq!(
+            messages.collect::<Vec<_>>().await,
+            [Ok("1".into()), Ok("2".into()), Err((Code::Aborted, "why".into()))]
+        );
+    });
+    assert_eq!((converse("pong").as_str(), backend.accepted()), ("pong", 1));
+}
+
+#[test]
+fn a_reply_of_headers_alone_stays_one_frame_and_a_dead_backend_is_unavailable() {
+    let backend = server();
+    let proxy = Proxy::to(backend.address, json!({"pool": {"protocol": "HTTP2"}}));
+    let headers = [("content-type", "application/grpc"), ("te", "trailers")];
+    let reply = H2::connect(proxy.address).ask("POST /test/Unknown", &headers, &[0; 5]).unwrap();
+    assert!(
+        reply.is_one_frame && reply.headers["grpc-status"] == "12" && !reply.headers.contains_key("content-length")
+    );
+
+    let mut client = Client::connect(proxy.address);
+    assert_eq!(client.call("/test/Unknown", "").unwrap_err().code(), Code::Unimplemented);
+    drop(backend);
+    crate::harness::eventually("it is unavailable", || {
+        client.call("/test/Echo", "").is_err_and(|end| end.code() == Code::Unavailable)
+    });
+}

@@ -1,0 +1,63 @@
+//! Other releases for a proxy, and upgrades to them.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rota_protocol::control::{Upgrade, UpgradePhase};
+use rota_protocol::release::Release;
+
+use super::{BINARY, Proxy, digest_of};
+
+impl Proxy {
+    /// The file `start`, with `end` appended. A shell writes it. Were this process to, a child that another test forks
+    /// meanwhile could keep the file open for writing, and it could not be run.
+    pub fn executable(&self, name: &str, start: &str, end: &str) -> (PathBuf, Release) {
+        let path = self.path(name);
+        let script = r#"{ cat "$1"; printf %s "$2"; } >"$0"; chmod +x "$0""#;
+        assert!(Command::new("sh").args(["-c", script]).arg(&path).args([start, end]).status().unwrap().success());
+        let release = Release::of(File::open(&path).unwrap()).unwrap();
+        (path, release)
+    }
+
+    /// The same binary with bytes appended is a new release.
+    pub fn new_release(&self, name: &str) -> (PathBuf, Release) {
+        self.executable(name, BINARY, name)
+    }
+
+    /// What the command says.
+    pub fn upgrade(&self, binary: &Path) -> Result<String, String> {
+        let output = self.command("upgrade", [binary]);
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    }
+
+    #[track_caller]
+    pub fn upgrade_to(&self, name: &str) -> Release {
+        let (binary, release) = self.new_release(name);
+        self.upgrade(&binary).and_then(|_| fs::remove_file(binary).map_err(|error| error.to_string())).unwrap();
+        release
+    }
+
+    #[track_caller]
+    pub fn assert_all_run(&self, workers: usize, release: &Release) {
+        for pid in self.ready_workers(workers).into_iter().chain([self.pid()]) {
+            assert_eq!(digest_of(pid), *release);
+        }
+    }
+
+    pub fn stage(&self, name: &str) -> Release {
+        let (binary, release) = self.new_release(name);
+        fs::rename(binary, self.path(&format!("state/releases/{release}"))).unwrap();
+        release
+    }
+
+    /// Asks for an upgrade as the operator does.
+    pub fn request(&self, release: &Release, hold_after: Option<u32>, until: UpgradePhase) {
+        let upgrade = Upgrade { id: release.to_string(), release: release.clone(), hold_after };
+        self.call(async |client| client.upgrade(&upgrade).await).unwrap();
+        self.until("the upgrade gets there", |status| {
+            status.upgrade.as_ref().is_some_and(|upgrade| upgrade.phase == until)
+        });
+    }
+}

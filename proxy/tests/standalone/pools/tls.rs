@@ -1,0 +1,77 @@
+//! TLS to backends.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+#[test]
+fn the_sni_is_the_backends_name_unless_the_pool_has_another() {
+    let (authority, dns) = (Authority::new(), Dns::start());
+    let backend = Backend::telling_names(tls_server(&authority.issue("*.a.test"), None));
+    dns.set("web.a.test.", &[backend.address.ip()]);
+    let backends = json!([{"address": format!("web.a.test:{}", backend.address.port())}]);
+    let pool = json!({"backends": backends, "tls": {"ca": authority.pem()}});
+    let mut proxy = Proxy::to(backend.address, json!({"resolver": dns.resolver(), "pool": pool}));
+    assert_eq!([proxy.get("/").text(), proxy.get("/").text()], ["web.a.test"; 2]);
+    proxy.reload(json!({"pool": {"retries": {"max": 0}}}));
+    assert_eq!((proxy.get("/").text(), backend.accepted()), ("web.a.test", 1));
+    proxy.reload(json!({"pool": {"tls": {"serverName": "other.a.test"}}}));
+    assert_eq!(proxy.get("/").text(), "other.a.test");
+    eventually("the connection under the old name closes", || backend.open() == 1);
+}
+
+#[test]
+fn a_backend_that_cannot_be_verified_gets_no_request_and_the_log_says_what_to_do() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (secure, plain) = (Backend::telling_names(tls_server(&authority.issue("test"), None)), Nginx::start(""));
+    for (address, name, ca, kind, remedy) in [
+        (secure.address, "test", Value::Null, "tls_certificate_error", "name its authority in the pool's tls.caRef"),
+        (secure.address, "test", stranger.pem().into(), "tls_certificate_error", "tls.caRef"),
+        (secure.address, "other", authority.pem().into(), "tls_certificate_error", "see the pool's tls.serverName"),
+        (plain.address, "test", Value::Null, "tls_protocol_error", "does the backend speak TLS on this port?"),
+    ] {
+        let proxy = Proxy::to(address, json!({"pool": {"tls": {"serverName": name, "ca": ca}}}));
+        assert_eq!(proxy.get("/").failure(), (502, kind));
+        proxy.has_logged(remedy);
+    }
+}
+
+#[test]
+fn a_self_signed_certificate_that_is_flagged_as_a_ca_is_trusted_once_it_is_listed() {
+    let address = free_address();
+    let mut proxy = Proxy::to(address, json!({"pool": {"tls": {"serverName": "test"}}}));
+    let names = "-subj /CN=test -addext subjectAltName=DNS:test -addext basicConstraints=critical,CA:TRUE";
+    proxy.run(&format!("openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt {names}"));
+    let [chain, key] = ["tls.crt", "tls.key"].map(|name| proxy.path(name).display().to_string());
+    let _nginx =
+        Nginx::start(&format!("listen {address} ssl; ssl_certificate {chain}; ssl_certificate_key {key}; return 200;"));
+    assert_eq!(proxy.get("/").failure(), (502, "tls_certificate_error"));
+    proxy.has_logged(
+        "its certificate is flagged as a CA: to trust it, put that very certificate in the pool's tls.caRef",
+    );
+    proxy.reload(json!({"pool": {"tls": {"ca": fs::read_to_string(chain).unwrap()}}}));
+    assert_eq!(proxy.get("/").status(), 200);
+    proxy.reload(json!({"pool": {"tls": {"serverName": "other"}}}));
+    assert_eq!(proxy.get("/").status(), 502);
+}
+
+#[test]
+fn a_connection_under_one_client_certificate_never_serves_a_pool_without_it() {
+    let authority = Authority::new();
+    let backend = Backend::telling_names(tls_server(&authority.issue("test"), Some(&authority)));
+    let pool = merged(pool_of(&[backend.address]), json!({"tls": {"serverName": "test", "ca": authority.pem()}}));
+    let check = json!({"path": "/", "interval": "100ms", "unhealthyThreshold": 1});
+    let known =
+        merged(pool.clone(), json!({"tls": {"clientCertificate": authority.issue("rota")}, "healthCheck": check}));
+    let rules =
+        json!([{"pools": [{"name": "web"}]}, {"match": {"path": "/anonymous"}, "pools": [{"name": "anonymous"}]}]);
+    let changes = json!({"pools": {"web": known, "anonymous": pool}, "routes": [{"name": "web", "rules": rules}]});
+    let mut proxy = Proxy::to(backend.address, changes);
+    eventually("it has been checked", || backend.accepted() > 2);
+    assert_eq!((proxy.get("/").status(), proxy.get("/anonymous").status()), (200, 502));
+    proxy.has_logged("see the pool's tls.clientCertificateRef");
+    proxy.reload(json!({"pool": {"tls": {"clientCertificate": null}}}));
+    assert_ne!(proxy.get("/").status(), 200);
+}
