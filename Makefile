@@ -2,6 +2,7 @@
 
 PROFILE ?= release
 PORT ?= 8080
+MINUTES ?= 10
 
 export PATH := $(CURDIR)/bin:$(PATH):/usr/sbin
 SHELL := bash
@@ -14,7 +15,7 @@ PROXY = $(TARGET)/$(PROFILE:dev=debug)/rota-proxy
 OUT = $(TARGET)/$(patsubst dev,debug,$(PROFILE:release=lean))
 SCRIPTS = $(shell grep -rlE '^\#!.*[/ ](ba)?sh$$|^\# shellcheck shell=' .ci charts docs e2e operator proxy)
 
-.PHONY: help proxy build images crds check test kind-test demo down bench
+.PHONY: help proxy build images crds check test kind-test demo down bench fuzz
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -48,7 +49,7 @@ check: ## Run the lints and every test that needs no cluster
 	cargo fmt --all --check
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 	helm lint --strict charts/rota
-	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	cargo test --locked --workspace
 
 test: check ## Run all of that, and the kind tests
@@ -78,3 +79,7 @@ bench: proxy ## Compare one worker with nginx and HAProxy; ARGS=--help lists the
 	@e2e/install.sh haproxy nginx taskset wrk
 	$(BUILD) --package rota-e2e --bin rota-bench
 	@$(OUT)/rota-bench $(PROXY) $(ARGS)
+
+fuzz: ## Fuzz each parser for MINUTES=10; ONLY=name picks one
+	@e2e/install.sh cargo c++
+	proxy/fuzz/run.sh $$((60 * $(MINUTES))) $(or $(ONLY),request response path proxy-protocol values)

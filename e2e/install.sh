@@ -18,7 +18,7 @@ package() {
     cargo) echo "Rust (with rustup)" ;;
     cargo-clippy) echo "clippy (rustup component add clippy)" ;;
     cargo-fmt) echo "rustfmt (rustup component add rustfmt)" ;;
-    cc) echo build-essential ;;
+    cc | c++) echo build-essential ;;
     nghttp) echo nghttp2-client ;;
     prlimit | taskset) echo util-linux ;;
     *) echo "$1" ;;

@@ -10,6 +10,9 @@ mod cpu;
 mod dns;
 mod egress;
 mod exchange;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod http1;
 mod http2;
 mod link;
