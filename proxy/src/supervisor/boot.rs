@@ -1,6 +1,6 @@
 //! How a supervisor begins: afresh, on the release that the record names, or from its predecessor's handoff.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::future::ready;
 use std::net::{IpAddr, SocketAddr};
@@ -95,7 +95,7 @@ pub fn main(options: Options) -> Result<()> {
             board: Board::open(&board_file)?,
             board_file,
             processes,
-            parked: VecDeque::new(),
+            parked: Default::default(),
             scout: Scout::new(),
             signals,
             save_at: None,

@@ -1,17 +1,14 @@
 //! Carries out what the slots decide, and tells them what the workers do.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
 use rota_protocol::control::WorkerState;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
-use super::process::{self, Outgoing, Process};
-use super::slots::{Goal, Spec, Step, Time};
+use super::process::{self, Outgoing};
+use super::slots::{Goal, Step, Time};
 use super::{Supervisor, now};
-use crate::cpu;
-use crate::link::{Connection, Order, Packet, Received, Report};
+use crate::link::{Order, Packet, Received, Report};
 
 impl Supervisor {
     /// Takes every step that is due. Returns whether the slots have reached their goal.
@@ -33,49 +30,6 @@ impl Supervisor {
                 Step::Wait => return false,
                 Step::Settled => return true,
             }
-        }
-    }
-
-    fn start(&mut self, slot: usize, spec: &Spec, now: Time) {
-        let spawn = || {
-            let rows: Vec<_> = self.processes.values().map(|process| process.facts.row).collect();
-            let row = self.board.assign(&rows).ok_or_else(|| io::Error::other("there are too many workers"))?;
-            let orders = [
-                Packet::new(
-                    &Order::Start { slot: slot as u32, threads: spec.threads, row },
-                    vec![self.board_file.clone()],
-                )?,
-                self.ticket_keys_order()?,
-                self.configure_order()?,
-            ];
-            let mut process = Process::spawn(&self.state.binary(&spec.release), row)?;
-            orders.into_iter().for_each(|order| process.send(Outgoing::Order(order)));
-            Ok::<_, io::Error>(process)
-        };
-        match spawn() {
-            Ok(process) => {
-                let pid = process.facts.pid;
-                info!(slot, pid, release = %spec.release.short(), threads = spec.threads, "started a worker");
-                self.processes.insert(pid, process);
-                self.memory.slots.started(slot, pid, spec.release != self.release, now);
-                self.pin(slot, pid);
-            }
-            Err(cause) => {
-                self.memory.slots.back_off(slot, now);
-                self.on_failure(&spec.release, format!("the worker of slot {slot} cannot be started: {cause}"));
-            }
-        }
-    }
-
-    /// A failed pin never stops the proxy.
-    pub(super) fn pin(&mut self, slot: usize, pid: u32) {
-        let Some(place) = self.plan.places.get(slot) else { return };
-        if place.cpus != cpu::allowed(pid)
-            && let Err(cause) = cpu::pin(pid, &place.cpus)
-            && cause.kind() != io::ErrorKind::NotFound
-        {
-            warn!(slot, pid, "cannot pin a worker: {cause}");
-            self.plan.unpinned = Some(format!("pinning failed: {cause}"));
         }
     }
 
@@ -136,30 +90,6 @@ impl Supervisor {
             Report::HandOver(connection) => self.park(connection, descriptors),
         }
         self.unpark();
-    }
-
-    fn park(&mut self, connection: Connection, descriptors: Vec<OwnedFd>) {
-        match Packet::new(&Order::Adopt(connection), descriptors.into_iter().map(Arc::new).collect()) {
-            Ok(packet) => self.parked.push_back(packet),
-            Err(cause) => error!("lost a connection between two workers: {cause}"),
-        }
-    }
-
-    /// Gives each parked client to the ready worker that has the fewest.
-    fn unpark(&mut self) {
-        let workers = self.memory.slots.workers();
-        let is_ready = |pid| workers.iter().any(|worker| worker.pid == pid && worker.state == WorkerState::Ready);
-        while !self.parked.is_empty()
-            && let Some(process) = self
-                .processes
-                .values_mut()
-                .filter(|p| is_ready(p.facts.pid))
-                .min_by_key(|p| self.board.row(p.facts.row).load())
-            && let Some(client) = self.parked.pop_front()
-        {
-            self.board.row(process.facts.row).note_sent();
-            process.send(Outgoing::Client(client));
-        }
     }
 
     pub(super) fn reap(&mut self) {

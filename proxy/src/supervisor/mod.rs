@@ -8,6 +8,8 @@ mod config;
 mod crew;
 mod file;
 mod handoff;
+mod launch;
+mod parking;
 mod process;
 mod scout;
 mod signals;
@@ -19,7 +21,7 @@ mod tests;
 mod tls;
 mod upgrade;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -34,6 +36,7 @@ use tracing::info;
 
 use self::api::{Call, Command, Refusal, Reply};
 pub use self::boot::{Options, PodPorts, Source, main};
+use self::parking::Parking;
 use self::process::Process;
 use self::scout::Scout;
 use self::signals::{Signal, Signals};
@@ -42,7 +45,6 @@ use self::sockets::Sockets;
 use self::upgrade::Attempt;
 use crate::board::Board;
 use crate::cpu::Plan;
-use crate::link::Packet;
 use crate::metrics::Counts;
 use crate::pool::Findings;
 use crate::state::StateDir;
@@ -61,8 +63,7 @@ struct Supervisor {
     board: Board,
     board_file: Arc<OwnedFd>,
     processes: BTreeMap<u32, Process>,
-    /// Clients between two workers, while there is none to take them.
-    parked: VecDeque<Packet>,
+    parked: Parking,
     scout: Scout,
     signals: Signals,
     /// When the config is next written to the state folder.

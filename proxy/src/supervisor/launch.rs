@@ -1,0 +1,56 @@
+//! Starts a worker, on the CPUs of its slot.
+
+use std::io;
+
+use tracing::{info, warn};
+
+use super::Supervisor;
+use super::process::{Outgoing, Process};
+use super::slots::{Spec, Time};
+use crate::cpu;
+use crate::link::{Order, Packet};
+
+impl Supervisor {
+    pub(super) fn start(&mut self, slot: usize, spec: &Spec, now: Time) {
+        let spawn = || {
+            let rows: Vec<_> = self.processes.values().map(|process| process.facts.row).collect();
+            let row = self.board.assign(&rows).ok_or_else(|| io::Error::other("there are too many workers"))?;
+            let orders = [
+                Packet::new(
+                    &Order::Start { slot: slot as u32, threads: spec.threads, row },
+                    vec![self.board_file.clone()],
+                )?,
+                self.ticket_keys_order()?,
+                self.configure_order()?,
+            ];
+            let mut process = Process::spawn(&self.state.binary(&spec.release), row)?;
+            orders.into_iter().for_each(|order| process.send(Outgoing::Order(order)));
+            Ok::<_, io::Error>(process)
+        };
+        match spawn() {
+            Ok(process) => {
+                let pid = process.facts.pid;
+                info!(slot, pid, release = %spec.release.short(), threads = spec.threads, "started a worker");
+                self.processes.insert(pid, process);
+                self.memory.slots.started(slot, pid, spec.release != self.release, now);
+                self.pin(slot, pid);
+            }
+            Err(cause) => {
+                self.memory.slots.back_off(slot, now);
+                self.on_failure(&spec.release, format!("the worker of slot {slot} cannot be started: {cause}"));
+            }
+        }
+    }
+
+    /// A failed pin never stops the proxy.
+    pub(super) fn pin(&mut self, slot: usize, pid: u32) {
+        let Some(place) = self.plan.places.get(slot) else { return };
+        if place.cpus != cpu::allowed(pid)
+            && let Err(cause) = cpu::pin(pid, &place.cpus)
+            && cause.kind() != io::ErrorKind::NotFound
+        {
+            warn!(slot, pid, "cannot pin a worker: {cause}");
+            self.plan.unpinned = Some(format!("pinning failed: {cause}"));
+        }
+    }
+}
