@@ -1,7 +1,7 @@
 //! Memory that the supervisor and its workers share, where each can see how many connections the others have.
 //!
-//! It is rows of 16 numbers, a cache line each. The first number says how many rows have been used after its own, and
-//! each worker has one of those. Releases meet here, so a number never changes its place.
+//! It is rows of 16 numbers, a cache line each. The first row is about the board itself, and each worker has one
+//! of the others. Releases meet here, so a number never changes its place.
 
 use std::fs::File;
 use std::io;
@@ -16,8 +16,13 @@ const ROW: usize = 16;
 /// More than the most workers that a config can ask for, with those that linger.
 const ROWS: usize = 4096;
 
+// In the first row.
+const ROWS_USED: usize = 0;
+const ARRIVALS: usize = 1;
+// In the row of a worker.
 const CONNECTIONS: usize = 0;
 const ON_THE_WAY: usize = 1;
+const IS_ACCEPTING: usize = 2;
 
 #[derive(Clone, Copy)]
 pub struct Board(&'static [AtomicU32]);
@@ -40,7 +45,7 @@ impl Board {
     /// The number of the first row that is not `taken`, which from now on counts.
     pub fn assign(self, taken: &[u32]) -> Option<u32> {
         let number = (1..ROWS as u32).find(|number| !taken.contains(number))?;
-        self.0[0].fetch_max(number, Relaxed);
+        self.0[ROWS_USED].fetch_max(number, Relaxed);
         Some(number)
     }
 
@@ -48,8 +53,18 @@ impl Board {
         Row(&self.0[number as usize % ROWS * ROW..][..ROW])
     }
 
+    /// How many workers have ever begun to accept.
+    pub fn arrivals(self) -> u32 {
+        self.0[ARRIVALS].load(Relaxed)
+    }
+
+    pub fn note_arrival(self, row: Row) {
+        row.set_accepting(true);
+        self.0[ARRIVALS].fetch_add(1, Relaxed);
+    }
+
     pub fn rows(self) -> impl Iterator<Item = Row> {
-        (1..=self.0[0].load(Relaxed)).map(move |number| self.row(number))
+        (1..=self.0[ROWS_USED].load(Relaxed)).map(move |number| self.row(number))
     }
 }
 
@@ -61,6 +76,14 @@ impl Row {
     /// With those that the supervisor has sent it, and that it has not taken yet.
     pub fn load(self) -> u32 {
         self.connections().saturating_add(self.0[ON_THE_WAY].load(Relaxed))
+    }
+
+    pub fn is_accepting(self) -> bool {
+        self.0[IS_ACCEPTING].load(Relaxed) != 0
+    }
+
+    pub fn set_accepting(self, is_accepting: bool) {
+        self.0[IS_ACCEPTING].store(is_accepting.into(), Relaxed);
     }
 
     pub fn add_connection(self) {
@@ -76,7 +99,7 @@ impl Row {
         self.0[ON_THE_WAY].fetch_add(1, Relaxed);
     }
 
-    pub fn note_arrived(self) {
+    pub fn note_received(self) {
         let _ = self.0[ON_THE_WAY].fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
     }
 

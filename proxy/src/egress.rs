@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use crate::dns::{Answer, NoAnswer, Resolver};
 use crate::http1::{Form, Request};
-use crate::pool::{Findings, Member, Pool, Share, Standing, Target};
+use crate::pool::{Deed, Findings, Member, Pool, Share, Standing, Target};
 
 /// How many destinations are remembered, besides those that are in use.
 const MAX_DESTINATIONS: usize = 4096;
@@ -85,6 +85,12 @@ impl Egress {
         let kept = previous.map(|egress| egress.destinations.clone()).filter(|kept| kept.basis == basis);
         let new = || Arc::new(Destinations { basis, resolver: Resolver::new(resolver), known: Mutex::default() });
         Self { rules: rules.clone(), destinations: kept.unwrap_or_else(new) }
+    }
+
+    /// For a connection that another worker has opened, if it could have been opened here.
+    pub fn pool_of(&self, deed: &Deed) -> Option<Arc<Pool>> {
+        let address = deed.pool.parse().ok().filter(|_| self.rules.may_dial(deed.address.ip()))?;
+        Some(self.destinations.get(&address).pool.clone())
     }
 
     pub async fn pool_for(&self, client: IpAddr, request: &Request) -> Result<Arc<Pool>, Refusal> {

@@ -16,6 +16,7 @@ pub mod fuzz;
 mod http1;
 mod http2;
 mod link;
+mod memory;
 mod metrics;
 mod pool;
 mod route;

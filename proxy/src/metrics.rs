@@ -21,6 +21,8 @@ pub struct ListenerMetrics {
     longest_lines: Sizes,
     refused_heads: [AtomicU64; REFUSALS.len()],
     shed_connections: AtomicU64,
+    /// From 1xx to 5xx.
+    responses: [AtomicU64; 5],
 }
 
 impl ListenerMetrics {
@@ -32,6 +34,11 @@ impl ListenerMetrics {
     pub fn count_refused_head(&self, limit: Option<&str>) {
         let index = REFUSALS.iter().position(|&known| Some(known) == limit).unwrap_or(REFUSALS.len() - 1);
         self.refused_heads[index].fetch_add(1, Relaxed);
+    }
+
+    /// A status beyond 599 counts as a server error (RFC 9110 §15).
+    pub fn count_response(&self, status: u16) {
+        self.responses[usize::from(status / 100).clamp(1, 5) - 1].fetch_add(1, Relaxed);
     }
 
     pub fn count_shed_connection(&self) {
@@ -50,6 +57,10 @@ impl ListenerMetrics {
         let family = counts.family("rota_request_heads_refused_total", "counter", help);
         for (reason, count) in REFUSALS.iter().zip(&self.refused_heads) {
             family.add(format!("{{{labels},reason=\"{reason}\"}}"), count.swap(0, Relaxed));
+        }
+        let family = counts.family("rota_responses_total", "counter", "Final responses, by the class of their status.");
+        for (class, count) in (1..).zip(&self.responses) {
+            family.add(format!("{{{labels},class=\"{class}xx\"}}"), count.swap(0, Relaxed));
         }
         let help = "Client connections that were turned away at the connection limit.";
         let family = counts.family("rota_connections_shed_total", "counter", help);

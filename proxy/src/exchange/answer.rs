@@ -14,7 +14,7 @@ use crate::http2::is_grpc;
 pub type Edits = Option<Arc<HeaderEdits>>;
 
 pub struct Answer {
-    status: StatusCode,
+    pub status: StatusCode,
     header: Option<(&'static str, Vec<u8>)>,
     body: Bytes,
     edits: Edits,

@@ -127,6 +127,12 @@ impl<C: Stream, B: Stream> Attempt<'_, C, B> {
         {
             return Poll::Ready(failure);
         }
+        if client_is_full {
+            let _ = self.backend.poll_stalled(cx);
+        }
+        if !self.upload.is_read() && !self.upload.is_flushed() && self.client.wire.poll_stalled(cx).is_ready() {
+            return Poll::Ready(Failure::ClientGone);
+        }
         ready!(self.client.timer.poll(cx));
         Poll::Ready(if awaits_client { Failure::SlowClient(timeout) } else { Failure::SlowBackend(timeout) })
     }

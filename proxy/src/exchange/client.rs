@@ -34,23 +34,16 @@ pub struct Client<S = Wire> {
 }
 
 impl Client {
-    /// Returns whether the connection stays open.
-    pub async fn conclude(&mut self, then: Then) -> bool {
-        if then == Then::KeepAlive {
-            return true;
-        }
+    /// Does what is due before the connection is dropped.
+    pub async fn close(&mut self, how: Then) {
         self.own = OwnConnections::default();
-        match then {
-            Then::KeepAlive => {}
+        match how {
+            Then::Reset => drop(SockRef::from(self.wire.socket()).set_linger(Some(Duration::ZERO))),
             // TLS tells an end from a cut by its closing alert.
             Then::Close if self.wire.input.is_empty() && self.is_tls => self.wire.close_half(),
             Then::Close if self.wire.input.is_empty() => {}
-            Then::Close | Then::CloseInStages => {
-                drop(Box::pin(tokio::time::timeout(LINGER_TOTAL, self.linger())).await)
-            }
-            Then::Reset => drop(SockRef::from(self.wire.socket()).set_linger(Some(Duration::ZERO))),
+            _ => drop(tokio::time::timeout(LINGER_TOTAL, self.linger()).await),
         }
-        false
     }
 
     /// Ends our side, and discards what the client sends until it ends its own (RFC 9112 §9.6).
@@ -108,8 +101,7 @@ impl<S: Stream> Client<S> {
             _ => {}
         }
         failure.log(self.address, None, None, None);
-        let answer = Box::<Answer>::from(failure).write(None, false);
-        self.flush(&mut Flow::of(answer)).await.map_or(Then::Close, |()| Then::CloseInStages)
+        self.send(&Box::from(failure), None, false).await.map_or(Then::Close, |()| Then::CloseInStages)
     }
 
     /// How long it may go without progress.
@@ -119,7 +111,7 @@ impl<S: Stream> Client<S> {
 
     /// Whether the connection may stay open after the answer to `request`.
     pub(super) fn may_stay(&self, request: &Request) -> bool {
-        request.keep_alive && self.listener.drain().is_none_or(|how| how == Drain::HandOver && !self.is_tls)
+        request.keep_alive && self.listener.notice().drain().is_none_or(|how| how == Drain::HandOver && !self.is_tls)
     }
 
     /// Answers a request that goes to no backend.
@@ -133,8 +125,14 @@ impl<S: Stream> Client<S> {
 
     pub(super) async fn answer(&mut self, request: &Request, answer: &Answer, request_is_read: bool) -> Then {
         let keep_alive = request_is_read && self.may_stay(request);
-        let mut answer = Flow::of(answer.write(Some(request), keep_alive));
-        self.flush(&mut answer).await.map_or(Then::Close, |()| Then::after_answer(keep_alive, request_is_read))
+        self.send(answer, Some(request), keep_alive)
+            .await
+            .map_or(Then::Close, |()| Then::after_answer(keep_alive, request_is_read))
+    }
+
+    async fn send(&mut self, answer: &Answer, request: Option<&Request>, keep_alive: bool) -> Result<(), Failure> {
+        self.listener.metrics.count_response(answer.status.as_u16());
+        self.flush(&mut Flow::of(answer.write(request, keep_alive))).await
     }
 
     /// Writes what is left of a message whose body has been read.

@@ -38,17 +38,18 @@ impl Departure {
         self.0 = None;
     }
 
-    /// Waits for `work`, unless the client leaves first. With `None`, the client is still sending, and is not watched.
+    /// Waits for `work`, unless the client leaves first. `is_read` says whether its request has been, to the end.
     pub async fn unless<T>(
         &mut self,
-        mut client: Option<&mut impl Stream>,
+        client: &mut impl Stream,
+        is_read: bool,
         work: impl Future<Output = T>,
     ) -> Result<T, Failure> {
         let mut work = pin!(work);
-        poll_fn(|cx| match (work.as_mut().poll(cx), &mut client) {
-            (Poll::Ready(result), _) => Poll::Ready(Ok(result)),
-            (Poll::Pending, Some(client)) => self.poll(cx, *client).map(Err),
-            (Poll::Pending, None) => Poll::Pending,
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Ready(result) => Poll::Ready(Ok(result)),
+            Poll::Pending if is_read => self.poll(cx, client).map(Err),
+            Poll::Pending => client.poll_stalled(cx).map(|()| Err(Failure::ClientGone)),
         })
         .await
     }

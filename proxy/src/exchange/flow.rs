@@ -99,9 +99,8 @@ impl Flow {
         self.is_read() && self.is_flushed()
     }
 
-    /// Takes out what has not been written yet.
-    pub fn take(&mut self) -> Vec<u8> {
-        self.pending.split_off(self.sent)
+    pub fn unsent(&self) -> &[u8] {
+        &self.pending[self.sent..]
     }
 
     /// Takes in what has already arrived of the body, so that it goes out in one write with the head.

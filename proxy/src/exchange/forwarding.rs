@@ -9,7 +9,7 @@ use super::attempt::{Answered, Attempt, Terms};
 use super::departure::Departure;
 use super::flow::Flow;
 use super::retry::{self, Tries};
-use super::{Answer, Client, Failure, Then, Upstream, tunnel};
+use super::{Answer, Client, Failure, Then, Tunnel, Upstream};
 use crate::http1::{Request, Response};
 use crate::http2::{BackendStream, Sender, StreamError};
 use crate::pool::{Access, Connection, Lease, Loss, Outcome, Pool, Target, Ticket, Wish};
@@ -117,7 +117,7 @@ impl<'a, C: Stream> Forwarding<'a, C> {
             return Ok(access);
         }
         let acquired = self.pool.acquire(&tries.wish, timer, tries.patience());
-        Ok(self.departure.unless(self.upload.is_read().then_some(wire), acquired).await??)
+        Ok(self.departure.unless(wire, self.upload.is_read(), acquired).await??)
     }
 
     fn write_head(&mut self, target: &Target) {
@@ -142,8 +142,9 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         let is_switch = response.switches_protocols();
         let mut download = self.prepare(response);
         if is_switch {
+            self.client.listener.metrics.count_response(download.status);
             lease.outcome = Outcome::Answered;
-            download.then = Box::pin(tunnel::run(self.client, &mut connection.wire, download.flow.take())).await;
+            download.then = Then::Tunnel(Tunnel::new(connection, Some(lease), Default::default()));
             return Ok(download);
         }
         let relayed = self.relay(&mut connection.wire, &mut download, is_rejected).await;
@@ -154,7 +155,10 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         if download.backend_stays && download.flow.is_read() && self.upload.is_complete() {
             match self.pool.settings.connections.reuse {
                 Reuse::Shared => lease.give_back(connection),
-                Reuse::PerClient if !is_rejected => self.client.own.keep(lease, connection),
+                Reuse::PerClient if !is_rejected => {
+                    connection.set_aside();
+                    self.client.own.keep(lease, connection)
+                }
                 Reuse::PerClient => {}
             }
         }
@@ -207,6 +211,8 @@ impl<'a, C: Stream> Forwarding<'a, C> {
         };
         match result {
             Err(Failure::SlowBackend(_)) => lease.doubt(),
+            // A client with a deadline gives up long before the pool does.
+            Err(Failure::ClientGone | Failure::SlowClient(_)) if self.answered == Answered::Nothing => lease.doubt(),
             // The connection's own task may not have noticed yet.
             Err(Failure::Stream(StreamError::Unprocessed { goes_away: true })) => lease.seal(),
             _ => {}
@@ -259,6 +265,7 @@ impl<'a, C: Stream> Forwarding<'a, C> {
             return Ok(());
         }
         self.upload.forget();
+        self.client.listener.metrics.count_response(download.status);
         self.answered = Answered::Part { ends_by_close: download.ends_by_close };
         self.attempt(backend).relay(&mut download.flow).await
     }

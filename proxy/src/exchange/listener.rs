@@ -1,7 +1,7 @@
 //! One port of a worker, as its connections see it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use arc_swap::ArcSwap;
 use tokio::sync::Notify;
@@ -14,8 +14,8 @@ pub struct Listener {
     pub port: u16,
     pub site: ArcSwap<Site>,
     pub metrics: ListenerMetrics,
-    drain: AtomicU8,
-    drain_changed: Notify,
+    notice: AtomicU32,
+    posted: Notify,
 }
 
 /// What happens to the connections of a port that no longer accepts.
@@ -27,23 +27,39 @@ pub enum Drain {
     Close = 2,
 }
 
+/// The latest word to a port's connections: a drain in the lowest two bits, and above them a count of calls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Notice(u32);
+
+impl Notice {
+    pub fn drain(self) -> Option<Drain> {
+        [None, Some(Drain::HandOver), Some(Drain::Close), Some(Drain::Close)][self.0 as usize & 3]
+    }
+}
+
 impl Listener {
     pub fn new(port: u16, site: Arc<Site>) -> Self {
         let (site, metrics) = (ArcSwap::new(site), ListenerMetrics::default());
-        Self { port, site, metrics, drain: AtomicU8::new(0), drain_changed: Notify::new() }
+        Self { port, site, metrics, notice: AtomicU32::new(0), posted: Notify::new() }
     }
 
-    pub fn drain(&self) -> Option<Drain> {
-        [None, Some(Drain::HandOver), Some(Drain::Close)][usize::from(self.drain.load(Ordering::Acquire))]
+    pub fn notice(&self) -> Notice {
+        Notice(self.notice.load(Ordering::Acquire))
+    }
+
+    /// Ready at the next notice after this call.
+    pub fn next_notice(&self) -> Notified<'_> {
+        self.posted.notified()
     }
 
     pub fn set_drain(&self, how: Drain) {
-        self.drain.fetch_max(how as u8, Ordering::Release);
-        self.drain_changed.notify_waiters();
+        self.notice.fetch_or(how as u32, Ordering::Release);
+        self.posted.notify_waiters();
     }
 
-    /// Ready at the next [`Self::set_drain`] after this call.
-    pub fn drain_changed(&self) -> Notified<'_> {
-        self.drain_changed.notified()
+    /// Has each connection see whether it should move, although the port goes on.
+    pub fn call_for_movers(&self) {
+        self.notice.fetch_add(4, Ordering::Release);
+        self.posted.notify_waiters();
     }
 }

@@ -21,19 +21,22 @@ pub use self::answer::Answer;
 pub use self::client::Client;
 pub use self::failure::Failure;
 use self::forwarding::Forwarding;
-pub use self::listener::{Drain, Listener};
+pub use self::listener::{Drain, Listener, Notice};
 pub use self::own::OwnConnections;
 use self::rule::{Routed, Upstream};
 pub use self::site::Site;
+pub use self::tunnel::Tunnel;
 use crate::egress::Egress;
 use crate::http1::{Form, Request, Version};
 use crate::http2::ClientStream;
 use crate::wire::Stream;
 
 /// What becomes of the client's connection after an exchange.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Then {
     KeepAlive,
+    Tunnel(Box<Tunnel>),
+    /// It speaks HTTP/2, and nothing has been taken from it.
+    Multiplex,
     Close,
     /// The client may still be sending. Closing at once would reset the connection and could destroy the answer.
     CloseInStages,
@@ -51,25 +54,16 @@ impl Then {
     }
 }
 
-/// What a connection is once [`serve`] has had it.
-pub enum After {
-    Idle,
-    /// Nothing has been taken from it, since it speaks HTTP/2.
-    Http2,
-    Closed,
-}
-
 /// Serves the request whose first bytes `client` has just sent.
-pub async fn serve(client: &mut Client) -> After {
+pub async fn serve(client: &mut Client) -> Then {
     if client.wire.is_http2() {
-        return After::Http2;
+        return Then::Multiplex;
     }
-    let then = match client.read_request().await {
+    match client.read_request().await {
         Ok(Some(request)) => respond(client, request).await,
-        Ok(None) => return After::Http2,
+        Ok(None) => Then::Multiplex,
         Err(failure) => Box::pin(client.refuse(failure)).await,
-    };
-    if client.conclude(then).await { After::Idle } else { After::Closed }
+    }
 }
 
 pub async fn serve_stream(client: &mut Client<ClientStream>) {
@@ -111,7 +105,7 @@ async fn forward(client: &mut Client<impl Stream>, Routed { request, to }: Route
 
 async fn respond_as_forward_proxy(client: &mut Client, mut request: Request, egress: Arc<Egress>) -> Then {
     let to = match egress.pool_for(client.address.ip(), &request).await {
-        Ok(pool) if request.form == Form::Authority => return tunnel::serve(client, &request, &pool).await,
+        Ok(pool) if request.form == Form::Authority => return tunnel::open(client, &request, &pool).await,
         Ok(pool) => rule::count_hop(&mut request).map(|()| Upstream {
             pool,
             client: None,

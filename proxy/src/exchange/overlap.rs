@@ -53,7 +53,7 @@ pub async fn serve(client: &mut Client, first: Routed) -> Then {
         (Then::KeepAlive, Some(Ok(routed))) => super::forward(client, routed).await,
         (Then::KeepAlive, Some(Err(failure))) => client.refuse(failure).await,
         (Then::Reset, _) => Then::Reset,
-        (Then::Close | Then::CloseInStages, _) => Then::CloseInStages,
+        _ => Then::CloseInStages,
     }
 }
 
@@ -86,16 +86,16 @@ async fn merge(client: &mut Client, mut lanes: VecDeque<Lane>) -> Then {
             }
             let mut ready = Vec::new();
             let count = lanes.len();
-            while let Some(lane) = lanes.front() {
+            while let Some(lane) = lanes.front_mut() {
                 ready.append(&mut lane.buffer.lock());
-                then = match lane.then {
+                then = match lane.then.take() {
                     Some(then) => then,
                     None => break,
                 };
-                lanes.drain(..if then == Then::KeepAlive { 1 } else { lanes.len() });
+                lanes.drain(..if matches!(then, Then::KeepAlive) { 1 } else { lanes.len() });
             }
             if ready.is_empty() && count == 0 {
-                return Poll::Ready(then);
+                return Poll::Ready(std::mem::replace(&mut then, Then::Close));
             } else if ready.is_empty() && lanes.len() == count {
                 return departure.poll(cx, &mut client.wire).map(|_| Then::Close);
             }
@@ -138,7 +138,7 @@ impl Lane {
         if is_first && self.exchange.is_none() {
             self.start(client);
         }
-        let (Some(exchange), None) = (&mut self.exchange, self.then) else { return };
+        let (Some(exchange), None) = (&mut self.exchange, &self.then) else { return };
         if let Poll::Ready(then) = exchange.as_mut().poll(cx) {
             self.then = Some(then);
         } else if !is_first && self.buffer.lock().len() >= READ_SIZE {

@@ -1,12 +1,14 @@
 //! The backend connections that are tied to one client connection, by `reuse: PerClient`.
 
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::task::Context;
 
 use parking_lot::Mutex;
 use rota_protocol::config::Reuse;
 
-use crate::pool::{Access, Connection, Lease, Outcome, Pool, Renewal, Wish};
+use crate::pool::{Access, Connection, Deed, Lease, Outcome, Pool, Renewal, Wish};
 
 /// How many one client keeps. Beyond that, the least recently used is closed.
 const MAX_CONNECTIONS: usize = 64;
@@ -45,14 +47,25 @@ impl OwnConnections {
         None
     }
 
-    pub(super) fn keep(&mut self, lease: Lease, mut connection: Connection) {
+    pub fn keep(&mut self, lease: Lease, connection: Connection) {
         let mut set = self.0.get_or_insert_default().lock();
         if set.len() == MAX_CONNECTIONS {
             set.remove(0);
         }
-        connection.set_aside();
         set.reserve_exact(1);
         set.push((connection, lease));
+    }
+
+    pub fn can_all_move(&self) -> bool {
+        self.0.as_ref().is_none_or(|set| set.lock().iter().all(|(connection, _)| !connection.wire.is_tls()))
+    }
+
+    /// For another worker: those that can move, each with a copy of its socket.
+    pub fn describe(&self) -> io::Result<Vec<(Deed, OwnedFd)>> {
+        let Some(set) = self.0.as_ref().map(|set| set.lock()) else { return Ok(Vec::new()) };
+        let movable =
+            set.iter().filter(|(connection, _)| !connection.wire.is_tls() && connection.wire.input.is_empty());
+        movable.map(|(it, lease)| Ok((lease.deed(it), it.wire.socket().as_fd().try_clone_to_owned()?))).collect()
     }
 
     /// Lets go of those that their backend has closed, and has `cx` woken when another is.

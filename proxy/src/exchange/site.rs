@@ -30,7 +30,7 @@ pub struct Site {
     trusted_proxies: Vec<Cidr>,
     rules: Table<Rule>,
     /// Set for a forward proxy, which has no rules.
-    pub(super) egress: Option<Arc<Egress>>,
+    pub egress: Option<Arc<Egress>>,
 }
 
 impl Site {

@@ -1,6 +1,5 @@
 //! CONNECT, and a switch of protocols such as to WebSocket: bytes in both directions, until each side has ended its own.
 
-use std::future::poll_fn;
 use std::task::{Context, Poll};
 
 use super::flow::{Broken, Flow};
@@ -8,38 +7,26 @@ use super::retry::Tries;
 use super::{Client, Failure, Then};
 use crate::http1::{Framing, Request, Transcoder, Version};
 use crate::pool::{Access, Connection, Lease, Pool, Wish};
-use crate::wire::{Stream, Wire};
+use crate::wire::Stream;
 
-pub async fn serve(client: &mut Client, request: &Request, pool: &Pool) -> Then {
-    let (_lease, mut server) = match connect(client, pool).await {
-        Ok(connected) => connected,
-        Err(failure) => return client.decline(request, &Box::from(failure), Some(pool)).await,
-    };
-    run(client, &mut server.wire, b"HTTP/1.1 200 Connection established\r\n\r\n".into()).await
+/// Everything of a tunnel but its client.
+pub struct Tunnel {
+    pub server: Connection,
+    /// `None` if it has come from another worker, and its pool is no more.
+    pub lease: Option<Lease>,
+    up: Direction,
+    down: Direction,
 }
 
-/// `head` is what tells the client that the tunnel is open.
-pub async fn run(client: &mut Client<impl Stream>, server: &mut Wire, head: Vec<u8>) -> Then {
-    let (mut up, mut down) = (Direction::new(Vec::new(), &mut client.wire), Direction::new(head, server));
-    let timeout = client.patience();
-    poll_fn(|cx| {
-        up.advance(cx, &mut client.wire, server);
-        down.advance(cx, server, &mut client.wire);
-        match (&up.end, &down.end) {
-            (Some(Ok(())), Some(_)) | (Some(Err(Broken::Source(_))), _) | (_, Some(Err(Broken::Sink))) => {
-                Poll::Ready(Then::Close)
-            }
-            // The server has stopped listening, and all that it said before has been passed on.
-            (Some(Err(Broken::Sink)), Some(_)) | (_, Some(Err(Broken::Source(_)))) => Poll::Ready(Then::CloseInStages),
-            _ => {
-                if std::mem::take(&mut up.flow.progressed) | std::mem::take(&mut down.flow.progressed) {
-                    client.timer.restart(timeout);
-                }
-                client.timer.poll(cx).map(|()| Then::Close)
-            }
+pub async fn open(client: &mut Client, request: &Request, pool: &Pool) -> Then {
+    match connect(client, pool).await {
+        Ok((lease, server)) => {
+            client.listener.metrics.count_response(200);
+            let head = b"HTTP/1.1 200 Connection established\r\n\r\n".into();
+            Then::Tunnel(Tunnel::new(server, Some(lease), [Vec::new(), head]))
         }
-    })
-    .await
+        Err(failure) => client.decline(request, &Box::from(failure), Some(pool)).await,
+    }
 }
 
 /// A tunnel always gets a new connection, and never gives it back.
@@ -57,19 +44,50 @@ async fn connect(client: &mut Client, pool: &Pool) -> Result<(Lease, Connection)
     }
 }
 
+impl Tunnel {
+    /// `unsent` goes first: to the server, and to the client.
+    pub fn new(server: Connection, lease: Option<Lease>, unsent: [Vec<u8>; 2]) -> Box<Self> {
+        let [up, down] = unsent.map(|bytes| Direction {
+            flow: Flow::new(bytes, Transcoder::new(Framing::UntilClose, Version::Http10)),
+            end: None,
+        });
+        Box::new(Self { server, lease, up, down })
+    }
+
+    /// With the sockets and the client's input, this is all of its state: an end that has been read is met again.
+    pub fn unsent(&self) -> [Vec<u8>; 2] {
+        [self.up.flow.unsent().to_vec(), [self.down.flow.unsent(), &self.server.wire.input].concat()]
+    }
+
+    pub fn poll(&mut self, cx: &mut Context, client: &mut Client) -> Poll<Then> {
+        let Self { server: Connection { wire: server, .. }, up, down, .. } = self;
+        up.advance(cx, &mut client.wire, server);
+        down.advance(cx, server, &mut client.wire);
+        match (&up.end, &down.end) {
+            (Some(Ok(())), Some(_)) | (Some(Err(Broken::Source(_))), _) | (_, Some(Err(Broken::Sink))) => {
+                Poll::Ready(Then::Close)
+            }
+            // The server has stopped listening, and all that it said before has been passed on.
+            (Some(Err(Broken::Sink)), Some(_)) | (_, Some(Err(Broken::Source(_)))) => Poll::Ready(Then::CloseInStages),
+            _ => {
+                if std::mem::take(&mut up.flow.progressed) | std::mem::take(&mut down.flow.progressed) {
+                    client.timer.restart(client.patience());
+                }
+                client.timer.poll(cx).map(|()| Then::Close)
+            }
+        }
+    }
+}
+
 struct Direction {
     flow: Flow,
     end: Option<Result<(), Broken>>,
 }
 
 impl Direction {
-    /// What `from` has sent already follows `head`.
-    fn new(head: Vec<u8>, from: &mut impl Stream) -> Self {
-        let mut flow = Flow::new(head, Transcoder::new(Framing::UntilClose, Version::Http10));
-        Self { end: flow.absorb(from.input()).err().map(|error| Err(Broken::Source(error))), flow }
-    }
-
     fn advance(&mut self, cx: &mut Context, from: &mut impl Stream, to: &mut impl Stream) {
+        // What came with a head has been read already. Such bytes cannot be malformed.
+        let _ = self.flow.absorb(from.input());
         if self.end.is_none()
             && let Poll::Ready(end) = self.flow.poll_all(cx, from, to)
         {

@@ -189,9 +189,7 @@ impl Fields {
 
     /// Rota's own marks in `Via` stay, since they are what ends a loop.
     pub fn edit(&mut self, edits: &HeaderEdits) {
-        let is_named = |name: &[u8]| {
-            edits.remove.iter().chain(edits.set.keys()).any(|named| named.as_bytes().eq_ignore_ascii_case(name))
-        };
+        let is_named = |name: &[u8]| edits.remove.iter().chain(edits.set.keys()).any(|named| reads_as(name, named));
         self.remove_if(|role, name, value| is_named(name) && !(role == Role::Via && value.ends_with(b" rota")));
         edits.set.iter().chain(&edits.add).for_each(|(name, value)| self.append(name, value.as_bytes()));
     }
@@ -212,6 +210,12 @@ impl Fields {
         write_field(out, b"Connection", b"Upgrade");
         write_field(out, b"Upgrade", self.at(protocols));
     }
+}
+
+/// Whether some backend would take a field's name for `other`. Those in the tradition of CGI read `_` as `-`.
+pub fn reads_as(name: &[u8], other: &str) -> bool {
+    let fold = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    name.len() == other.len() && name.iter().map(fold).eq(other.as_bytes().iter().map(fold))
 }
 
 pub fn write_field(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use rota_protocol::config::Cidr;
 
 use super::Request;
-use super::fields::{Place, Role, items};
+use super::fields::{Place, Role, items, reads_as};
 
 const FOR: &str = "X-Forwarded-For";
 const PROTO: &str = "X-Forwarded-Proto";
@@ -14,11 +14,9 @@ const HOST: &str = "X-Forwarded-Host";
 const PORT: &str = "X-Forwarded-Port";
 const REQUEST_ID: &str = "X-Request-Id";
 
-/// Whether a field claims to say where a request came from. Some backends read `_` as `-`.
+/// Whether a field claims to say where a request came from.
 pub fn is_claim(name: &[u8]) -> bool {
-    let fold = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
-    let is = |known: &str| name.len() == known.len() && name.iter().map(fold).eq(known.as_bytes().iter().map(fold));
-    [FOR, PROTO, HOST, PORT, REQUEST_ID, "Forwarded"].into_iter().any(is)
+    [FOR, PROTO, HOST, PORT, REQUEST_ID, "Forwarded"].into_iter().any(|claim| reads_as(name, claim))
 }
 
 /// Where a request came from.

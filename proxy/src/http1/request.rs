@@ -170,7 +170,7 @@ impl Request {
         for part in [self.method(), gap, self.target(), b" HTTP/1.1\r\n"] {
             out.extend_from_slice(part);
         }
-        let is_set = |name: &[u8]| set.keys().any(|set| set.as_bytes().eq_ignore_ascii_case(name));
+        let is_set = |name: &[u8]| set.keys().any(|set| fields::reads_as(name, set));
         match self.authority {
             _ if self.fields.has(Role::Host) || is_set(b"host") => {}
             Some(_) => write_field(out, b"Host", self.authority()),

@@ -108,6 +108,13 @@ impl Stream for BackendStream {
         })
     }
 
+    fn poll_stalled(&mut self, cx: &mut Context) -> Poll<()> {
+        if let Progress::Answered(body) = &mut self.progress {
+            let _ = body.gather(cx, usize::MAX);
+        }
+        Poll::Pending
+    }
+
     /// The head must be written in one piece. If that fails, reading says why.
     fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         match &mut self.request {

@@ -16,6 +16,9 @@ use crate::wire::READ_SIZE;
 pub struct Inbound {
     stream: RecvStream,
     state: Arrival,
+    /// What has been taken from h2, and how much of the window that and its frames still take up.
+    gathered: BytesMut,
+    unreleased: usize,
 }
 
 enum Arrival {
@@ -48,29 +51,35 @@ impl Inbound {
             (None, _) => {}
         }
         put(out, &[b"\r\n"]);
-        Self { stream, state }
+        Self { stream, state, gathered: BytesMut::new(), unreleased: 0 }
     }
 
     /// Adds what has arrived to `input`. Zero means the end. An error is met again by the next call.
     pub fn poll_fill(&mut self, cx: &mut Context, input: &mut BytesMut) -> Poll<Result<usize, h2::Error>> {
-        let before = input.len();
-        while !matches!(self.state, Arrival::Done) && input.len() - before < READ_SIZE {
-            match self.poll_frame(cx, input) {
-                Poll::Ready(Ok(())) => {}
-                _ if input.len() > before => break,
-                Poll::Ready(Err(error)) => return Poll::Ready(Err(error)),
-                Poll::Pending => {
-                    if input.is_empty() {
-                        *input = BytesMut::new();
-                    }
-                    return Poll::Pending;
-                }
-            }
+        let progress = self.gather(cx, READ_SIZE);
+        let length = self.gathered.len().min(READ_SIZE);
+        input.unsplit(self.gathered.split_to(length));
+        let released = if self.gathered.is_empty() { self.unreleased } else { self.unreleased.min(length) };
+        self.unreleased -= released;
+        if released > 0 {
+            let _ = self.stream.flow_control().release_capacity(released);
+        } else if length == 0 && input.is_empty() {
+            (*input, self.gathered) = Default::default();
         }
-        Poll::Ready(Ok(input.len() - before))
+        if length > 0 { Poll::Ready(Ok(length)) } else { progress.map_ok(|()| 0) }
     }
 
-    fn poll_frame(&mut self, cx: &mut Context, input: &mut BytesMut) -> Poll<Result<(), h2::Error>> {
+    /// Takes frames until it has `enough` bytes. Small frames cost h2 far more memory than their bytes, and it ends a
+    /// connection that has too many of them waiting. So they are taken even while they cannot move on.
+    pub fn gather(&mut self, cx: &mut Context, enough: usize) -> Poll<Result<(), h2::Error>> {
+        while !matches!(self.state, Arrival::Done) && self.gathered.len() < enough {
+            ready!(self.poll_frame(cx))?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_frame(&mut self, cx: &mut Context) -> Poll<Result<(), h2::Error>> {
+        let input = &mut self.gathered;
         let Some(data) = ready!(self.stream.poll_data(cx)).transpose()? else {
             let trailers = ready!(self.stream.poll_trailers(cx))?;
             if let Arrival::Counted { last, .. } = std::mem::replace(&mut self.state, Arrival::Done) {
@@ -82,7 +91,7 @@ impl Inbound {
             }
             return Poll::Ready(Ok(()));
         };
-        let _ = self.stream.flow_control().release_capacity(data.len());
+        self.unreleased += data.len();
         match &mut self.state {
             _ if data.is_empty() => {}
             Arrival::Counted { left, last } => {

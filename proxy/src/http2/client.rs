@@ -39,13 +39,12 @@ impl ClientStream {
         Self { input, request, responder, response: None, is_head: head.method == Method::HEAD }
     }
 
-    /// Resets the stream unless it has had its whole answer. Returns whether it has.
+    /// Resets the stream unless it has had its whole answer. Returns whether it has had any.
     pub fn finish(mut self) -> bool {
-        let is_answered = self.response.as_ref().is_some_and(Outbound::is_done);
-        if !is_answered {
+        if !self.response.as_ref().is_some_and(Outbound::is_done) {
             self.responder.send_reset(Reason::INTERNAL_ERROR);
         }
-        is_answered
+        self.response.is_some()
     }
 
     fn write_head(&mut self, bytes: &[u8]) -> Option<usize> {
@@ -75,11 +74,15 @@ impl Stream for ClientStream {
         if let filled @ 1.. = ready!(self.request.poll_fill(cx, &mut self.input)).map_err(io::Error::other)? {
             return Poll::Ready(Ok(filled));
         }
-        let reset = match &mut self.response {
-            Some(response) => response.stream.poll_reset(cx),
-            None => self.responder.poll_reset(cx),
-        };
-        reset.map(|_| Err(ErrorKind::ConnectionReset.into()))
+        self.poll_stalled(cx).map(|()| Err(ErrorKind::ConnectionReset.into()))
+    }
+
+    fn poll_stalled(&mut self, cx: &mut Context) -> Poll<()> {
+        let _ = self.request.gather(cx, usize::MAX);
+        match &mut self.response {
+            Some(response) => response.stream.poll_reset(cx).map(drop),
+            None => self.responder.poll_reset(cx).map(drop),
+        }
     }
 
     /// A head must be written in one piece.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::metrics::Counts;
-use crate::pool::Findings;
+use crate::pool::{Deed, Findings};
 use crate::tls::TicketKey;
 
 /// From the supervisor to a worker.
@@ -30,8 +30,16 @@ pub enum Order<'a> {
     },
     ChangeEndpoints(Cow<'a, EndpointChange>),
     Findings(Cow<'a, Findings>),
-    /// With the client's socket.
-    Adopt(Connection),
+    /// With its sockets. To be answered with a [`Report::Verdict`] before those are touched.
+    Adopt(Mover),
+    /// On a [`Report::HandOver`].
+    Verdict {
+        id: usize,
+        is_taken: bool,
+    },
+    /// With the socket: an idle backend connection of the slot's last worker. It may come before the first config.
+    Inherit(Deed),
+    InheritNoMore,
     /// Stop accepting, and exit when no client is left. Clients are handed over if others will go on serving.
     Drain {
         hand_over: bool,
@@ -48,23 +56,40 @@ pub enum Report {
     Refused { reason: String },
     /// What it has counted since it last said so.
     Counts(Counts),
-    /// With the client's socket.
-    HandOver(Connection),
+    /// With its sockets.
+    HandOver(Mover),
+    /// On an [`Order::Adopt`].
+    Verdict { id: usize, is_taken: bool },
+    /// With the socket: an idle backend connection for the slot's next worker.
+    Bequeath { slot: u32, deed: Deed },
 }
 
-/// A client's connection between two requests, on its way to another worker.
+/// A client on its way to another worker. Its sockets are its own, that of any tunnel, and those of `own`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Connection {
+pub struct Mover {
+    pub id: usize,
     /// The listener that accepted it.
     pub port: u16,
     pub client: SocketAddr,
     pub stage: Stage,
     /// What has been read of its next request.
     pub input: Vec<u8>,
-    /// What a newer worker has to say about it. The supervisor passes that on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<TunnelState>,
+    /// The backend connections that are tied to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub own: Vec<Deed>,
+    /// What a newer worker has to say about it. The supervisor passes that on, and an older worker declines.
     #[serde(flatten)]
     pub rest: Map<String, Value>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TunnelState {
+    pub deed: Option<Deed>,
+    /// What is still to be written: to the server, and to the client.
+    pub unsent: [Vec<u8>; 2],
 }
 
 /// How far a connection has come.

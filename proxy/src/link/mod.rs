@@ -15,7 +15,6 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use rota_protocol::config::MAX_LISTENERS;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, SocketFlags, SocketType,
@@ -24,10 +23,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::unix::AsyncFd;
 
-pub use self::message::{Connection, Order, Report, Stage};
+pub use self::message::{Mover, Order, Report, Stage, TunnelState};
 
 const MAX_PACKET: usize = 8 << 10;
-const MAX_DESCRIPTORS: usize = MAX_LISTENERS + 1;
+/// More than all the listeners, or a client with all its backend connections, and a memory file.
+const MAX_DESCRIPTORS: usize = 128;
 /// A packet that says: the message is in the last descriptor.
 const IN_FILE: &[u8] = b"@";
 

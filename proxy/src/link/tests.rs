@@ -1,5 +1,6 @@
 use std::future::poll_fn;
 
+use rota_protocol::config::MAX_LISTENERS;
 use serde_json::json;
 
 use super::*;
@@ -29,7 +30,8 @@ async fn a_message_of_any_size_arrives_with_its_descriptors() {
 #[tokio::test]
 async fn a_newer_releases_messages_are_skipped_and_its_fields_are_kept() {
     let (ours, theirs) = linked();
-    let connection = json!({"port": 80, "client": "127.0.0.1:1", "stage": "Open", "input": [], "novelty": true});
+    let connection =
+        json!({"id": 1, "port": 80, "client": "127.0.0.1:1", "stage": "Open", "input": [], "novelty": true});
     send(&ours, &json!({"novelty": {}}), Vec::new()).await;
     send(&ours, &json!({"handOver": connection}), Vec::new()).await;
     let Ok((Report::HandOver(received), _)) = theirs.try_receive() else { panic!("no handover") };

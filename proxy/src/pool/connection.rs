@@ -22,7 +22,7 @@ pub struct Connection {
     /// When it was last set aside. `None` until then.
     pub(super) idle_since: Option<Instant>,
     /// How long it may idle by the backend's `Keep-Alive` header.
-    announced: Option<Duration>,
+    pub(super) announced: Option<Duration>,
 }
 
 impl Connection {

@@ -37,6 +37,8 @@ pub struct Endpoint {
     pub active: u32,
     /// Those of `open` that the janitor is dialling.
     pub warming: u32,
+    /// How many have lately gone to another worker. They still count towards `max`, unless there is no other.
+    pub bequeathed: u32,
     /// Requests that wait for this endpoint in particular.
     pub queue: VecDeque<usize>,
     pub ejected_until: Option<Instant>,
@@ -59,6 +61,7 @@ impl Endpoint {
             open: 0,
             active: 0,
             warming: 0,
+            bequeathed: 0,
             queue: VecDeque::new(),
             ejected_until: None,
             sessions: Sessions::default(),
@@ -87,7 +90,7 @@ impl Endpoint {
             self.open -= 1;
         }
         let is_piped = wish.may_pipeline && limits.depth > 1;
-        let permit = if idle.is_some() || self.open < limits.max {
+        let permit = if idle.is_some() || self.taken(limits) < limits.max {
             self.open += u32::from(idle.is_none());
             if is_piped {
                 let (mut pipe, entrance) = Pipe::new(limits.requests_left(idle.as_ref().map_or(0, |idle| idle.served)));
@@ -203,20 +206,22 @@ impl Endpoint {
         self.pipes.retain(|candidate| candidate.id != pipe || only_if_empty && candidate.seats > 0);
     }
 
-    /// Closes the idle connections that are dead, too old or not wanted. Returns when the next one will be too old.
-    pub fn sweep(&mut self, is_wanted: bool, limits: &Limits, janitor: &Waker) -> Option<Instant> {
-        let now = Instant::now();
+    /// Closes the idle connections that are dead or not wanted. Returns those that are too old, and when the next is.
+    pub fn sweep(&mut self, is_wanted: bool, limits: &Limits, janitor: &Waker) -> (Vec<Connection>, Option<Instant>) {
+        let (now, mut expired) = (Instant::now(), Vec::new());
         for mut connection in std::mem::take(&mut self.idle) {
             let is_due = self.open > limits.max || self.expiry(&connection, limits).is_some_and(|expiry| now >= expiry);
-            if self.is_alive(&mut connection, true, janitor) && is_wanted && !is_due {
+            let is_good = self.is_alive(&mut connection, true, janitor) && is_wanted;
+            if is_good && !is_due {
                 self.idle.push(connection);
             } else {
                 self.open -= 1;
+                expired.extend(is_good.then_some(connection));
             }
         }
         let of_sessions =
             self.sessions.sweep(self.minimum(limits), if is_wanted { limits.max } else { 0 }, limits.idle_timeout);
-        self.idle.iter().filter_map(|connection| self.expiry(connection, limits)).chain(of_sessions).min()
+        (expired, self.idle.iter().filter_map(|connection| self.expiry(connection, limits)).chain(of_sessions).min())
     }
 
     fn expiry(&self, connection: &Connection, limits: &Limits) -> Option<Instant> {
@@ -229,8 +234,19 @@ impl Endpoint {
         if matches!(self.member.standing, Standing::Ready | Standing::Backup) { limits.min } else { 0 }
     }
 
+    /// How much of `max` is spoken for.
+    fn taken(&self, limits: &Limits) -> u32 {
+        self.expected(limits).max(if self.open == 0 { 0 } else { self.open + self.bequeathed })
+    }
+
+    /// How many are to come from the worker before this one.
+    fn expected(&self, limits: &Limits) -> u32 {
+        let transport = &self.member.target.transport;
+        if limits.is_expecting && !transport.is_tls() && !transport.is_http2() { self.minimum(limits) } else { 0 }
+    }
+
     fn missing(&self, limits: &Limits) -> u32 {
-        self.minimum(limits).saturating_sub(self.open)
+        self.minimum(limits).saturating_sub(self.open.max(self.expected(limits)))
     }
 
     /// How many connections to dial now in order to have `min`, or else when to ask again.

@@ -12,7 +12,7 @@ use tracing::debug;
 
 use super::lease::{Holding, Lease};
 use super::state::{Limits, State};
-use super::{Core, Pool, Standing, Target};
+use super::{Core, Deed, Pool, Standing, Target};
 
 #[derive(Default)]
 struct Bell(Notify);
@@ -34,9 +34,9 @@ impl Core {
     }
 
     /// Returns when to come by again.
-    fn tend(self: &Arc<Self>) -> Option<Instant> {
+    pub(super) fn tend(self: &Arc<Self>) -> Option<Instant> {
         let mut state = self.state.lock();
-        let (to_dial, sweep_at, timeout) = (state.sweep(), state.sweep_at, state.limits.connect_timeout);
+        let (to_dial, sweep_at, timeout) = (state.sweep(&self.name), state.sweep_at, state.limits.connect_timeout);
         drop(state);
         for (key, target) in to_dial {
             tokio::spawn(warm(Lease::new(self, key, target, Holding::Warming), timeout));
@@ -79,7 +79,7 @@ async fn warm(mut lease: Lease, timeout: Duration) {
 
 impl State {
     /// Does all that is due, plans the next visit, and returns the connections to dial.
-    fn sweep(&mut self) -> Vec<(usize, Arc<Target>)> {
+    fn sweep(&mut self, pool: &str) -> Vec<(usize, Arc<Target>)> {
         let now = Instant::now();
         let returning = self.endpoints.iter_mut().filter_map(|(_, e)| e.ejected_until.take_if(|until| now >= *until));
         if returning.count() > 0 {
@@ -92,7 +92,13 @@ impl State {
         for key in self.endpoints.iter().map(|(key, _)| key).collect::<Vec<_>>() {
             let is_wanted = self.is_wanted(key);
             let endpoint = &mut self.endpoints[key];
-            let expiry = endpoint.sweep(is_wanted, &self.limits, &self.janitor);
+            let (expired, expiry) = endpoint.sweep(is_wanted, &self.limits, &self.janitor);
+            for (connection, (heir, _)) in
+                expired.into_iter().filter(|it| !it.wire.is_tls()).zip(self.heir.iter().cycle())
+            {
+                endpoint.bequeathed += 1;
+                let _ = heir.send((Deed::new(pool, &endpoint.member.target, &connection), connection));
+            }
             let warming = endpoint.begin_warming(&self.limits, now);
             to_dial.extend(std::iter::repeat_n((key, endpoint.member.target.clone()), warming.unwrap_or(0) as usize));
             next = [next, expiry, warming.err(), endpoint.ejected_until].into_iter().flatten().min();

@@ -12,7 +12,7 @@ use super::pipeline::{self, Ticket};
 use super::queue::Grant;
 use super::session::{self, Sessions};
 use super::state::State;
-use super::{Connection, Core, DialError, Pool, Standing, Target, Wish};
+use super::{Connection, Core, Deed, DialError, Pool, Standing, Target, Wish};
 use crate::http2::Sender;
 
 /// A way to send one request.
@@ -109,6 +109,10 @@ impl Lease {
         Arc::ptr_eq(&self.core, &pool.core)
     }
 
+    pub fn deed(&self, connection: &Connection) -> Deed {
+        Deed::new(&self.core.name, &self.target, connection)
+    }
+
     pub async fn dial(&mut self, timeout: Duration) -> Result<Connection, DialError> {
         let target = self.target.clone();
         self.within(timeout, target.connect()).await.map(Connection::new)
@@ -162,7 +166,7 @@ impl Lease {
         self.end(connection);
     }
 
-    fn end(mut self, connection: Connection) {
+    pub(super) fn end(mut self, connection: Connection) {
         self.returned = Some(connection);
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rota_protocol::config::{self, Address, BackendAddresses, Endpoint, Host};
 use tracing::warn;
 
-use super::{Directory, Findings, Pool, Share, Standing};
+use super::{Directory, Findings, Heir, Pool, Share, Standing};
 
 #[derive(Default)]
 pub struct Registry {
@@ -16,12 +16,14 @@ pub struct Registry {
     services: BTreeMap<String, Vec<Endpoint>>,
     rules: BackendAddresses,
     findings: Findings,
-    is_retired: bool,
+    is_expecting: bool,
+    heir: Option<(Heir, Duration)>,
 }
 
 impl Registry {
+    /// Its pools expect the connections of a worker before, until they are told not to.
     pub fn new(slot: u32) -> Self {
-        Self { slot, ..Self::default() }
+        Self { slot, is_expecting: true, ..Self::default() }
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Pool>> {
@@ -43,12 +45,13 @@ impl Registry {
         let mut previous = std::mem::take(&mut self.pools);
         for (name, settings) in pools {
             let pool = Pool::new(&name, settings, previous.remove(&name).as_deref());
+            if self.is_expecting {
+                pool.set_expecting(true);
+            }
+            self.heir.iter().for_each(|(heir, patience)| pool.bequeath(heir, *patience));
             self.pools.insert(name, Arc::new(pool));
         }
         previous.values().for_each(|pool| pool.retire());
-        if self.is_retired {
-            self.retire();
-        }
         self.refresh(|_| true);
     }
 
@@ -77,9 +80,14 @@ impl Registry {
     }
 
     /// A draining worker leaves the pod's share of connections to its successor.
-    pub fn retire(&mut self) {
-        self.is_retired = true;
-        self.pools.values().for_each(|pool| pool.retire());
+    pub fn bequeath(&mut self, heir: &Heir, patience: Duration) {
+        self.heir = Some((heir.clone(), patience));
+        self.pools.values().for_each(|pool| pool.bequeath(heir, patience));
+    }
+
+    pub fn stop_expecting(&mut self) {
+        self.is_expecting = false;
+        self.pools.values().for_each(|pool| pool.set_expecting(false));
     }
 
     /// Waits until every `min` connection has been opened, or has failed to open.

@@ -22,6 +22,8 @@ use crate::wire::READ_SIZE;
 const STREAM_WINDOW: u32 = 256 << 10;
 /// h2's limit on a head holds for a whole connection, which serves any listener.
 const MAX_RESPONSE_HEAD: usize = 4 << 20;
+/// gRPC servers end a connection that pings them often.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The pool's end of one connection.
 pub struct Session {
@@ -30,6 +32,7 @@ pub struct Session {
     capacity: u32,
     requests_left: u32,
     idle_since: Instant,
+    next_ping: Instant,
     /// `None` once it takes no more requests.
     sender: Option<Sender>,
     /// Asks the task to check that the backend still answers. Dropping it has the task close the connection.
@@ -102,7 +105,10 @@ impl Sessions {
     }
 
     pub fn doubt(&mut self, id: u64) {
-        self.get(id).and_then(|session| session.doubts.as_ref()?.try_send(()).ok());
+        if let Some(session) = self.get(id).filter(|session| Instant::now() >= session.next_ping) {
+            session.next_ping = Instant::now() + PING_INTERVAL;
+            session.doubts.iter().for_each(|doubts| _ = doubts.try_send(()));
+        }
     }
 
     pub fn remove(&mut self, id: u64) {
@@ -156,6 +162,7 @@ pub async fn open(target: &Target) -> Result<(Session, Driver), DialError> {
         capacity,
         requests_left: 0,
         idle_since: Instant::now(),
+        next_ping: Instant::now(),
         sender: Some(sender.clone()),
         doubts: Some(doubt),
     };

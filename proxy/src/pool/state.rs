@@ -14,7 +14,7 @@ use super::endpoint::Endpoint;
 use super::lease::Holding;
 use super::members::{Member, Standing, Target};
 use super::queue::Queue;
-use super::{Connection, Outcome, Share};
+use super::{Connection, Heir, Outcome, Share};
 use crate::cpu;
 
 /// A pool's settings, with this worker's share of each number.
@@ -29,6 +29,7 @@ pub struct Limits {
     pub ejection: Duration,
     pub idle_timeout: Duration,
     pub connect_timeout: Duration,
+    pub is_expecting: bool,
     max_requests: u32,
 }
 
@@ -46,6 +47,7 @@ impl Limits {
             ejection: pool.ejection.duration.get(),
             idle_timeout: pool.connections.idle_timeout.get(),
             connect_timeout: pool.timeouts.connect.get(),
+            is_expecting: false,
             max_requests: pool.connections.max_requests.get(),
         }
     }
@@ -57,7 +59,9 @@ impl Limits {
 }
 
 pub struct State {
+    /// As they are in effect, and as the config has them.
     pub limits: Limits,
+    configured: Limits,
     /// A key stays valid for as long as a lease has it, even once the endpoint has left the pool.
     pub endpoints: Slab<Endpoint>,
     pub balancer: Balancer,
@@ -65,6 +69,9 @@ pub struct State {
     /// Its endpoints are not known yet.
     pub is_pending: bool,
     pub is_retired: bool,
+    pub is_expecting: bool,
+    /// With how long a connection is idle before it goes there.
+    pub heir: Option<(Heir, Duration)>,
     pub janitor: Waker,
     /// When the janitor comes by without being woken.
     pub sweep_at: Option<Instant>,
@@ -74,18 +81,22 @@ impl State {
     pub fn new(limits: Limits, janitor: Waker) -> Self {
         Self {
             limits,
+            configured: limits,
             endpoints: Slab::new(),
             balancer: Balancer::new(),
             queue: Queue::default(),
             is_pending: true,
             is_retired: false,
+            is_expecting: false,
+            heir: None,
             janitor,
             sweep_at: None,
         }
     }
 
     pub fn configure(&mut self, members: Option<Vec<Member>>, limits: Limits) {
-        self.limits = Limits { min: if self.is_retired { 0 } else { limits.min }, ..limits };
+        self.configured = limits;
+        self.apply_limits();
         self.is_pending = members.is_none();
         let mut members: HashMap<_, _> = members.into_iter().flatten().map(|m| (m.target.id.clone(), m)).collect();
         for (_, endpoint) in &mut self.endpoints {
@@ -110,8 +121,18 @@ impl State {
     }
 
     pub fn retire(&mut self) {
-        (self.is_retired, self.limits.min) = (true, 0);
+        self.is_retired = true;
+        self.apply_limits();
         self.janitor.wake_by_ref();
+    }
+
+    pub fn apply_limits(&mut self) {
+        self.limits = Limits {
+            min: if self.is_retired || self.heir.is_some() { 0 } else { self.configured.min },
+            idle_timeout: self.heir.as_ref().map_or(self.configured.idle_timeout, |(_, patience)| *patience),
+            is_expecting: self.is_expecting,
+            ..self.configured
+        };
     }
 
     /// To be called whenever an endpoint's rank has changed.

@@ -1,7 +1,7 @@
 //! The ways in which a backend might read a path.
 //!
-//! A path is forwarded as it was received, and backends differ: some take `%2F` or `\` for a slash, some merge
-//! slashes, some resolve `..`. A request is served only if all those readings lead to the same rule, so it cannot
+//! A path is forwarded as it was received, and backends differ: some take `%2F` or `\` for a slash, some drop
+//! `;parameters`, some merge slashes, some resolve `..`. A request is served only if all those readings lead to the same rule, so it cannot
 //! match one rule and reach another rule's path.
 
 /// Whether there is only one way to read it.
@@ -9,7 +9,7 @@ pub fn is_plain(path: &[u8]) -> bool {
     let mut previous = 0;
     path.iter().all(|&byte| {
         let follows_slash = std::mem::replace(&mut previous, byte) == b'/';
-        !(matches!(byte, b'%' | b'\\') || follows_slash && matches!(byte, b'/' | b'.'))
+        !(matches!(byte, b'%' | b'\\' | b';') || follows_slash && matches!(byte, b'/' | b'.'))
     })
 }
 
@@ -38,8 +38,13 @@ pub fn decode(path: &[u8]) -> Vec<u8> {
 /// A decoded path under every combination of the liberties that backends take.
 pub fn readings(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     type Liberty = fn(&[u8]) -> Vec<u8>;
-    let liberties: [Liberty; 4] =
-        [|path| replace(path, b"%2F"), |path| replace(&replace(path, b"%5C"), b"\\"), merge_slashes, resolve_dots];
+    let liberties: [Liberty; 5] = [
+        |path| replace(path, b"%2F"),
+        |path| replace(&replace(path, b"%5C"), b"\\"),
+        drop_parameters,
+        merge_slashes,
+        resolve_dots,
+    ];
     let mut readings = vec![path.to_vec()];
     for liberty in liberties {
         let changed = readings.iter().filter_map(|path| Some(liberty(path)).filter(|reading| reading != path));
@@ -51,7 +56,7 @@ pub fn readings(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
 /// Whether any reading of a path, as it is sent, has a `.` or `..` segment.
 pub fn has_dot_segment(path: &[u8]) -> bool {
     let path = [&b"%2F"[..], b"%5C", b"\\"].iter().fold(decode(path), |path, separator| replace(&path, separator));
-    resolve_dots(&path) != path
+    drop_parameters(&path).split(|&byte| byte == b'/').any(|segment| matches!(segment, b"." | b".."))
 }
 
 fn replace(path: &[u8], separator: &[u8]) -> Vec<u8> {
@@ -66,20 +71,25 @@ fn replace(path: &[u8], separator: &[u8]) -> Vec<u8> {
     replaced
 }
 
+fn drop_parameters(path: &[u8]) -> Vec<u8> {
+    let names = path.split(|&byte| byte == b'/').filter_map(|segment| segment.split(|&byte| byte == b';').next());
+    names.collect::<Vec<_>>().join(&b'/')
+}
+
 fn merge_slashes(path: &[u8]) -> Vec<u8> {
     let mut merged = path.to_vec();
     merged.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
     merged
 }
 
-/// As in RFC 3986 §5.2.4. Servlet containers also take `..;x` for `..`.
+/// As in RFC 3986 §5.2.4.
 fn resolve_dots(path: &[u8]) -> Vec<u8> {
     let mut kept = vec![&b""[..]];
     let mut segments = path.split(|&byte| byte == b'/').skip(1).peekable();
     while let Some(segment) = segments.next() {
-        match segment.split(|&byte| byte == b';').next() {
-            Some(b"..") => kept.truncate(kept.len().max(2) - 1),
-            Some(b".") => {}
+        match segment {
+            b".." => kept.truncate(kept.len().max(2) - 1),
+            b"." => {}
             _ => {
                 kept.push(segment);
                 continue;

@@ -97,6 +97,8 @@ fn a_path_that_could_be_read_as_another_rules_is_refused() {
         "/public/..;/admin",
         "/public/..",
         "//admin",
+        "/admin;a=1/x",
+        "/;/admin",
         "/./admin",
         "/../../admin",
         "/admin%2Fx",
@@ -104,7 +106,14 @@ fn a_path_that_could_be_read_as_another_rules_is_refused() {
     ] {
         assert_eq!(find(&table, "", path), Err(Miss::Ambiguous), "{path}");
     }
-    for path in ["/public/a%2Fb", "/public//key", "/public/a/../b", "/public/.well-known", "/public/100%"] {
+    for path in [
+        "/public/a%2Fb",
+        "/public//key",
+        "/public/a;jsessionid=1",
+        "/public/a/../b",
+        "/public/.well-known",
+        "/public/100%",
+    ] {
         assert_eq!(find(&table, "", path), Ok("- /public"), "{path}");
     }
 }

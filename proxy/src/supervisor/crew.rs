@@ -35,20 +35,26 @@ impl Supervisor {
 
     fn drain(&mut self, pid: u32, hand_over: bool) {
         info!(pid, "draining a worker");
-        if let (Some(process), Ok(order)) =
-            (self.processes.get_mut(&pid), Packet::new(&Order::Drain { hand_over }, Vec::new()))
-        {
-            process.send(Outgoing::Order(order));
-        }
+        self.tell(pid, &Order::Drain { hand_over });
     }
 
     /// The proxy is stopping, so nobody is left to take a client.
     pub(super) fn stop_handing_over(&mut self) {
-        self.parked.clear();
         for worker in self.memory.slots.workers().to_vec() {
             if worker.state == WorkerState::Draining {
                 self.drain(worker.pid, false);
             }
+        }
+    }
+
+    /// `order` must be small: one that needs a memory file can fail to be packed.
+    pub(super) fn tell(&mut self, pid: u32, order: &Order) {
+        Packet::new(order, Vec::new()).into_iter().for_each(|order| self.send(pid, order));
+    }
+
+    pub(super) fn send(&mut self, pid: u32, order: Packet) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.send(Outgoing::Order(order));
         }
     }
 
@@ -87,9 +93,10 @@ impl Supervisor {
                 }
             }
             Report::Counts(counts) => self.memory.counts.add(counts),
-            Report::HandOver(connection) => self.park(connection, descriptors),
+            Report::HandOver(mover) => self.offer(pid, mover, descriptors),
+            Report::Verdict { id, is_taken } => self.pass_verdict(id, is_taken),
+            Report::Bequeath { slot, deed } => self.pass_bequest(slot as usize, deed, descriptors),
         }
-        self.unpark();
     }
 
     pub(super) fn reap(&mut self) {
@@ -99,10 +106,15 @@ impl Supervisor {
                 self.on_report(pid, last_words);
             }
             let (Some(worker), Some(mut process)) = (worker, self.processes.remove(&pid)) else { continue };
-            self.board.row(process.facts.row).clear();
+            let (row, help) =
+                (self.board.row(process.facts.row), "Client connections that were cut when their worker ended.");
+            self.memory
+                .counts
+                .family("rota_connections_cut_total", "counter", help)
+                .add(String::new(), row.connections().into());
+            row.clear();
             let cause = process.facts.trouble.take().unwrap_or_else(|| format!("it ended with {status}"));
-            self.parked.extend(process.into_undelivered());
-            self.unpark();
+            self.settle_estate(pid, worker.slot);
             match worker.state {
                 WorkerState::Draining => info!(slot = worker.slot, pid, "a drained worker has exited"),
                 _ => {

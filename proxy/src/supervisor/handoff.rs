@@ -63,7 +63,7 @@ pub fn command(binary: &Path, purpose: &str) -> Command {
 impl Supervisor {
     /// Returns only if it did not happen: with whether to try again at once, or with why it never will.
     pub(super) async fn replace_self(&mut self, release: &Release) -> Result<bool> {
-        if !self.parked.is_empty() || !self.processes.values().all(Process::is_flushed) {
+        if self.parked.has_moves() || !self.processes.values().all(Process::is_flushed) {
             return Ok(false);
         }
         if self.save_at.take().is_some() {

@@ -12,6 +12,7 @@ use crate::link::{Order, Packet};
 
 impl Supervisor {
     pub(super) fn start(&mut self, slot: usize, spec: &Spec, now: Time) {
+        let inheritance = self.inheritance(slot);
         let spawn = || {
             let rows: Vec<_> = self.processes.values().map(|process| process.facts.row).collect();
             let row = self.board.assign(&rows).ok_or_else(|| io::Error::other("there are too many workers"))?;
@@ -21,10 +22,10 @@ impl Supervisor {
                     vec![self.board_file.clone()],
                 )?,
                 self.ticket_keys_order()?,
-                self.configure_order()?,
             ];
+            let orders = orders.into_iter().chain(inheritance).chain([self.configure_order()?]);
             let mut process = Process::spawn(&self.state.binary(&spec.release), row)?;
-            orders.into_iter().for_each(|order| process.send(Outgoing::Order(order)));
+            orders.for_each(|order| process.send(Outgoing::Order(order)));
             Ok::<_, io::Error>(process)
         };
         match spawn() {

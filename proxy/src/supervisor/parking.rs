@@ -1,41 +1,105 @@
-//! Connections on their way from one worker to another.
+//! Connections on their way from one worker to another. A client's stays open in its old worker until a new one has
+//! taken it. A backend's waits here for the next worker of its slot.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use rota_protocol::control::WorkerState;
-use tracing::error;
+use rustix::process::{Resource, getrlimit};
 
 use super::Supervisor;
-use super::process::Outgoing;
-use crate::link::{Connection, Order, Packet};
+use crate::link::{Mover, Order, Packet};
+use crate::pool::Deed;
 
-/// What has no worker to take it yet.
-pub type Parking = VecDeque<Packet>;
+#[derive(Default)]
+pub struct Parking {
+    /// By the id that the new worker knows each under.
+    moves: BTreeMap<usize, Move>,
+    next_id: usize,
+    /// With each one's slot.
+    backends: Vec<(usize, Packet)>,
+}
+
+struct Move {
+    from: u32,
+    to: u32,
+    /// As the old worker knows it.
+    id: usize,
+}
+
+impl Parking {
+    pub fn has_moves(&self) -> bool {
+        !self.moves.is_empty()
+    }
+}
 
 impl Supervisor {
-    pub(super) fn park(&mut self, connection: Connection, descriptors: Vec<OwnedFd>) {
-        match Packet::new(&Order::Adopt(connection), descriptors.into_iter().map(Arc::new).collect()) {
-            Ok(packet) => self.parked.push_back(packet),
-            Err(cause) => error!("lost a connection between two workers: {cause}"),
+    /// Offers a client to the ready worker that has the fewest.
+    pub(super) fn offer(&mut self, from: u32, mover: Mover, sockets: Vec<OwnedFd>) {
+        let ready = self
+            .memory
+            .slots
+            .workers()
+            .iter()
+            .filter(|worker| worker.state == WorkerState::Ready && worker.pid != from);
+        let rows =
+            ready.filter_map(|worker| Some((worker.pid, self.board.row(self.processes.get(&worker.pid)?.facts.row))));
+        let (id, own_id) = (mover.id, self.parked.next_id);
+        let order =
+            Packet::new(&Order::Adopt(Mover { id: own_id, ..mover }), sockets.into_iter().map(Arc::new).collect());
+        let (Some((to, row)), Ok(order)) = (rows.min_by_key(|(_, row)| row.load()), order) else {
+            return self.tell(from, &Order::Verdict { id, is_taken: false });
+        };
+        row.note_sent();
+        self.send(to, order);
+        self.parked.moves.insert(own_id, Move { from, to, id });
+        self.parked.next_id += 1;
+    }
+
+    pub(super) fn pass_verdict(&mut self, own_id: usize, is_taken: bool) {
+        let Some(Move { from, id, .. }) = self.parked.moves.remove(&own_id) else { return };
+        self.tell(from, &Order::Verdict { id, is_taken });
+        let help = "Client connections that have moved to another worker.";
+        self.memory.counts.family("rota_connections_moved_total", "counter", help).add(String::new(), is_taken.into());
+    }
+
+    pub(super) fn pass_bequest(&mut self, slot: usize, deed: Deed, socket: Vec<OwnedFd>) {
+        let Ok(order) = Packet::new(&Order::Inherit(deed), socket.into_iter().map(Arc::new).collect()) else { return };
+        let room = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2;
+        match self.successor_in(slot) {
+            Some(pid) => self.send(pid, order),
+            None if self.stop_at.is_none()
+                && slot < self.plan.places.len()
+                && (self.parked.backends.len() as u64) < room =>
+            {
+                self.parked.backends.push((slot, order))
+            }
+            None => {}
         }
     }
 
-    /// Gives each parked client to the ready worker that has the fewest.
-    pub(super) fn unpark(&mut self) {
-        let workers = self.memory.slots.workers();
-        let is_ready = |pid| workers.iter().any(|worker| worker.pid == pid && worker.state == WorkerState::Ready);
-        while !self.parked.is_empty()
-            && let Some(process) = self
-                .processes
-                .values_mut()
-                .filter(|p| is_ready(p.facts.pid))
-                .min_by_key(|p| self.board.row(p.facts.row).load())
-            && let Some(client) = self.parked.pop_front()
-        {
-            self.board.row(process.facts.row).note_sent();
-            process.send(Outgoing::Client(client));
+    /// What a new worker is told before its config.
+    pub(super) fn inheritance(&mut self, slot: usize) -> Vec<Packet> {
+        let has_predecessor =
+            self.memory.slots.workers().iter().any(|worker| worker.slot == slot && worker.state == WorkerState::Ready);
+        let end = Packet::new(&Order::InheritNoMore, Vec::new()).ok().filter(|_| !has_predecessor);
+        self.parked.backends.extract_if(.., |(own, _)| *own == slot).map(|(_, order)| order).chain(end).collect()
+    }
+
+    /// A worker has exited, and all that it said has been heard. What it has not taken, it has not touched.
+    pub(super) fn settle_estate(&mut self, pid: u32, slot: usize) {
+        let untaken: Vec<_> =
+            self.parked.moves.iter().filter(|(_, Move { to, .. })| *to == pid).map(|(id, _)| *id).collect();
+        untaken.into_iter().for_each(|id| self.pass_verdict(id, false));
+        self.parked.backends.retain(|(slot, _)| *slot < self.plan.places.len());
+        if let Some(successor) = self.successor_in(slot) {
+            self.tell(successor, &Order::InheritNoMore);
         }
+    }
+
+    fn successor_in(&self, slot: usize) -> Option<u32> {
+        let mut workers = self.memory.slots.workers().iter();
+        workers.rfind(|worker| worker.slot == slot && worker.state != WorkerState::Draining).map(|worker| worker.pid)
     }
 }

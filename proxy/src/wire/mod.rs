@@ -29,6 +29,11 @@ pub trait Stream: Send {
     /// After `Pending`, some of the bytes may be on their way, and the next call must begin with the same ones.
     fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<Result<usize>>;
 
+    /// To be polled in place of [`Self::poll_fill`] while there is no room for more. Ready if the peer has given up.
+    fn poll_stalled(&mut self, _: &mut Context) -> Poll<()> {
+        Poll::Pending
+    }
+
     /// Tells the peer that nothing more will be written, if this is a connection.
     fn close_half(&mut self) {}
 }

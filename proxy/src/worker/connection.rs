@@ -1,116 +1,132 @@
-//! A client's connection between its requests. There it is a socket and a timer, and can move to another worker.
+//! A client's connection between its requests, or as a tunnel. There it can move to another worker.
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Buf;
-use tracing::warn;
 
-use super::{Counted, Shared, multiplex, opening};
-use crate::exchange::{self, After, Client, Drain, Listener};
-use crate::link::{Connection, Report, Stage};
+use super::handover::{self, Turn};
+use super::{Counted, multiplex, opening};
+use crate::exchange::{self, Client, Drain, Listener, Notice, Then, Tunnel};
+use crate::link::Stage;
 use crate::wire::{Stream, Wire};
 
 /// How long an idle connection stays open once its port is closing. A client that is about to send a request
 /// gets an answer that tells it to close, rather than a reset.
 const CLOSING_GRACE: Duration = Duration::from_secs(1);
 
-pub fn spawn(wire: Wire, address: SocketAddr, stage: Stage, listener: &Arc<Listener>, counted: Counted) {
-    let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-    if let Some(stage) = opening::first_stage(stage, address, &listener.site.load()) {
-        tokio::spawn(serve(Client::new(wire, address, listener.clone(), false), stage, counted));
-    }
+pub struct Connection {
+    pub client: Client,
+    pub stage: Stage,
+    pub tunnel: Option<Box<Tunnel>>,
 }
 
 enum Wakening {
     Input,
-    Drain,
-    End,
+    Notice,
+    Turn,
+    Over(Then),
 }
 
-/// Everything but the wait is boxed, which keeps an idle connection's task small.
-#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold each argument twice")]
-fn serve(mut client: Client, mut stage: Stage, counted: Counted) -> impl Future<Output = ()> {
-    async move {
-        let listener = client.listener.clone();
-        loop {
-            // One poll has this task woken when the drain changes. From then on the flag is all that needs looking at.
-            let mut drain_changed = pin!(listener.drain_changed());
-            let _ = poll_fn(|cx| Poll::Ready(drain_changed.as_mut().poll(cx))).await;
-            let drain = listener.drain();
-            if drain == Some(Drain::HandOver) && !client.is_tls && Box::pin(hand_over(&client, stage, &counted.0)).await
-            {
-                return;
-            }
+impl Connection {
+    /// `None` if the peer may not connect.
+    pub fn new(wire: Wire, address: SocketAddr, stage: Stage, listener: &Arc<Listener>) -> Option<Self> {
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        let stage = opening::first_stage(stage, address, &listener.site.load())?;
+        Some(Self { client: Client::new(wire, address, listener.clone(), false), stage, tunnel: None })
+    }
+
+    /// Everything but the wait is boxed, which keeps an idle connection's task small.
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold each argument twice")]
+    pub fn serve(mut self, counted: Counted) -> impl Future<Output = ()> {
+        async move {
+            let listener = self.client.listener.clone();
             loop {
-                let room = begin_wait(&mut client, stage, drain);
-                match poll_fn(|cx| poll_idle(&mut client, cx, room, stage, drain)).await {
-                    Wakening::Input if stage != Stage::Open => {
-                        let Some(opened) = Box::pin(opening::advance(client, stage)).await else { return };
-                        (client, stage) = opened;
+                // One poll has this task woken by the next notice. Until then, one number is all that needs looking at.
+                let mut next_notice = pin!(listener.next_notice());
+                let _ = poll_fn(|cx| Poll::Ready(next_notice.as_mut().poll(cx))).await;
+                let notice = listener.notice();
+                let mut turn = Turn::if_due(&self, notice.drain(), &counted.0);
+                loop {
+                    let room = self.begin_wait(notice.drain());
+                    let wakening = poll_fn(|cx| self.poll_wait(cx, room, notice, &mut turn)).await;
+                    if !matches!(wakening, Wakening::Turn) {
+                        turn.iter_mut().for_each(Turn::let_others_pass);
                     }
-                    Wakening::Input => match Box::pin(exchange::serve(&mut client)).await {
-                        After::Idle => {}
-                        After::Http2 => return Box::pin(multiplex::serve(&mut client)).await,
-                        After::Closed => return,
-                    },
-                    Wakening::Drain => break,
-                    Wakening::End if client.is_tls => return client.wire.close_half(),
-                    Wakening::End => return,
+                    let then = match wakening {
+                        Wakening::Notice => break,
+                        Wakening::Turn if Box::pin(handover::hand_over(&self, &counted.0)).await => return,
+                        Wakening::Turn => {
+                            turn = notice.drain().map(|_| Turn::after_a_pause(&counted.0));
+                            continue;
+                        }
+                        Wakening::Input if self.stage != Stage::Open => {
+                            let Some(opened) = Box::pin(opening::advance(self)).await else { return };
+                            self = opened;
+                            break;
+                        }
+                        Wakening::Input => Box::pin(exchange::serve(&mut self.client)).await,
+                        Wakening::Over(then) => then,
+                    };
+                    match then {
+                        Then::KeepAlive => {}
+                        Then::Tunnel(tunnel) => {
+                            self.tunnel = Some(tunnel);
+                            break;
+                        }
+                        Then::Multiplex => return Box::pin(multiplex::serve(&mut self.client)).await,
+                        then => {
+                            self.tunnel = None;
+                            return Box::pin(self.client.close(then)).await;
+                        }
+                    }
                 }
             }
         }
     }
-}
 
-/// Starts the timer, and returns how much room the first read gets.
-fn begin_wait(client: &mut Client, stage: Stage, drain: Option<Drain>) -> usize {
-    let site = client.listener.site.load();
-    client.timer.restart(match (drain, stage) {
-        (Some(Drain::Close), _) => CLOSING_GRACE,
-        (_, Stage::Open) => site.idle_timeout,
-        (_, Stage::Accepted | Stage::Greeted) => site.header_buffers.read_timeout.get(),
-    });
-    site.header_buffers.initial_size.bytes()
-}
-
-fn poll_idle(client: &mut Client, cx: &mut Context, room: usize, stage: Stage, drain: Option<Drain>) -> Poll<Wakening> {
-    if client.listener.drain() != drain {
-        return Poll::Ready(Wakening::Drain);
+    /// Starts the timer, and returns how much room the first read gets.
+    fn begin_wait(&mut self, drain: Option<Drain>) -> usize {
+        let site = self.client.listener.site.load();
+        self.client.timer.restart(match (drain, self.stage) {
+            (Some(Drain::Close), _) if self.tunnel.is_none() => CLOSING_GRACE,
+            (_, Stage::Open) => site.idle_timeout,
+            (_, Stage::Accepted | Stage::Greeted) => site.header_buffers.read_timeout.get(),
+        });
+        site.header_buffers.initial_size.bytes()
     }
-    loop {
-        // Some clients send a line break after a body, which is not the start of a request (RFC 9112 §2.2).
-        let input = &mut client.wire.input;
-        input.advance(input.iter().take_while(|byte| stage == Stage::Open && matches!(byte, b'\r' | b'\n')).count());
-        if !input.is_empty() {
-            return Poll::Ready(Wakening::Input);
-        }
-        match client.wire.poll_fill(cx, room) {
-            Poll::Ready(Ok(1..)) => {}
-            Poll::Ready(_) => return Poll::Ready(Wakening::End),
-            Poll::Pending => break,
-        }
-    }
-    client.own.watch(cx);
-    client.timer.poll(cx).map(|()| Wakening::End)
-}
 
-/// Returns whether the supervisor has the connection now. If not, it is still ours to serve.
-async fn hand_over(client: &Client, stage: Stage, shared: &Shared) -> bool {
-    let connection = Connection {
-        port: client.listener.port,
-        client: client.address,
-        stage,
-        input: client.wire.input.to_vec(),
-        rest: serde_json::Map::new(),
-    };
-    let sent = shared.report(&Report::HandOver(connection), &[client.wire.socket().as_fd()]).await;
-    sent.inspect_err(|error| warn!(client = %client.address, "cannot hand a connection over: {error}")).is_ok()
+    fn poll_wait(&mut self, cx: &mut Context, room: usize, notice: Notice, turn: &mut Option<Turn>) -> Poll<Wakening> {
+        let Self { client, stage, tunnel } = self;
+        if client.listener.notice() != notice {
+            return Poll::Ready(Wakening::Notice);
+        } else if turn.as_mut().is_some_and(|turn| turn.has_come(cx)) {
+            return Poll::Ready(Wakening::Turn);
+        } else if let Some(tunnel) = tunnel {
+            return tunnel.poll(cx, client).map(Wakening::Over);
+        }
+        loop {
+            // Some clients send a line break after a body, which is not the start of a request (RFC 9112 §2.2).
+            let input = &mut client.wire.input;
+            input.advance(
+                input.iter().take_while(|byte| *stage == Stage::Open && matches!(byte, b'\r' | b'\n')).count(),
+            );
+            if !input.is_empty() {
+                return Poll::Ready(Wakening::Input);
+            }
+            match client.wire.poll_fill(cx, room) {
+                Poll::Ready(Ok(1..)) => {}
+                Poll::Ready(_) => return Poll::Ready(Wakening::Over(Then::Close)),
+                Poll::Pending => break,
+            }
+        }
+        client.own.watch(cx);
+        client.timer.poll(cx).map(|()| Wakening::Over(Then::Close))
+    }
 }
 
 #[cfg(test)]
@@ -119,9 +135,9 @@ mod tests {
 
     #[test]
     fn an_idle_connections_task_stays_small() {
-        fn size_of_future<F>(_: fn(Client, Stage, Counted) -> F) -> usize {
+        fn size_of_future<F>(_: fn(Connection, Counted) -> F) -> usize {
             size_of::<F>()
         }
-        assert!(size_of_future(serve) <= 400, "{}", size_of_future(serve));
+        assert!(size_of_future(Connection::serve) <= 400, "{}", size_of_future(Connection::serve));
     }
 }

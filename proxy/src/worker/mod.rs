@@ -1,18 +1,22 @@
 //! A worker process: one Tokio runtime that serves clients, and a main thread that takes the supervisor's orders.
 
 mod accept;
+mod balance;
 mod connection;
+mod handover;
 mod multiplex;
 mod opening;
 mod ports;
 pub mod proxy_protocol;
+mod succession;
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
 use std::mem::take;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -20,17 +24,22 @@ use rota_protocol::config::Config;
 use rota_protocol::control::Published;
 use rustix::net::RecvFlags;
 use tokio::sync::{Mutex, Notify};
+use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
+use self::balance::Leveller;
+use self::handover::Departures;
 use self::ports::Ports;
+use self::succession::Succession;
 use crate::board::{Board, Row};
 use crate::exchange::Drain;
-use crate::link::{self, Link, Order, Packet, Received, Report};
+use crate::link::{self, Link, Mover, Order, Packet, Received, Report};
+use crate::memory;
 use crate::pool::{Findings, Registry};
 use crate::tls::Certificates;
 
-/// How often the supervisor hears what has been counted.
-const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the supervisor hears what has been counted, and the load is compared with that of the other workers.
+const TICK: Duration = Duration::from_secs(1);
 /// How long a new worker waits for its `min` connections before it accepts clients all the same.
 const MAX_WARM_UP: Duration = Duration::from_secs(1);
 /// How long a worker whose supervisor has died goes on with the requests that it has.
@@ -43,15 +52,22 @@ struct Shared {
     sending: Mutex<()>,
     board: Board,
     row: Row,
+    /// How many clients its descriptors allow.
+    room: u32,
+    departures: Departures,
     last_connection_ended: Notify,
 }
 
 impl Shared {
-    async fn report(&self, report: &Report, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    async fn report(&self, report: &Report, descriptors: Vec<OwnedFd>) -> io::Result<()> {
         let _turn = self.sending.lock().await;
-        let copies = descriptors.iter().map(|descriptor| descriptor.try_clone_to_owned().map(Arc::new));
-        let packet = Packet::new(report, copies.collect::<io::Result<_>>()?)?;
+        let packet = Packet::new(report, descriptors.into_iter().map(Arc::new).collect())?;
         poll_fn(|cx| self.link.poll_send(cx, &packet)).await
+    }
+
+    /// If the supervisor is gone, the main loop finds that out.
+    async fn say(&self, report: Report) {
+        let _ = self.report(&report, Vec::new()).await;
     }
 
     async fn all_connections_ended(&self) {
@@ -62,7 +78,7 @@ impl Shared {
 }
 
 /// Counts a connection for as long as it lives.
-struct Counted(Arc<Shared>);
+pub struct Counted(Arc<Shared>);
 
 impl Counted {
     fn new(shared: &Arc<Shared>) -> Self {
@@ -91,6 +107,7 @@ pub fn main() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads as usize)
         .thread_name(format!("rota-worker-{slot}"))
+        .on_thread_park(memory::trim_if_asked)
         .enable_all()
         .build()?;
     runtime.block_on(async {
@@ -99,10 +116,13 @@ pub fn main() -> Result<()> {
             sending: Mutex::new(()),
             board,
             row: board.row(row),
+            room: accept::room_by_descriptors(),
+            departures: Departures::new(),
             last_connection_ended: Notify::new(),
         });
         let (ports, pools, certificates) = (Ports::new(shared.clone()), Registry::new(slot), Certificates::default());
-        Worker { shared, ports, pools, certificates, is_current: false }.run().await;
+        let (succession, leveller) = (Succession::new(slot), Leveller::default());
+        Worker { shared, ports, pools, certificates, succession, leveller, is_current: false }.run().await;
         Ok(())
     })
 }
@@ -112,6 +132,8 @@ struct Worker {
     ports: Ports,
     pools: Registry,
     certificates: Certificates,
+    succession: Succession,
+    leveller: Leveller,
     /// Whether it serves the latest whole config that it was sent.
     is_current: bool,
 }
@@ -119,21 +141,20 @@ struct Worker {
 impl Worker {
     async fn run(mut self) {
         let shared = self.shared.clone();
-        let mut ticks = tokio::time::interval(REPORT_INTERVAL);
+        let mut ticks = tokio::time::interval(TICK);
         loop {
-            let report = tokio::select! {
+            let expects_until = self.succession.deadline;
+            tokio::select! {
                 order = poll_fn(|cx| shared.link.poll_receive(cx)) => match order {
                     Some(order) => self.obey(order).await,
                     None => break,
                 },
-                _ = ticks.tick() => Some(self.ports.counts()).filter(|counts| !counts.is_zero()).map(Report::Counts),
-                () = shared.all_connections_ended(), if self.ports.is_draining() => {
-                    return drop(shared.report(&Report::Counts(self.ports.counts()), &[]).await);
+                Some((report, socket)) = self.succession.next_bequest() => drop(shared.report(&report, socket).await),
+                () = sleep_until(expects_until.unwrap_or_else(Instant::now)), if expects_until.is_some() => {
+                    self.succession.expect_no_more(&mut self.pools)
                 }
-            };
-            if let Some(report) = report {
-                // If the supervisor is gone, the next turn finds that out.
-                let _ = shared.report(&report, &[]).await;
+                _ = ticks.tick() => self.tick().await,
+                () = shared.all_connections_ended(), if self.ports.is_draining() => return self.finish().await,
             }
         }
         warn!("the supervisor is gone: finishing the requests that are under way");
@@ -141,37 +162,77 @@ impl Worker {
         let _ = tokio::time::timeout(ORPHAN_GRACE, shared.all_connections_ended()).await;
     }
 
-    async fn obey(&mut self, (order, mut descriptors): Received<Order<'_>>) -> Option<Report> {
+    async fn tick(&mut self) {
+        let surplus = self.leveller.surplus(self.shared.row, self.shared.board);
+        self.shared.departures.surplus.store(surplus, Ordering::Relaxed);
+        if surplus > 0 {
+            self.ports.call_for_movers();
+        } else if self.ports.is_draining() {
+            self.succession.bequeath(&mut self.pools);
+            memory::trim();
+        }
+        let counts = self.ports.counts();
+        if !counts.is_zero() {
+            self.shared.say(Report::Counts(counts)).await;
+        }
+    }
+
+    async fn finish(mut self) {
+        for (report, socket) in self.succession.bequeath_all(&mut self.pools) {
+            let _ = self.shared.report(&report, socket).await;
+        }
+        self.shared.say(Report::Counts(self.ports.counts())).await;
+    }
+
+    async fn obey(&mut self, (order, mut descriptors): Received<Order<'_>>) {
         match order {
             Order::Start { .. } => {}
             Order::TicketKeys(keys) => self.certificates.set_ticket_keys(&keys),
             Order::Configure { published, findings, ports } => {
-                let configured = self
-                    .configure(&published, findings.into_owned(), ports.into_iter().zip(descriptors).collect())
-                    .await;
+                let sockets = ports.into_iter().zip(descriptors).collect();
+                let configured = self.configure(&published, findings.into_owned(), sockets).await;
                 self.is_current = configured.is_ok();
                 // A series is there from the start, at zero.
-                let _ = self.shared.report(&Report::Counts(self.ports.counts()), &[]).await;
-                return Some(match configured {
+                self.shared.say(Report::Counts(self.ports.counts())).await;
+                let report = match configured {
                     Ok(()) => Report::Configured { revision: published.revision.clone() },
                     Err(error) => Report::Refused { reason: format!("{error:#}") },
-                });
+                };
+                drop(published);
+                memory::trim();
+                self.shared.say(report).await;
             }
             Order::ChangeEndpoints(change) => {
                 self.pools.change_endpoints(change.lists());
-                return self.is_current.then(|| Report::Configured { revision: change.revision.clone() });
+                if self.is_current {
+                    self.shared.say(Report::Configured { revision: change.revision.clone() }).await;
+                }
             }
             Order::Findings(findings) => self.pools.change_findings(findings.into_owned()),
-            Order::Adopt(connection) => {
-                self.shared.row.note_arrived();
-                self.ports.adopt(connection, descriptors.pop()?)
+            Order::Adopt(mover) => self.adopt(mover, descriptors).await,
+            Order::Verdict { id, is_taken } => self.shared.departures.settle(id, is_taken),
+            Order::Inherit(deed) => {
+                if let Some(socket) = descriptors.pop() {
+                    self.succession.inherit(deed, socket, &self.pools);
+                }
             }
+            Order::InheritNoMore => self.succession.expect_no_more(&mut self.pools),
             Order::Drain { hand_over } => {
-                self.pools.retire();
-                self.ports.drain(if hand_over { Drain::HandOver } else { Drain::Close }).await
+                self.ports.drain(if hand_over { Drain::HandOver } else { Drain::Close }).await;
+                self.succession.bequeath(&mut self.pools);
             }
         }
-        None
+    }
+
+    async fn adopt(&self, mover: Mover, sockets: Vec<OwnedFd>) {
+        let (id, counted, Shared { row, room, .. }) = (mover.id, Counted::new(&self.shared), &*self.shared);
+        row.note_received();
+        let listener = self.ports.listener(mover.port).filter(|_| row.connections() <= *room);
+        let connection = listener.and_then(|listener| handover::take_over(mover, sockets, listener, &self.pools));
+        let said = self.shared.report(&Report::Verdict { id, is_taken: connection.is_some() }, Vec::new()).await;
+        if let (Some(connection), Ok(())) = (connection, said) {
+            tokio::spawn(connection.serve(counted));
+        }
     }
 
     /// Whatever can fail comes before the first change, so that a refused config leaves the last one whole.
@@ -193,11 +254,16 @@ impl Worker {
             findings,
         );
         self.certificates.configure(take(&mut config.certificates));
-        if self.ports.is_empty() {
+        self.succession.begin(&mut self.pools);
+        let is_first = self.ports.is_empty();
+        if is_first {
             let _ = tokio::time::timeout(MAX_WARM_UP.min(config.rollout.ready_timeout.get() / 4), self.pools.warm_up())
                 .await;
         }
         self.ports.configure(&config, opened, &self.pools, &self.certificates).await;
+        if is_first {
+            self.shared.board.note_arrival(self.shared.row);
+        }
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -10,7 +10,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::Reason;
 use h2::server::{Builder, Connection};
-use tokio::sync::futures::Notified;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::info;
@@ -24,9 +23,10 @@ use crate::wire::{READ_SIZE, Wire};
 const STREAM_WINDOW: u32 = 1 << 20;
 /// Well above that, so that a few stalled uploads hold up no other.
 const CONNECTION_WINDOW: u32 = 16 << 20;
-/// By how many its hastily reset streams may outnumber the others. Each costs a backend work, and the client nothing.
+/// By how many the streams that it resets before their answer may outnumber the others, within one period. Each costs
+/// a backend work, and the client nothing.
 const MAX_RESETS: u32 = 1000;
-const HASTY: Duration = Duration::from_secs(1);
+const RESET_PERIOD: Duration = Duration::from_secs(10);
 /// How long a client has to agree to the end of a connection that is no longer in use.
 const FAREWELL: Duration = Duration::from_secs(5);
 
@@ -53,17 +53,24 @@ pub async fn serve(client: &mut Client) {
         is_tls: *is_tls,
         head_limit,
         resets: 0,
+        period_began: Instant::now(),
         is_going_away: false,
     };
     let outcome = {
-        let mut drain_changed = pin!(listener.drain_changed());
-        poll_fn(|cx| multiplex.poll(cx, drain_changed.as_mut())).await
+        let mut next_notice = pin!(listener.next_notice());
+        poll_fn(|cx| {
+            while next_notice.as_mut().poll(cx).is_ready() {
+                next_notice.set(listener.next_notice());
+            }
+            multiplex.poll(cx)
+        })
+        .await
     };
     drop(multiplex);
     if let Some(error) = outcome.err().filter(|error| !error.is_io() && !error.is_remote()) {
         info!(client = %address, "closed an HTTP/2 connection: {error}");
     }
-    client.conclude(Then::CloseInStages).await;
+    client.close(Then::CloseInStages).await;
 }
 
 fn head_limit(listener: &Listener) -> u32 {
@@ -72,7 +79,7 @@ fn head_limit(listener: &Listener) -> u32 {
 
 struct Multiplex<'a> {
     connection: Connection<&'a mut Wire, Bytes>,
-    /// Each ends with whether it was reset in haste.
+    /// Each ends with whether it has had an answer.
     streams: JoinSet<bool>,
     timer: &'a mut Timer,
     address: SocketAddr,
@@ -82,12 +89,13 @@ struct Multiplex<'a> {
     /// What h2 was told, for the life of the connection.
     head_limit: u32,
     resets: u32,
+    period_began: Instant,
     is_going_away: bool,
 }
 
 impl Multiplex<'_> {
-    fn poll(&mut self, cx: &mut Context, drain_changed: Pin<&mut Notified>) -> Poll<Result<(), h2::Error>> {
-        if !self.is_going_away && (drain_changed.poll(cx).is_ready() || self.listener.drain().is_some()) {
+    fn poll(&mut self, cx: &mut Context) -> Poll<Result<(), h2::Error>> {
+        if !self.is_going_away && self.listener.notice().drain().is_some() {
             self.go_away();
         }
         loop {
@@ -121,9 +129,8 @@ impl Multiplex<'_> {
         let mut client = Client::new(stream, self.address, self.listener.clone(), self.is_tls);
         client.own = self.own.share();
         self.streams.spawn(async move {
-            let began = Instant::now();
             Box::pin(exchange::serve_stream(&mut client)).await;
-            !client.wire.finish() && began.elapsed() < HASTY
+            client.wire.finish()
         });
         // The client's next connection gets the room that a new policy has made.
         if !self.is_going_away && head_limit(self.listener) > self.head_limit {
@@ -132,10 +139,17 @@ impl Multiplex<'_> {
     }
 
     fn reap(&mut self, cx: &mut Context) {
-        while let Poll::Ready(Some(was_hasty)) = self.streams.poll_join_next(cx) {
-            self.resets = if matches!(was_hasty, Ok(true)) { self.resets + 1 } else { self.resets.saturating_sub(1) };
+        while let Poll::Ready(Some(was_answered)) = self.streams.poll_join_next(cx) {
+            self.resets = match was_answered {
+                Ok(true) => self.resets.saturating_sub(1),
+                _ if self.period_began.elapsed() < RESET_PERIOD => self.resets + 1,
+                _ => {
+                    self.period_began = Instant::now();
+                    1
+                }
+            };
             if self.resets == MAX_RESETS {
-                info!(client = %self.address, "closed an HTTP/2 connection: it has reset {MAX_RESETS} streams in haste");
+                info!(client = %self.address, "closed an HTTP/2 connection: it has reset {MAX_RESETS} streams within {RESET_PERIOD:?}");
                 self.connection.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
             }
             if self.streams.is_empty() {

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use tokio_rustls::TlsAcceptor;
 use tracing::info;
 
+use super::connection::Connection;
 use super::proxy_protocol;
 use crate::exchange::{Client, Failure, Site};
 use crate::http1::HeadError;
@@ -28,14 +29,14 @@ pub fn first_stage(stage: Stage, peer: SocketAddr, site: &Site) -> Option<Stage>
 }
 
 /// Takes a connection whose next bytes have arrived through its stage. `None`: it has been closed.
-pub async fn advance(mut client: Client, stage: Stage) -> Option<(Client, Stage)> {
+pub async fn advance(Connection { mut client, stage, tunnel }: Connection) -> Option<Connection> {
     if stage == Stage::Greeted {
-        return Some((shake_hands(client).await?, Stage::Open));
+        return Some(Connection { client: shake_hands(client).await?, stage: Stage::Open, tunnel });
     }
     match proxy_protocol::greet(&mut client).await {
         Ok(()) => {
             let stage = first_stage(Stage::Greeted, client.address, &client.listener.site.load())?;
-            return Some((client, stage));
+            return Some(Connection { client, stage, tunnel });
         }
         Err(proxy_protocol::Error::Closed) => {}
         Err(error) => info!(peer = %client.address, "closed a connection: {error}"),
@@ -50,7 +51,7 @@ async fn shake_hands(mut client: Client) -> Option<Client> {
     if client.wire.input.first().is_some_and(u8::is_ascii_uppercase) {
         let then =
             client.refuse(Failure::BadHead(HeadError::Invalid("plain HTTP was sent to an HTTPS listener"))).await;
-        client.conclude(then).await;
+        client.close(then).await;
         return None;
     }
     let Client { wire, mut timer, address, listener, .. } = client;

@@ -6,17 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rota_protocol::config::{self, Config};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::unix::AsyncFd;
 use tokio::task::JoinHandle;
-use tracing::warn;
 
-use super::{Counted, Shared, accept, connection};
+use super::{Shared, accept};
 use crate::exchange::{Drain, Listener, Site};
-use crate::link::Connection;
 use crate::metrics::Counts;
 use crate::pool::Registry;
 use crate::tls::Certificates;
-use crate::wire::Wire;
 
 pub struct Ports {
     shared: Arc<Shared>,
@@ -47,11 +44,11 @@ impl Ports {
         &self,
         listeners: &[config::Listener],
         mut sockets: BTreeMap<u16, OwnedFd>,
-    ) -> Result<BTreeMap<u16, TcpListener>> {
+    ) -> Result<BTreeMap<u16, AsyncFd<OwnedFd>>> {
         let ports = listeners.iter().map(|listener| u16::from(listener.port));
         let open = |port| {
             let socket = sockets.remove(&port).with_context(|| format!("no socket came for port {port}"))?;
-            Ok((port, TcpListener::from_std(socket.into())?))
+            Ok((port, crate::sys::watch(socket)?))
         };
         ports.filter(|port| !self.is_draining && !self.ports.contains_key(port)).map(open).collect()
     }
@@ -59,7 +56,7 @@ impl Ports {
     pub async fn configure(
         &mut self,
         config: &Config,
-        mut opened: BTreeMap<u16, TcpListener>,
+        mut opened: BTreeMap<u16, AsyncFd<OwnedFd>>,
         pools: &Registry,
         certificates: &Certificates,
     ) {
@@ -82,23 +79,12 @@ impl Ports {
         }
     }
 
-    /// Takes on a client of another worker.
-    pub fn adopt(&self, connection: Connection, socket: OwnedFd) {
-        let Some(port) = self.ports.get(&connection.port) else { return };
-        match TcpStream::from_std(socket.into()) {
-            Ok(stream) => {
-                let mut wire = Wire::new(stream);
-                wire.input = connection.input.as_slice().into();
-                connection::spawn(
-                    wire,
-                    connection.client,
-                    connection.stage,
-                    &port.listener,
-                    Counted::new(&self.shared),
-                );
-            }
-            Err(error) => warn!(client = %connection.client, "cannot take over a connection: {error}"),
-        }
+    pub fn listener(&self, port: u16) -> Option<&Arc<Listener>> {
+        self.ports.get(&port).map(|port| &port.listener)
+    }
+
+    pub fn call_for_movers(&self) {
+        self.ports.values().for_each(|port| port.listener.call_for_movers());
     }
 
     /// What has been counted since the last call.
@@ -112,6 +98,7 @@ impl Ports {
 
     pub async fn drain(&mut self, how: Drain) {
         self.is_draining = true;
+        self.shared.row.set_accepting(false);
         for port in self.ports.values_mut() {
             port.drain(how).await;
         }

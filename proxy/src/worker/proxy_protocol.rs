@@ -46,11 +46,17 @@ pub fn parse(input: &[u8]) -> Result<Option<(usize, Option<SocketAddr>)>, Error>
         return Ok(None);
     }
     Ok(Some(match HeaderResult::parse(input) {
-        HeaderResult::V1(Ok(header)) => match header.addresses {
-            v1::Addresses::Tcp4(ends) => (header.header.len(), Some((ends.source_address, ends.source_port).into())),
-            v1::Addresses::Tcp6(ends) => (header.header.len(), Some((ends.source_address, ends.source_port).into())),
-            v1::Addresses::Unknown => (header.header.len(), None),
-        },
+        HeaderResult::V1(Ok(header)) if !header.header.trim_end_matches("\r\n").contains('\n') => {
+            match header.addresses {
+                v1::Addresses::Tcp4(ends) => {
+                    (header.header.len(), Some((ends.source_address, ends.source_port).into()))
+                }
+                v1::Addresses::Tcp6(ends) => {
+                    (header.header.len(), Some((ends.source_address, ends.source_port).into()))
+                }
+                v1::Addresses::Unknown => (header.header.len(), None),
+            }
+        }
         HeaderResult::V2(Ok(header)) => match (header.command, header.addresses) {
             (v2::Command::Proxy, v2::Addresses::IPv4(ends)) => {
                 (header.len(), Some((ends.source_address, ends.source_port).into()))
@@ -92,7 +98,13 @@ mod tests {
 
     #[test]
     fn anything_else_is_refused() {
-        for input in ["GET / HTTP/1.1\r\n", "PROXY TCP4 a b 1 2\r\n", "PROXY UNKNOWN\n", &format!("PROXY {:200}", "")] {
+        for input in [
+            "GET / HTTP/1.1\r\n",
+            "PROXY TCP4 a b 1 2\r\n",
+            "PROXY UNKNOWN\n",
+            "PROXY UNKNOWN a\nb\r\n",
+            &format!("PROXY {:200}", ""),
+        ] {
             assert_eq!(parse(input.as_bytes()), Err(Error::Malformed), "{input}");
         }
     }

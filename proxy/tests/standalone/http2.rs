@@ -181,3 +181,34 @@ fn the_streams_of_one_client_share_its_own_backend_connection() {
     drop(first);
     eventually("it closes with its client", || backend.open() == 1);
 }
+
+#[test]
+fn an_upload_that_waits_survives_many_small_frames_and_gives_up_its_place_when_it_is_reset() {
+    let gate = Gate::default();
+    let backend = Backend::answering({
+        let gate = gate.clone();
+        move |request| {
+            gate.pass(request.target());
+            request.body.len().to_string().into()
+        }
+    });
+    let proxy =
+        Proxy::to(backend.address, json!({"pool": {"connections": {"max": 1}, "queue": {"size": 2, "timeout": "1h"}}}));
+    let (_holder, client) = (proxy.begin("/hold"), H2::connect(proxy.address));
+    let (patient, mut stream) = client.begin("POST /", &[], false).unwrap();
+    let (_response, mut hasty) = client.begin("POST /", &[], false).unwrap();
+    // These get their answers at once, the second only after all that came before the first has been seen.
+    assert!((0..2).all(|_| client.ask("OPTIONS /", &[("max-forwards", "0")], b"").unwrap().status == 200));
+    for _ in 0..45 {
+        (0..1000).for_each(|_| stream.send_data(Bytes::from_static(&[0; 20]), false).unwrap());
+        assert_eq!(client.get("/").status, 503);
+    }
+    stream.send_data(Bytes::new(), true).unwrap();
+    hasty.send_reset(Reason::CANCEL);
+    let mut next = None;
+    eventually("there is a place in the queue", || {
+        !next.insert(proxy.begin("/")).has_input_within(std::time::Duration::from_millis(300))
+    });
+    gate.open();
+    assert_eq!((Reply::read(patient).unwrap().text(), next.unwrap().read().unwrap().status()), ("900000", 200));
+}

@@ -3,8 +3,10 @@
 
 mod clients;
 mod config;
+mod endurance;
 mod forward;
 mod grpc;
+mod handover;
 mod harness;
 mod http;
 mod http2;

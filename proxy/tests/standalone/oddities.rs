@@ -62,12 +62,14 @@ fn a_request_that_nginx_takes_is_taken() {
 #[test]
 fn an_odd_response_is_relayed_as_a_proper_one() {
     for (sent, status, header) in [
-        ("HTTP/1.1 999 Nope\r\nA: 1\r\nContent-Length: 2\r\n\r\nhi", 999, "1"),
+        ("HTTP/1.1 999 Nope\r\nA: 1\r\nContent-Length: 2\r\n\r\nhi", 999u16, "1"),
         ("HTTP/1.0 200\nA: 1\n\nhi", 200, "1"),
         ("HTTP/1.1  200 OK\r\nA : 1\r\n 2\r\nNo-Colon\r\nContent-Length: 2\r\n\r\nhi", 200, "1 2"),
     ] {
         let backend = Backend::script(move |peer| peer.read().and_then(|_| peer.write(sent)));
-        let answer = Proxy::to(backend.address, json!({})).get("/");
+        let proxy = Proxy::to(backend.address, json!({}));
+        let answer = proxy.get("/");
+        proxy.has_metric(&format!("rota_responses_total{{listener=\"http\",class=\"{}xx\"}} 1", status.min(500) / 100));
         assert_eq!((answer.status(), answer.header("a"), answer.text()), (status, Some(header), "hi"), "{sent:?}");
     }
 }

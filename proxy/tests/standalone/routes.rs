@@ -27,8 +27,9 @@ fn a_request_is_rewritten_and_both_heads_are_edited() {
         "responseHeaders": {"set": {"X-Frame-Options": "DENY"}, "remove": ["Date"]},
     }));
     let proxy = with_rules(&backend, json!([rule]));
-    let answer =
-        proxy.connect().ask("GET /api/a%2Fb?c HTTP/1.1\r\nHost: test\r\nx-beta: 1\r\nx-team: a\r\nX-Debug: 1\r\n\r\n");
+    let answer = proxy
+        .connect()
+        .ask("GET /api/a%2Fb?c HTTP/1.1\r\nHost: test\r\nx-beta: 1\r\nx-team: a\r\nX-Debug: 1\r\nX_Team: b\r\n\r\n");
     assert_eq!((answer.header("x-frame-options"), answer.header("date")), (Some("DENY"), None));
     let request = seen(answer);
     assert_eq!((request.target(), request.header("host")), ("/a%2Fb?c", Some("api.internal")));
@@ -37,6 +38,7 @@ fn a_request_is_rewritten_and_both_heads_are_edited() {
         [Some("shop"), None, Some("test")]
     );
     assert!(request.head.contains("x-beta: 1\r\n") && request.head.contains("X-Beta: 2\r\n"));
+    assert_eq!(request.header("x_team"), None);
     assert_eq!(proxy.get("/api").status(), 404);
 }
 

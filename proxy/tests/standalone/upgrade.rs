@@ -160,3 +160,16 @@ fn a_restart_comes_back_on_the_last_release_that_works_unless_another_binary_is_
     restart(&mut proxy, Path::new(BINARY), &v2.1);
     restart(&mut proxy, &v4.0, &v4.1);
 }
+
+#[test]
+fn a_full_disk_fails_the_upgrade_and_leaves_nothing_behind() {
+    let proxy = Proxy::to(free_address(), json!({}));
+    let (workers, (binary, _)) = (proxy.ready_workers(1), proxy.new_release("v2"));
+    // A limit on the size of files fails a write just as a full disk does, and needs no mount.
+    let script = r#"trap '' XFSZ; ulimit -f 1000; exec "$0" upgrade --state-dir state v2"#;
+    let output =
+        std::process::Command::new("sh").args(["-c", script, BINARY]).current_dir(proxy.path("")).output().unwrap();
+    assert!(!output.status.success() && String::from_utf8(output.stderr).unwrap().contains("cannot stage v2"));
+    assert_eq!((proxy.ready_workers(1), fs::read_dir(proxy.path("state/releases")).unwrap().count()), (workers, 1));
+    proxy.upgrade(&binary).unwrap();
+}

@@ -33,7 +33,11 @@ pub struct Probe {
 impl Probe {
     pub fn new(check: &HealthCheck, target: &Arc<Target>, backend: &Backend) -> Self {
         let own_host = target.set_headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("host"));
-        let usual_host = || backend.parsed_address().map_or(target.address.to_string(), |address| address.to_string());
+        let usual_host = || {
+            backend
+                .parsed_address()
+                .map_or(target.address.to_string(), |address| address.to_string().replace(".:", ":"))
+        };
         Self {
             check: check.clone(),
             target: target.clone(),

@@ -9,13 +9,25 @@ orders:
       ports: [8080]
   - changeEndpoints: {base: r1, revision: r2, endpoints: {"web:80": [{address: "10.0.0.1:80"}]}}
   - findings: *findings
-  - adopt: &connection {port: 8080, client: "10.0.0.2:40000", stage: Open, input: [71, 69]}
+  - adopt: &connection
+      id: 1
+      port: 8080
+      client: "10.0.0.2:40000"
+      stage: Open
+      input: [71, 69]
+      own: [&deed {pool: web, target: "10.0.0.1:80", address: "10.0.0.1:80", served: 2, idle: &span {secs: 1, nanos: 0}, announced: *span}]
+      tunnel: {deed: *deed, unsent: [[1], []]}
+  - verdict: {id: 1, isTaken: true}
+  - inherit: *deed
+  - inheritNoMore
   - drain: {handOver: true}
 reports:
   - configured: {revision: r1}
   - refused: {reason: why}
   - counts: &counts {rota_connections_shed_total: {kind: counter, help: Why., series: [['{listener="http"}', 3]]}}
   - handOver: *connection
+  - verdict: {id: 1, isTaken: false}
+  - bequeath: {slot: 1, deed: *deed}
 handoff:
   sockets: {lock: 3, local: 4, admin: 5, metrics: 6, control: 7, "listener:8080": 8, board: 10}
   workers: [[9, {pid: 20, row: 1, configRevision: r1, trouble: null}]]

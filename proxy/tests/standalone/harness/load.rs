@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use super::{Peer, eventually};
 
@@ -16,26 +17,34 @@ pub struct Load {
 
 impl Load {
     pub fn start(address: SocketAddr) -> Self {
-        let (answered, is_over) = (Arc::<AtomicUsize>::default(), Arc::<AtomicBool>::default());
-        let start = |client: usize| {
-            let (answered, is_over) = (answered.clone(), is_over.clone());
-            thread::spawn(move || {
-                let mut peer = Peer::connect(address).unwrap();
-                for number in (0..1_000_000).take_while(|_| !is_over.load(SeqCst)) {
-                    if client < 2 {
-                        peer = Peer::connect(address).unwrap();
-                    }
-                    let mark = format!("/{client}/{number}/");
-                    let answer =
-                        if client.is_multiple_of(2) { peer.get(&mark) } else { peer.send_body("POST", "/", &mark) };
-                    assert!(answer.status() == 200 && answer.text().contains(&mark), "{mark} got {}", answer.head);
-                    answered.fetch_add(1, SeqCst);
+        let mut load = Self { clients: Vec::new(), answered: Arc::default(), is_over: Arc::default() };
+        for client in 0..6usize {
+            let (mut peer, mut number) = (Peer::connect(address).unwrap(), 0);
+            load.add(move || {
+                if client < 2 {
+                    peer = Peer::connect(address).unwrap();
                 }
-            })
-        };
-        let load = Self { clients: (0..6).map(start).collect(), answered, is_over };
+                number += 1;
+                let mark = format!("/{client}/{number}/");
+                let answer =
+                    if client.is_multiple_of(2) { peer.get(&mark) } else { peer.send_body("POST", "/", &mark) };
+                assert!(answer.status() == 200 && answer.text().contains(&mark), "{mark} got {}", answer.head);
+            });
+        }
         load.flow();
         load
+    }
+
+    /// One more client, which makes `request` again and again. The pause leaves the proxy some of the CPU.
+    pub fn add(&mut self, mut request: impl FnMut() + Send + 'static) {
+        let (answered, is_over) = (self.answered.clone(), self.is_over.clone());
+        self.clients.push(thread::spawn(move || {
+            while !is_over.load(SeqCst) {
+                request();
+                answered.fetch_add(1, SeqCst);
+                thread::sleep(Duration::from_millis(2));
+            }
+        }));
     }
 
     /// Waits for some more answers.
@@ -46,11 +55,12 @@ impl Load {
         });
     }
 
-    /// Panics if any request has failed.
-    pub fn finish(mut self) {
+    /// Panics if any request has failed. Returns how many there were.
+    pub fn finish(mut self) -> usize {
         self.flow();
         self.is_over.store(true, SeqCst);
         self.clients.drain(..).for_each(|client| client.join().unwrap());
+        self.answered.load(SeqCst)
     }
 }
 

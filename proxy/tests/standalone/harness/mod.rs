@@ -5,6 +5,7 @@ mod backend;
 mod dns;
 mod gate;
 mod http2;
+mod link;
 mod load;
 mod nginx;
 mod peer;
@@ -22,10 +23,15 @@ pub use self::backend::Backend;
 pub use self::dns::Dns;
 pub use self::gate::Gate;
 pub use self::http2::{H2, H2Backend, H2Settings, Reply, block_on, read_body};
+pub use self::link::slow_link;
 pub use self::load::Load;
 pub use self::nginx::Nginx;
 pub use self::peer::{Message, Peer};
-pub use self::proxy::{BINARY, Proxy, digest_of, memory_of, signal};
+pub use self::proxy::{BINARY, Proxy, digest_of, memory_of, signal, try_signal};
+
+pub const GET: &str = "GET / HTTP/1.1\r\nHost: test\r\n\r\n";
+pub const UPGRADE: &str = "GET / HTTP/1.1\r\nHost: test\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n";
+pub const SWITCH: &str = "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n";
 
 /// Far longer than anything takes. Only a test that fails waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use rota_protocol::client::{Client, Error};
 use rota_protocol::control::{Status, WorkerState};
 use rota_protocol::release::Release;
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -25,7 +25,11 @@ pub struct Proxy {
 }
 
 pub fn signal(pid: u32, signal: Signal) {
-    rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    try_signal(pid, signal).unwrap();
+}
+
+pub fn try_signal(pid: u32, signal: Signal) -> std::io::Result<()> {
+    Ok(rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal)?)
 }
 
 /// The release that a process really runs.
@@ -49,6 +53,8 @@ impl Proxy {
 
     /// In `changes`, `listener` stands for the one listener, and `pool` for the pool `web`.
     pub fn prepare(backend: SocketAddr, changes: Value) -> Self {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
         let address = free_address();
         let config = json!({
             "workers": {"count": 1},

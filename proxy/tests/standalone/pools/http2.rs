@@ -147,3 +147,28 @@ fn the_wrong_protocol_is_named_either_way() {
         proxy.has_logged(&format!("{complaint}: see the pool's protocol and tls"));
     }
 }
+
+#[test]
+fn a_connection_that_has_gone_silent_is_replaced_even_if_every_client_gives_up_early() {
+    let connections = AtomicUsize::new(0);
+    let backend = H2Backend::serving(move |stream| {
+        let is_first = connections.fetch_add(1, SeqCst) == 0;
+        async move {
+            let mut connection = h2::server::handshake(stream).await.ok()?;
+            loop {
+                let (_, mut responder) = connection.accept().await?.ok()?;
+                if is_first {
+                    std::future::pending::<()>().await;
+                }
+                responder.send_response(Response::new(()), true).ok()?;
+            }
+        }
+    });
+    let proxy = to(backend.address, json!({"timeouts": {"connect": "1s", "response": "1h"}}));
+    let client = H2::connect(proxy.address);
+    eventually("a request is answered", || {
+        let (response, _stream) = client.begin("POST /", &[], true).unwrap();
+        block_on(async { tokio::time::timeout(std::time::Duration::from_millis(300), response).await })
+            .is_ok_and(|response| response.unwrap().status() == 200)
+    });
+}

@@ -118,7 +118,7 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.host {
             Host::Ip(ip) => SocketAddr::new(*ip, self.port).fmt(f),
-            Host::Name(name) => write!(f, "{}:{}", name.trim_end_matches('.'), self.port),
+            Host::Name(name) => write!(f, "{name}:{}", self.port),
         }
     }
 }

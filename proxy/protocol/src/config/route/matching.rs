@@ -94,8 +94,8 @@ fn path_rules() -> serde_json::Value {
     serde_json::json!([
         {"rule": "self.startsWith('/')", "message": "must start with /"},
         {
-            "rule": r"!self.matches('[?# [:cntrl:]]')",
-            "message": "must not contain ?, #, a space or a control character",
+            "rule": r"!self.matches('[?#; [:cntrl:]]')",
+            "message": "must not contain ?, #, ;, a space or a control character",
         },
         {
             "rule": r"!self.matches('(?i)//|\\\\|%2f|%5c|/([.]|%2e){1,2}(/|$)')",
@@ -109,8 +109,8 @@ fn check_path(path: &str) -> Result<(), String> {
     let lower = path.to_ascii_lowercase();
     let problem = if !path.starts_with('/') {
         "must start with /"
-    } else if path.contains(|c: char| matches!(c, '?' | '#' | ' ') || c.is_ascii_control()) {
-        "must not contain ?, #, a space or a control character"
+    } else if path.contains(|c: char| matches!(c, '?' | '#' | ';' | ' ') || c.is_ascii_control()) {
+        "must not contain ?, #, ;, a space or a control character"
     } else if ["//", "\\", "%2f", "%5c"].iter().any(|separator| lower.contains(separator)) {
         "must not contain //, \\, %2F or %5C"
     } else if lower.replace("%2e", ".").split('/').any(|segment| matches!(segment, "." | "..")) {

@@ -1,0 +1,98 @@
+//! Connections that leave a pool for the same pool in another worker. Only cleartext ones can.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::endpoint::Endpoint;
+use super::lease::Holding;
+use super::{Connection, Lease, Member, Pool, Standing, Target};
+use crate::wire::Wire;
+
+/// Where a draining worker's pools send their idle connections.
+pub type Heir = mpsc::UnboundedSender<(Deed, Connection)>;
+
+/// What another worker has to know of a backend connection.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Deed {
+    pub pool: String,
+    /// The [`Target::id`].
+    target: String,
+    pub address: SocketAddr,
+    served: u32,
+    idle: Duration,
+    announced: Option<Duration>,
+}
+
+impl Deed {
+    pub(super) fn new(pool: &str, target: &Target, connection: &Connection) -> Self {
+        Self {
+            pool: pool.into(),
+            target: target.id.clone(),
+            address: target.address,
+            served: connection.served,
+            idle: connection.idle().unwrap_or_default().time,
+            announced: connection.announced,
+        }
+    }
+
+    pub fn connection(&self, wire: Wire) -> Connection {
+        Connection {
+            wire,
+            served: self.served,
+            idle_since: Instant::now().checked_sub(self.idle),
+            announced: self.announced,
+        }
+    }
+}
+
+impl Pool {
+    /// Counts a connection that another worker has opened as one that is lent. `None` if the pool has no use for it.
+    pub fn adopt(&self, deed: &Deed) -> Option<Lease> {
+        let endpoints = &mut self.core.state.lock().endpoints;
+        let plain = Target::plain(deed.address);
+        let key = match endpoints.iter().find(|(_, endpoint)| endpoint.member.target.id == deed.target) {
+            Some((key, endpoint)) if endpoint.member.target.transport == plain.transport => key,
+            // A forward proxy has not looked its destination up yet.
+            None if plain.id == deed.target => {
+                endpoints.insert(Endpoint::new(Member { target: plain, weight: 1, standing: Standing::Gone }))
+            }
+            _ => return None,
+        };
+        let endpoint = &mut endpoints[key];
+        (endpoint.open, endpoint.active) = (endpoint.open + 1, endpoint.active + 1);
+        Some(Lease::new(&self.core, key, Arc::clone(&endpoint.member.target), Holding::Request))
+    }
+
+    /// Takes over an idle connection.
+    pub fn inherit(&self, deed: &Deed, wire: Wire) {
+        if let Some(lease) = wire.is_quiet_right_now().then(|| self.adopt(deed)).flatten() {
+            lease.end(deed.connection(wire));
+        }
+    }
+
+    /// While it expects the connections of a worker before it, a pool leaves room for `min` of them and dials none ahead.
+    pub fn set_expecting(&self, is_expecting: bool) {
+        let mut state = self.core.state.lock();
+        state.is_expecting = is_expecting;
+        state.apply_limits();
+        state.rearrange();
+    }
+
+    /// From now on, a connection that has been idle for `patience` goes to `heir`, or is closed if it cannot. Until
+    /// the next call, no other is dialled in its place.
+    pub fn bequeath(&self, heir: &Heir, patience: Duration) {
+        let mut state = self.core.state.lock();
+        state.heir = Some((heir.clone(), patience));
+        state.apply_limits();
+        state.endpoints.iter_mut().for_each(|(_, endpoint)| endpoint.bequeathed = 0);
+        state.requeue();
+        drop(state);
+        self.core.tend();
+    }
+}

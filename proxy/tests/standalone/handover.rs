@@ -1,0 +1,224 @@
+//! What becomes of each kind of connection at an upgrade.
+
+use std::net::Shutdown;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{io, thread};
+
+use rota_protocol::control::{UpgradePhase, WorkerState};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// With a policy under which a worker that has to linger shows.
+fn start(backend: &Backend, changes: Value) -> Proxy {
+    Proxy::to(backend.address, merged(json!({"rollout": {"drainTimeout": "1h"}}), changes))
+}
+
+fn forward_proxy(backend: &Backend) -> Value {
+    let loopback = ["127.0.0.0/8"];
+    let rules =
+        json!({"clients": loopback, "hosts": ["*"], "ports": [backend.address.port()], "allowedRanges": loopback});
+    json!({"routes": [], "listener": {"protocol": "ForwardProxy", "forward": rules}})
+}
+
+#[test]
+fn a_tunnel_moves_with_its_buffered_bytes_while_both_directions_are_stalled() {
+    let data = || (0..6_000_000u32).flat_map(u32::to_be_bytes).collect::<Vec<_>>();
+    for is_connect in [false, true] {
+        let backend = Backend::script(move |peer| {
+            if !is_connect {
+                peer.read()?;
+                peer.write(SWITCH)?;
+            }
+            io::copy(&mut peer.stream(), &mut peer.stream()).map(drop)
+        });
+        let proxy = start(&backend, if is_connect { forward_proxy(&backend) } else { json!({}) });
+        let mut client = proxy.connect();
+        let request = if is_connect { format!("CONNECT {} HTTP/1.1\r\n\r\n", backend.address) } else { UPGRADE.into() };
+        assert!(client.ask(request).status() <= 200);
+        let mut writer = Peer::new(client.stream().try_clone().unwrap());
+        let writing =
+            thread::spawn(move || writer.write(data()).and_then(|()| writer.stream().shutdown(Shutdown::Write)));
+        let mut echo = client.read_bytes(1000).unwrap();
+        for name in ["v2", "v3"] {
+            proxy.assert_all_run(1, &proxy.upgrade_to(name));
+            echo.extend(client.read_bytes(4_000_000).unwrap());
+        }
+        echo.extend(client.read_bytes(24_000_000 - echo.len()).unwrap());
+        assert!(echo == data() && client.is_closed() && writing.join().unwrap().is_ok());
+        assert_eq!(backend.accepted(), 1);
+    }
+}
+
+#[test]
+fn a_half_closed_tunnel_moves_and_still_counts_towards_its_pool() {
+    let (go_on, when_told) = mpsc::channel();
+    let when_told = std::sync::Mutex::new(when_told);
+    let backend = Backend::script(move |peer| {
+        peer.read()?;
+        peer.write(SWITCH)?;
+        let question = peer.read_to_end()?;
+        when_told.lock().unwrap().recv().map_err(io::Error::other)?;
+        peer.write(question)
+    });
+    let proxy = start(&backend, json!({"pool": {"connections": {"max": 1}, "queue": {"size": 0}}}));
+    let mut client = proxy.connect();
+    assert_eq!(client.ask(format!("{UPGRADE}well?")).status(), 101);
+    client.stream().shutdown(Shutdown::Write).unwrap();
+    proxy.upgrade_to("v2");
+    assert_eq!(proxy.get("/").failure(), (503, "connection_limit_reached"));
+    go_on.send(()).unwrap();
+    assert_eq!(client.read_to_end().unwrap(), "well?");
+}
+
+#[test]
+fn a_client_keeps_its_own_backend_connection() {
+    let backend = Backend::telling_connections();
+    let request = format!("GET http://{}/ HTTP/1.1\r\nHost: test\r\n\r\n", backend.address);
+    for changes in [json!({"pool": {"connections": {"reuse": "PerClient"}}}), forward_proxy(&backend)] {
+        let proxy = start(&backend, merged(changes, json!({"workers": {"count": 2}})));
+        let mut clients: Vec<_> = (0..10).map(|_| proxy.connect()).collect();
+        let mut ports = || clients.iter_mut().map(|client| client.ask(&request).body).collect::<Vec<_>>();
+        let before = ports();
+        for name in ["v2", "v3"] {
+            proxy.upgrade_to(name);
+        }
+        assert_eq!(ports(), before);
+    }
+}
+
+#[test]
+fn a_client_moves_at_any_stage_before_its_first_request_and_keeps_its_address() {
+    let (backend, authority) = (Backend::echo(), Authority::new());
+    let header = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\xc0\0\x02\x01\x0a\0\0\x01\0\x07\0\x50";
+    let listener = json!({"listener": {"proxyProtocol": {"from": ["127.0.0.0/8"]}}});
+    for is_tls in [false, true] {
+        let proxy = start(&backend, if is_tls { https(&authority, listener.clone()) } else { listener.clone() });
+        let (mut silent, mut greeted) = (proxy.connect(), proxy.connect());
+        greeted.write(header).unwrap();
+        proxy.until("both are accepted", |status| status.workers[0].connections == 2);
+        proxy.assert_all_run(1, &proxy.upgrade_to("v2"));
+        silent.write(header).unwrap();
+        for client in [silent, greeted] {
+            let mut client =
+                if is_tls { client.into_tls_client("test", &authority.client("http/1.1")).unwrap() } else { client };
+            assert!(client.get("/").text().contains("X-Forwarded-For: 192.0.2.1\r\n"));
+        }
+    }
+}
+
+#[test]
+fn a_client_that_no_worker_takes_stays_where_it_is_until_one_does() {
+    let backend = Backend::named("web");
+    let proxy = start(&backend, json!({"workers": {"count": 2}, "rollout": {"readyTimeout": "1h"}}));
+    let mut clients: Vec<_> = (0..100).map(|_| proxy.connect()).collect();
+    assert!(clients.iter_mut().all(|client| client.get("/").status() == 200));
+    let [first, second] = proxy.ready_workers(2)[..] else { unreachable!() };
+    let on_first = proxy.status().workers[0].connections as usize;
+    signal(second, Signal::STOP);
+    let release = proxy.stage("v2");
+    proxy.request(&release, None, UpgradePhase::Progressing);
+    proxy.until("the first worker drains", |status| status.workers[0].state == WorkerState::Draining);
+    thread::sleep(Duration::from_millis(200));
+    assert_eq!((proxy.status().workers[0].pid, proxy.status().workers[0].connections as usize), (first, on_first));
+    signal(second, Signal::KILL);
+    proxy.request(&release, None, UpgradePhase::Complete);
+    let is_served = |client: &mut Peer| client.write(GET).and_then(|()| client.read()).is_ok();
+    assert_eq!(clients.iter_mut().map(is_served).filter(|is_served| *is_served).count(), on_first);
+    proxy.has_metric(&format!("rota_connections_cut_total {}", 100 - on_first));
+}
+
+#[test]
+fn an_idle_tls_client_is_left_open_and_told_to_close_with_its_next_answer() {
+    let (backend, authority) = (Backend::echo(), Authority::new());
+    let proxy = Proxy::to(backend.address, https(&authority, json!({"rollout": {"drainTimeout": "10ms"}})));
+    let config = authority.client("http/1.1");
+    let mut clients: Vec<_> = (0..200).map(|_| proxy.connect().into_tls_client("test", &config).unwrap()).collect();
+    assert!(clients.iter_mut().all(|client| client.get("/").header("connection").is_none()));
+    let release = proxy.upgrade_to("v2");
+    thread::sleep(Duration::from_millis(1500));
+    for mut client in clients {
+        let answer = client.send_body("POST", "/", "x");
+        assert!(answer.status() == 200 && answer.header("connection") == Some("close") && client.is_closed());
+    }
+    proxy.assert_all_run(1, &release);
+}
+
+#[test]
+fn no_http_2_stream_is_lost_over_a_slow_link() {
+    let backend = Backend::named("web");
+    let proxy = start(&backend, json!({}));
+    let link = slow_link(proxy.address, Duration::from_millis(25));
+    let (client, mut streams) = (H2::connect(link.address), Vec::new());
+    assert_eq!(client.get("/").status, 200);
+    thread::scope(|scope| {
+        scope.spawn(|| proxy.upgrade_to("v2"));
+        while let Ok(stream) = client.begin("POST /", &[], true) {
+            streams.push(stream.0);
+            thread::sleep(Duration::from_millis(5));
+        }
+    });
+    assert!(streams.len() > 10 && streams.into_iter().all(|stream| Reply::read(stream).unwrap().text() == "web"));
+}
+
+#[test]
+fn endless_streams_never_keep_more_workers_than_may_linger_and_are_cut_and_counted() {
+    let backend = Backend::script(|peer| {
+        peer.read()?;
+        peer.write("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")?;
+        peer.read().map(drop)
+    });
+    for (linger, most) in [("0s", 3), ("1s", 4)] {
+        let proxy = start(
+            &backend,
+            json!({"workers": {"count": 3}, "rollout": {"drainTimeout": "50ms", "lingerTimeout": linger}}),
+        );
+        let mut clients = Vec::new();
+        eventually("each worker has a stream", || {
+            clients.push(proxy.connect());
+            clients.last_mut().map(|client| client.write(GET).and_then(|()| client.read_head()).unwrap());
+            proxy.status().workers.iter().all(|worker| worker.connections > 0)
+        });
+        let mut counts = Vec::new();
+        thread::scope(|scope| {
+            let upgrade = scope.spawn(|| proxy.upgrade_to("v2"));
+            while !upgrade.is_finished() {
+                counts.push(proxy.status().workers.len());
+            }
+        });
+        assert_eq!(counts.into_iter().max(), Some(most));
+        proxy.has_metric(&format!("rota_connections_cut_total {}", clients.len()));
+        assert!(clients.iter_mut().all(Peer::is_closed));
+    }
+}
+
+#[test]
+fn clients_are_spread_evenly_when_they_come_and_again_after_an_upgrade() {
+    let backend = Backend::named("web");
+    let proxy = start(&backend, json!({"workers": {"count": 4}}));
+    let mut clients: Vec<_> =
+        (0..1000).map(|_| proxy.connect()).map(|mut client| (client.get("/"), client).1).collect();
+    let is_even = |status: &rota_protocol::control::Status| {
+        status.workers.len() == 4 && status.workers.iter().all(|worker| (188..=312).contains(&worker.connections))
+    };
+    proxy.until("they are spread", is_even);
+    proxy.upgrade_to("v2");
+    proxy.until("they are spread again", is_even);
+    assert!(clients.iter_mut().all(|client| client.get("/").status() == 200));
+}
+
+#[test]
+fn a_stop_in_mid_upgrade_lets_a_draining_worker_finish_and_end() {
+    let gate = Gate::default();
+    let backend = gate.backend("");
+    let mut proxy = start(&backend, json!({}));
+    let mut client = proxy.begin("/hold");
+    proxy.request(&proxy.stage("v2"), None, UpgradePhase::Progressing);
+    proxy.until("it drains", |status| status.workers[0].state == WorkerState::Draining);
+    signal(proxy.pid(), Signal::TERM);
+    proxy.until("its successor has gone", |status| status.workers.len() == 1);
+    gate.open();
+    assert!(client.read().unwrap().status() == 200 && client.is_closed() && proxy.wait_for_exit().success());
+}
