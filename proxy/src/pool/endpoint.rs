@@ -37,7 +37,7 @@ pub struct Endpoint {
     pub active: u32,
     /// Those of `open` that the janitor is dialling.
     pub warming: u32,
-    /// How many have lately gone to another worker. They still count towards `max`, unless there is no other.
+    /// How many have gone to another worker.
     pub bequeathed: u32,
     /// Requests that wait for this endpoint in particular.
     pub queue: VecDeque<usize>,
@@ -225,7 +225,7 @@ impl Endpoint {
     }
 
     fn expiry(&self, connection: &Connection, limits: &Limits) -> Option<Instant> {
-        let is_surplus = self.open > self.minimum(limits);
+        let is_surplus = self.open > self.minimum(limits).max(limits.is_parting.into());
         let timeout = connection.idle_since.filter(|_| is_surplus).map(|since| since + limits.idle_timeout);
         timeout.into_iter().chain(connection.announced_end()).min()
     }
@@ -236,7 +236,11 @@ impl Endpoint {
 
     /// How much of `max` is spoken for.
     fn taken(&self, limits: &Limits) -> u32 {
-        self.expected(limits).max(if self.open == 0 { 0 } else { self.open + self.bequeathed })
+        self.expected(limits).max(if limits.is_parting && self.open > 0 {
+            self.open + self.bequeathed
+        } else {
+            self.open
+        })
     }
 
     /// How many are to come from the worker before this one.

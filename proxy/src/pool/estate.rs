@@ -16,6 +16,28 @@ use crate::wire::Wire;
 /// Where a draining worker's pools send their idle connections.
 pub type Heir = mpsc::UnboundedSender<(Deed, Connection)>;
 
+/// How far a draining worker has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Parting {
+    /// Its last clients are about to be served. It keeps one connection to each endpoint for them, and those that it
+    /// has handed on still count towards `max`.
+    Early,
+    /// It lingers, and dials what it needs.
+    Late,
+    Last,
+}
+
+impl Parting {
+    /// How long a connection is idle before it goes.
+    pub(super) fn patience(self) -> Duration {
+        match self {
+            Self::Early => Duration::from_millis(20),
+            Self::Late => Duration::from_secs(1),
+            Self::Last => Duration::ZERO,
+        }
+    }
+}
+
 /// What another worker has to know of a backend connection.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -84,13 +106,11 @@ impl Pool {
         state.rearrange();
     }
 
-    /// From now on, a connection that has been idle for `patience` goes to `heir`, or is closed if it cannot. Until
-    /// the next call, no other is dialled in its place.
-    pub fn bequeath(&self, heir: &Heir, patience: Duration) {
+    /// From now on its idle connections go to `heir`, or are closed if they cannot.
+    pub fn bequeath(&self, heir: &Heir, parting: Parting) {
         let mut state = self.core.state.lock();
-        state.heir = Some((heir.clone(), patience));
+        state.heir = Some((heir.clone(), parting));
         state.apply_limits();
-        state.endpoints.iter_mut().for_each(|(_, endpoint)| endpoint.bequeathed = 0);
         state.requeue();
         drop(state);
         self.core.tend();

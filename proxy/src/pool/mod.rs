@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use rota_protocol::config;
 
 pub use self::connection::Connection;
-pub use self::estate::{Deed, Heir};
+pub use self::estate::{Deed, Heir, Parting};
 pub use self::lease::{Access, Lease, Outcome, Renewal};
 pub use self::members::{Directory, Findings, Member, Standing, Target};
 pub use self::pipeline::{Loss, Ticket};

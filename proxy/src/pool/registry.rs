@@ -7,7 +7,7 @@ use std::time::Duration;
 use rota_protocol::config::{self, Address, BackendAddresses, Endpoint, Host};
 use tracing::warn;
 
-use super::{Directory, Findings, Heir, Pool, Share, Standing};
+use super::{Directory, Findings, Heir, Parting, Pool, Share, Standing};
 
 #[derive(Default)]
 pub struct Registry {
@@ -17,7 +17,7 @@ pub struct Registry {
     rules: BackendAddresses,
     findings: Findings,
     is_expecting: bool,
-    heir: Option<(Heir, Duration)>,
+    heir: Option<(Heir, Parting)>,
 }
 
 impl Registry {
@@ -48,7 +48,7 @@ impl Registry {
             if self.is_expecting {
                 pool.set_expecting(true);
             }
-            self.heir.iter().for_each(|(heir, patience)| pool.bequeath(heir, *patience));
+            self.heir.iter().for_each(|(heir, parting)| pool.bequeath(heir, *parting));
             self.pools.insert(name, Arc::new(pool));
         }
         previous.values().for_each(|pool| pool.retire());
@@ -80,9 +80,9 @@ impl Registry {
     }
 
     /// A draining worker leaves the pod's share of connections to its successor.
-    pub fn bequeath(&mut self, heir: &Heir, patience: Duration) {
-        self.heir = Some((heir.clone(), patience));
-        self.pools.values().for_each(|pool| pool.bequeath(heir, patience));
+    pub fn bequeath(&mut self, heir: &Heir, parting: Parting) {
+        self.heir = Some((heir.clone(), parting));
+        self.pools.values().for_each(|pool| pool.bequeath(heir, parting));
     }
 
     pub fn stop_expecting(&mut self) {

@@ -14,7 +14,7 @@ use super::endpoint::Endpoint;
 use super::lease::Holding;
 use super::members::{Member, Standing, Target};
 use super::queue::Queue;
-use super::{Connection, Heir, Outcome, Share};
+use super::{Connection, Heir, Outcome, Parting, Share};
 use crate::cpu;
 
 /// A pool's settings, with this worker's share of each number.
@@ -30,6 +30,8 @@ pub struct Limits {
     pub idle_timeout: Duration,
     pub connect_timeout: Duration,
     pub is_expecting: bool,
+    /// In its [`Parting::Early`] stage.
+    pub is_parting: bool,
     max_requests: u32,
 }
 
@@ -48,6 +50,7 @@ impl Limits {
             idle_timeout: pool.connections.idle_timeout.get(),
             connect_timeout: pool.timeouts.connect.get(),
             is_expecting: false,
+            is_parting: false,
             max_requests: pool.connections.max_requests.get(),
         }
     }
@@ -70,8 +73,7 @@ pub struct State {
     pub is_pending: bool,
     pub is_retired: bool,
     pub is_expecting: bool,
-    /// With how long a connection is idle before it goes there.
-    pub heir: Option<(Heir, Duration)>,
+    pub heir: Option<(Heir, Parting)>,
     pub janitor: Waker,
     /// When the janitor comes by without being woken.
     pub sweep_at: Option<Instant>,
@@ -129,7 +131,8 @@ impl State {
     pub fn apply_limits(&mut self) {
         self.limits = Limits {
             min: if self.is_retired || self.heir.is_some() { 0 } else { self.configured.min },
-            idle_timeout: self.heir.as_ref().map_or(self.configured.idle_timeout, |(_, patience)| *patience),
+            idle_timeout: self.heir.as_ref().map_or(self.configured.idle_timeout, |(_, parting)| parting.patience()),
+            is_parting: matches!(self.heir, Some((_, Parting::Early))),
             is_expecting: self.is_expecting,
             ..self.configured
         };

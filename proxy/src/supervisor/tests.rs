@@ -14,7 +14,10 @@ fn document(file: &[u8]) -> Value {
 
 #[test]
 fn a_config_of_version_1_opens_whole() {
-    let config = document(include_bytes!("../../tests/released/v1/config.yaml"));
+    let (folder, own) = (tempfile::tempdir().unwrap(), rcgen::generate_simple_self_signed(["a.test".into()]).unwrap());
+    std::fs::write(folder.path().join("tls.pem"), own.cert.pem() + &own.signing_key.serialize_pem()).unwrap();
+    std::fs::write(folder.path().join("config"), include_bytes!("../../tests/released/v1/config.yaml")).unwrap();
+    let config = file::read(&folder.path().join("config")).unwrap().config;
     assert_eq!(Config::salvage(&config).unwrap(), (Config::read(&config).unwrap(), Vec::new()));
 }
 

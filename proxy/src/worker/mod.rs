@@ -24,7 +24,6 @@ use rota_protocol::config::Config;
 use rota_protocol::control::Published;
 use rustix::net::RecvFlags;
 use tokio::sync::{Mutex, Notify};
-use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
 use self::balance::Leveller;
@@ -143,16 +142,12 @@ impl Worker {
         let shared = self.shared.clone();
         let mut ticks = tokio::time::interval(TICK);
         loop {
-            let expects_until = self.succession.deadline;
             tokio::select! {
                 order = poll_fn(|cx| shared.link.poll_receive(cx)) => match order {
                     Some(order) => self.obey(order).await,
                     None => break,
                 },
-                Some((report, socket)) = self.succession.next_bequest() => drop(shared.report(&report, socket).await),
-                () = sleep_until(expects_until.unwrap_or_else(Instant::now)), if expects_until.is_some() => {
-                    self.succession.expect_no_more(&mut self.pools)
-                }
+                (report, socket) = self.succession.next_bequest(&mut self.pools) => drop(shared.report(&report, socket).await),
                 _ = ticks.tick() => self.tick().await,
                 () = shared.all_connections_ended(), if self.ports.is_draining() => return self.finish().await,
             }
@@ -168,7 +163,6 @@ impl Worker {
         if surplus > 0 {
             self.ports.call_for_movers();
         } else if self.ports.is_draining() {
-            self.succession.bequeath(&mut self.pools);
             memory::trim();
         }
         let counts = self.ports.counts();

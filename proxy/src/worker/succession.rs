@@ -4,16 +4,14 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::handover::wire_of;
 use crate::link::Report;
-use crate::pool::{Connection, Deed, Heir, Registry};
+use crate::pool::{Connection, Deed, Heir, Parting, Registry};
 
-/// A draining worker may still need a connection that has been idle for less than this.
-const PATIENCE: Duration = Duration::from_millis(20);
-/// How long a worker that starts beside its predecessor waits for that one's connections, before it opens its own.
-const MAX_WAIT: Duration = Duration::from_secs(2);
+/// How long two workers of one slot hold back from dialling, since the other has the connections.
+const OVERLAP: Duration = Duration::from_secs(2);
 
 pub struct Succession {
     slot: u32,
@@ -21,7 +19,8 @@ pub struct Succession {
     early: Option<Vec<(Deed, OwnedFd)>>,
     has_all: bool,
     /// Until when more is expected, once the pools are there.
-    pub deadline: Option<Instant>,
+    expects_until: Option<Instant>,
+    lingers_from: Option<Instant>,
     heir: Heir,
     leaving: mpsc::UnboundedReceiver<(Deed, Connection)>,
 }
@@ -29,7 +28,7 @@ pub struct Succession {
 impl Succession {
     pub fn new(slot: u32) -> Self {
         let (heir, leaving) = mpsc::unbounded_channel();
-        Self { slot, early: Some(Vec::new()), has_all: false, deadline: None, heir, leaving }
+        Self { slot, early: Some(Vec::new()), has_all: false, expects_until: None, lingers_from: None, heir, leaving }
     }
 
     pub fn inherit(&mut self, deed: Deed, socket: OwnedFd, pools: &Registry) {
@@ -44,7 +43,7 @@ impl Succession {
     pub fn begin(&mut self, pools: &mut Registry) {
         let Some(early) = self.early.take() else { return };
         early.into_iter().for_each(|(deed, socket)| self.inherit(deed, socket, pools));
-        self.deadline = Some(Instant::now() + MAX_WAIT);
+        self.expects_until = Some(Instant::now() + OVERLAP);
         if self.has_all {
             self.expect_no_more(pools);
         }
@@ -52,24 +51,38 @@ impl Succession {
 
     pub fn expect_no_more(&mut self, pools: &mut Registry) {
         self.has_all = true;
-        if self.deadline.take().is_some() {
+        if self.expects_until.take().is_some() {
             pools.stop_expecting();
         }
     }
 
-    /// To be called again now and then, for as long as the worker drains.
-    pub fn bequeath(&self, pools: &mut Registry) {
-        pools.bequeath(&self.heir, PATIENCE);
+    pub fn bequeath(&mut self, pools: &mut Registry) {
+        self.lingers_from = Some(Instant::now() + OVERLAP);
+        pools.bequeath(&self.heir, Parting::Early);
     }
 
     /// The worker is about to exit. Returns all that is left to hand on.
     pub fn bequeath_all(&mut self, pools: &mut Registry) -> impl Iterator<Item = (Report, Vec<OwnedFd>)> {
-        pools.bequeath(&self.heir, Duration::ZERO);
+        pools.bequeath(&self.heir, Parting::Last);
         std::iter::from_fn(|| self.leaving.try_recv().ok().map(|leaving| report(self.slot, leaving)))
     }
 
-    pub async fn next_bequest(&mut self) -> Option<(Report, Vec<OwnedFd>)> {
-        self.leaving.recv().await.map(|leaving| report(self.slot, leaving))
+    /// Waits for a connection to hand on, and meanwhile does what falls due. It can be cancelled.
+    pub async fn next_bequest(&mut self, pools: &mut Registry) -> (Report, Vec<OwnedFd>) {
+        let until = async |time: Option<Instant>| {
+            sleep_until(time?).await;
+            Some(())
+        };
+        loop {
+            tokio::select! {
+                Some(leaving) = self.leaving.recv() => return report(self.slot, leaving),
+                Some(()) = until(self.expects_until) => self.expect_no_more(pools),
+                Some(()) = until(self.lingers_from) => {
+                    self.lingers_from = None;
+                    pools.bequeath(&self.heir, Parting::Late);
+                }
+            }
+        }
     }
 }
 

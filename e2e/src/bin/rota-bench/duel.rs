@@ -2,14 +2,33 @@
 
 use std::thread;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use rota_e2e::client;
+use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::server::{Cpus, Program, Server};
+use crate::server::{Program, Server, nginx_config};
 use crate::workload::Workload;
 use crate::wrk;
 
 /// Opens the backend connections and grows the heaps.
 const WARM_UP_SECONDS: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub struct Cpus {
+    proxies: usize,
+    /// For wrk and the origin.
+    load: usize,
+}
+
+impl Cpus {
+    /// The first two that this process may use.
+    pub fn choose() -> Result<Self> {
+        let allowed = sched_getaffinity(None)?;
+        let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+        let (proxies, load) = cpus.next().zip(cpus.next()).context("the benchmark needs two CPUs")?;
+        Ok(Self { proxies, load })
+    }
+}
 
 pub struct Duel<'a> {
     proxies: [Server; 2],
@@ -20,8 +39,8 @@ pub struct Duel<'a> {
 
 impl<'a> Duel<'a> {
     pub fn prepare([first, second]: [&Program; 2], workload: &'a Workload, cpus: Cpus) -> Result<Self> {
-        let origin = Server::origin(workload, cpus.load)?;
-        let proxies = [Server::proxy(first, &origin, cpus.proxies)?, Server::proxy(second, &origin, cpus.proxies)?];
+        let origin = Server::origin(workload.response_size, Some(cpus.load))?;
+        let proxies = [start(first, &origin, cpus.proxies)?, start(second, &origin, cpus.proxies)?];
         let duel = Self { proxies, _origin: origin, workload, cpus };
         duel.round(WARM_UP_SECONDS)?;
         Ok(duel)
@@ -40,6 +59,18 @@ impl<'a> Duel<'a> {
             Ok([measure(&self.proxies[0])?, second.join().map_err(|_| anyhow!("a measurement panicked"))??])
         })
     }
+}
+
+fn start(program: &Program, origin: &Server, cpu: usize) -> Result<Server> {
+    let config = match program {
+        Program::Rota(_) => include_str!("configs/rota.yaml").to_owned(),
+        Program::Nginx => nginx_config(1, include_str!("configs/nginx-proxy.conf")),
+        Program::HaProxy => include_str!("configs/haproxy.cfg").to_owned(),
+    };
+    let proxy = Server::start(program, &config.replace("@ORIGIN@", &origin.address.to_string()), Some(cpu))?;
+    let (direct, relayed) = (client::get(origin.address, "/page")?, client::get(proxy.address, "/page")?);
+    ensure!(relayed.status == 200 && relayed.body == direct.body, "{program} answers {relayed:?}");
+    Ok(proxy)
 }
 
 #[derive(Debug, PartialEq)]

@@ -1,13 +1,14 @@
-//! `make bench`: what a request costs in one Rota worker, beside nginx and HAProxy.
-//!
-//! A shared machine's speed drifts from second to second, so proxies are never measured in turns. Two run at the
-//! same time on the same CPU, and each one's requests are divided by the CPU time that it got.
+//! `make bench`: the figures of docs/performance.md.
 
 mod duel;
 mod server;
+mod throughput;
+mod transfers;
+mod upgrade;
 mod workload;
 mod wrk;
 
+use std::cell::Cell;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -15,11 +16,10 @@ use clap::Parser;
 use procfs::{CpuInfo, Current, KernelVersion};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use duel::{Duel, Spread};
-use server::{Cpus, Program};
+use server::Program;
 use workload::WORKLOADS;
 
-/// Compares one Rota worker with nginx and HAProxy.
+/// Measures Rota beside nginx and HAProxy.
 #[derive(Parser)]
 struct Options {
     /// The rota-proxy binary.
@@ -30,44 +30,41 @@ struct Options {
     /// The length of a round.
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
-    /// Run only the workloads whose name contains this.
+    /// Run only what has this in its name: keep-alive, first response, large bodies, upgrade.
     #[arg(long, default_value = "", hide_default_value = true)]
     only: String,
     /// Put nginx in Rota's place, to see the error of the method itself.
     #[arg(long)]
     calibrate: bool,
+    /// Where the plot of memory during upgrades goes.
+    #[arg(long, default_value = "target/upgrade-memory.svg")]
+    plot: PathBuf,
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let subject = if options.calibrate { Program::Nginx } else { Program::Rota(options.proxy.canonicalize()?) };
-    let workloads: Vec<_> = WORKLOADS.iter().filter(|workload| workload.name.contains(&options.only)).collect();
-    ensure!(!workloads.is_empty(), "no workload's name contains {:?}", options.only);
-    let peers = [Program::Nginx, Program::HaProxy];
-    let cpus = Cpus::choose()?;
+    let rota = Program::Rota(options.proxy.canonicalize()?);
+    let matches = Cell::new(0);
+    let is_wanted = |name: &str| name.contains(&options.only).then(|| matches.update(|count| count + 1)).is_some();
     raise_descriptor_limit()?;
 
     let (processor, kernel) = (CpuInfo::current()?, KernelVersion::current()?);
     let model = processor.model_name(0).unwrap_or("unknown processor");
     println!("{model}, {} CPUs, Linux {}.{}", processor.num_cores(), kernel.major, kernel.minor);
-    println!("Requests per CPU-second: the median of {} rounds of {} s\n", options.rounds, options.seconds);
-    println!("| Workload | Peer | Peer's rate | {subject}'s rate | Ratio | Lowest to highest |");
-    println!("|---|---|---|---|---|---|");
-    for workload in workloads {
-        for peer in &peers {
-            let duel = Duel::prepare([&subject, peer], workload, cpus)?;
-            let rounds = (0..options.rounds).map(|_| duel.round(options.seconds)).collect::<Result<Vec<_>>>()?;
-            let spread = |figure: fn(&[f64; 2]) -> f64| Spread::of(rounds.iter().map(figure).collect());
-            let Spread { lowest, median, highest } = spread(|[ours, theirs]| ours / theirs);
-            println!(
-                "| {} | {peer} {} | {:.0} | {:.0} | **{median:.2}** | {lowest:.2} to {highest:.2} |",
-                workload.name,
-                peer.version()?,
-                spread(|rates| rates[1]).median,
-                spread(|rates| rates[0]).median,
-            );
-        }
+    let workloads: Vec<_> = WORKLOADS.iter().filter(|workload| is_wanted(workload.name)).collect();
+    if options.calibrate {
+        return throughput::report(&Program::Nginx, &workloads, options.rounds, options.seconds);
+    } else if !workloads.is_empty() {
+        throughput::report(&rota, &workloads, options.rounds, options.seconds)?;
     }
+    if is_wanted("first response") {
+        transfers::report_first_responses(&rota)?;
+    }
+    if is_wanted("large bodies") {
+        transfers::report_large_bodies(&rota)?;
+    }
+    upgrade::report(&rota, is_wanted, &options.plot)?;
+    ensure!(matches.get() > 0, "no benchmark's name contains {:?}", options.only);
     Ok(())
 }
 

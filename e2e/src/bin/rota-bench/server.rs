@@ -1,38 +1,18 @@
-//! The proxies and their origin: each a process tree on one CPU, with a config from `configs/`.
+//! The proxies and their origin: each a process tree in a folder of its own, with a config from `configs/`.
 
-use std::ffi::OsString;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-use anyhow::{Context, Result, bail, ensure};
-use procfs::process::{Stat, all_processes};
+use anyhow::{Context, Result, bail};
+use procfs::process::{Process, all_processes};
 use rota_e2e::command::{Background, Run, command};
-use rota_e2e::{client, wait};
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rota_e2e::wait;
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
-
-use crate::workload::Workload;
 
 /// Room for the 8,192 connections that the configs allow on each side of a proxy.
 pub const DESCRIPTORS: u64 = 17_000;
-
-#[derive(Clone, Copy)]
-pub struct Cpus {
-    pub proxies: usize,
-    /// For wrk and the origin.
-    pub load: usize,
-}
-
-impl Cpus {
-    /// The first two that this process may use.
-    pub fn choose() -> Result<Self> {
-        let allowed = sched_getaffinity(None)?;
-        let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-        let (proxies, load) = cpus.next().zip(cpus.next()).context("the benchmark needs two CPUs")?;
-        Ok(Self { proxies, load })
-    }
-}
 
 #[derive(Clone)]
 pub enum Program {
@@ -53,22 +33,17 @@ impl Program {
         numbers.find(|number| number.contains('.')).map(str::to_owned).with_context(|| format!("{self} has no version"))
     }
 
-    fn proxy_config(&self) -> String {
-        match self {
-            Self::Rota(_) => include_str!("configs/rota.yaml").to_owned(),
-            Self::Nginx => nginx_config(include_str!("configs/nginx-proxy.conf")),
-            Self::HaProxy => include_str!("configs/haproxy.cfg").to_owned(),
-        }
-    }
-
-    /// The command line that runs it in a folder with the file `config`.
-    fn arguments(&self) -> Vec<OsString> {
+    /// The command line that runs it in a folder with the file `config`. To replace itself, it needs its whole path.
+    fn arguments(&self) -> Result<Vec<String>> {
+        let path_of = |name| command("sh -c").arg(format!("command -v {name}")).run();
         let (program, arguments) = match self {
-            Self::Rota(binary) => (binary.into(), "run --config config --state-dir state --bind 127.0.0.1"),
-            Self::Nginx => ("nginx".into(), "-p . -c config -e stderr"),
-            Self::HaProxy => ("haproxy".into(), "-db -f config"),
+            Self::Rota(binary) => {
+                (binary.display().to_string(), "run --config config --state-dir state --bind 127.0.0.1")
+            }
+            Self::Nginx => (path_of("nginx")?, "-p . -c config -e stderr"),
+            Self::HaProxy => (path_of("haproxy")?, "-q -W -db -f config"),
         };
-        std::iter::once(program).chain(arguments.split(' ').map(OsString::from)).collect()
+        Ok(std::iter::once(program).chain(arguments.split(' ').map(String::from)).collect())
     }
 }
 
@@ -82,58 +57,77 @@ impl fmt::Display for Program {
     }
 }
 
-fn nginx_config(servers: &str) -> String {
-    include_str!("configs/nginx.conf").replace("@SERVERS@", servers)
+pub fn nginx_config(workers: u32, servers: &str) -> String {
+    include_str!("configs/nginx.conf").replace("@WORKERS@", &workers.to_string()).replace("@SERVERS@", servers)
 }
 
 pub struct Server {
     pub program: Program,
     pub address: SocketAddr,
-    process: Background,
-    _folder: TempDir,
+    first: Background,
+    folder: TempDir,
 }
 
 impl Server {
-    pub fn origin(workload: &Workload, cpu: usize) -> Result<Self> {
-        let config = nginx_config(include_str!("configs/nginx-origin.conf"));
-        Self::start(&Program::Nginx, &config.replace("@BODY@", &"x".repeat(workload.response_size)), cpu)
+    /// It answers every request with so many bytes.
+    pub fn origin(response_size: usize, cpu: Option<usize>) -> Result<Self> {
+        let config = nginx_config(1, include_str!("configs/nginx-origin.conf"));
+        Self::start(&Program::Nginx, &config.replace("@BODY@", &"x".repeat(response_size)), cpu)
     }
 
-    pub fn proxy(program: &Program, origin: &Self, cpu: usize) -> Result<Self> {
-        let proxy =
-            Self::start(program, &program.proxy_config().replace("@ORIGIN@", &origin.address.to_string()), cpu)?;
-        let (direct, relayed) = (client::get(origin.address, "/page")?, client::get(proxy.address, "/page")?);
-        ensure!(relayed.status == 200 && relayed.body == direct.body, "{program} answers {relayed:?}");
-        Ok(proxy)
-    }
-
-    fn start(program: &Program, config: &str, cpu: usize) -> Result<Self> {
+    /// `@PORT@` in the config stands for a free port. `tls.pem` beside it has a certificate for 127.0.0.1, and its key.
+    pub fn start(program: &Program, config: &str, cpu: Option<usize>) -> Result<Self> {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let folder = tempfile::tempdir()?;
+        let (folder, tls) = (tempfile::tempdir()?, rcgen::generate_simple_self_signed([address.ip().to_string()])?);
         fs::write(folder.path().join("config"), config.replace("@PORT@", &address.port().to_string()))?;
-        let mut taskset = command(&format!("taskset -c {cpu}"));
-        let mut process = taskset.args(program.arguments()).current_dir(&folder).env("ROTA_LOG", "warn").start()?;
-        let exit = wait::until(&format!("{program} answers"), || match process.0.try_wait()? {
-            None => client::get(address, "/page").map(|_| None),
+        fs::write(folder.path().join("tls.pem"), tls.cert.pem() + &tls.signing_key.serialize_pem())?;
+        let mut launcher = command(&cpu.map_or("env".into(), |cpu| format!("taskset -c {cpu}")));
+        let mut first = launcher.args(program.arguments()?).current_dir(&folder).env("ROTA_LOG", "warn").start()?;
+        let exit = wait::until(&format!("{program} listens"), || match first.0.try_wait()? {
+            None => Ok(TcpStream::connect(address).map(|_| None)?),
             exit => Ok(exit),
         })?;
         if let Some(status) = exit {
             bail!("{program} ended with {status}");
         }
-        Ok(Self { program: program.clone(), address, process, _folder: folder })
+        Ok(Self { program: program.clone(), address, first, folder })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn first_pid(&self) -> i32 {
+        self.first.0.id().cast_signed()
+    }
+
+    /// They are known by their folder, since a new nginx outlives the process that started it.
+    pub fn processes(&self) -> impl Iterator<Item = Process> {
+        let all = all_processes().into_iter().flatten().flatten();
+        all.filter(|process| process.cwd().is_ok_and(|folder| folder == self.folder()))
     }
 
     /// The user and system time of all its processes so far.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let processes: Vec<Stat> = all_processes()?.filter_map(|process| process.ok()?.stat().ok()).collect();
-        let root = processes.iter().find(|process| process.pid.cast_unsigned() == self.process.0.id());
-        let ticks = tree_ticks(root.with_context(|| format!("{} is gone", self.program))?, &processes);
-        Ok(ticks as f64 / procfs::ticks_per_second() as f64)
+        let ticks = self.processes().map(|process| process.stat().map(|stat| stat.utime + stat.stime));
+        Ok(ticks.sum::<Result<u64, _>>()? as f64 / procfs::ticks_per_second() as f64)
+    }
+
+    /// The proportional set size of all its processes, in MiB: a page that they share counts once.
+    pub fn memory(&self) -> f64 {
+        let size = |process: Process| {
+            process.smaps_rollup().ok()?.memory_map_rollup.0.first()?.extension.map.get("Pss").copied()
+        };
+        self.processes().filter_map(size).sum::<u64>() as f64 / f64::from(1 << 20)
     }
 }
 
-fn tree_ticks(root: &Stat, processes: &[Stat]) -> u64 {
-    let children = processes.iter().filter(|process| process.ppid == root.pid);
-    let ended_children = (root.cutime + root.cstime).cast_unsigned();
-    root.utime + root.stime + ended_children + children.map(|child| tree_ticks(child, processes)).sum::<u64>()
+pub fn signal(pid: i32, signal: Signal) -> Result<()> {
+    Ok(kill_process(Pid::from_raw(pid).context("no process")?, signal)?)
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.processes().for_each(|process| drop(signal(process.pid, Signal::KILL)));
+    }
 }

@@ -170,7 +170,7 @@ fn the_wait_behind_an_endless_response_is_bounded() {
     });
     let proxy = piped(&backend, json!({"connections": {"max": 2}, "pipelining": {"maxWait": "1s"}}));
     let mut post = proxy.begin_with("POST /hold HTTP/1.1\r\nHost: test\r\nContent-Length: 0\r\n\r\n");
-    let (mut endless, mut behind) = (proxy.begin("/endless"), begin_all(&proxy, 3));
+    let (mut endless, mut behind) = (proxy.begin_with(&["/endless", "/next"].map(get).concat()), begin_all(&proxy, 3));
     endless.read_head().unwrap();
     gate.open();
     assert_own_answers(&mut behind);

@@ -3,7 +3,9 @@ shutdownDelay: 0s
 backendAddresses:
   allow: [127.0.0.0/8]
 listeners:
-  - {name: http, port: @PORT@}
+  - {name: web, protocol: HTTP, port: @PORT@}
+certificates:
+  own: {chainFile: tls.pem, keyFile: tls.pem}
 routes:
   - name: everything
     rules:

@@ -1,0 +1,151 @@
+//! What an upgrade under load costs: Rota's, beside nginx's binary upgrade and HAProxy's reload.
+
+mod configs;
+mod load;
+mod plot;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rota_e2e::command::Run as _;
+use rota_e2e::wait;
+use rota_protocol::config::{BackendTls, crypto_provider};
+use rustix::process::Signal;
+use rustls::ClientConfig;
+
+use self::load::{Plan, Tally};
+use crate::duel::Spread;
+use crate::server::{Program, Server, signal};
+
+/// Before the clock starts, while the clients connect.
+const WARM_UP: Duration = Duration::from_secs(6);
+/// In seconds.
+const UPGRADES_AT: [f64; 2] = [4.0, 22.0];
+const LENGTH: f64 = 40.0;
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
+
+struct Run {
+    program: Program,
+    tally: Tally,
+    /// Seconds, and MiB.
+    memory: Vec<(f64, f64)>,
+}
+
+impl Run {
+    fn steady(&self) -> f64 {
+        Spread::of(self.memory.iter().filter(|(time, _)| *time < UPGRADES_AT[0]).map(|(_, size)| *size).collect())
+            .median
+    }
+
+    fn peak(&self) -> f64 {
+        self.memory.iter().map(|(_, size)| *size).fold(0.0, f64::max)
+    }
+}
+
+/// Runs those of `cleartext` and `TLS` that are `wanted`.
+pub fn report(rota: &Program, wanted: impl Fn(&str) -> bool, plot: &Path) -> Result<()> {
+    let kinds =
+        [("cleartext", false), ("TLS", true)].into_iter().filter(|(name, _)| wanted(&format!("upgrade, {name}")));
+    let mut panels = Vec::new();
+    for (clients, is_tls) in kinds {
+        if panels.is_empty() {
+            println!("\nTwo upgrades under load, with 4 workers and {} hosts\n", configs::HOSTS);
+            println!(
+                "| Clients | Proxy | Requests | Failed | Connections lost | Steady memory | Peak | Ratio | p99 latency |"
+            );
+            println!("|---|---|---|---|---|---|---|---|---|");
+        }
+        let mut runs = Vec::new();
+        for program in [rota, &Program::Nginx, &Program::HaProxy] {
+            let mut run = measure(program, is_tls).with_context(|| format!("{program}, {clients}"))?;
+            let (steady, peak, Tally { failed, lost, latencies }) = (run.steady(), run.peak(), &mut run.tally);
+            latencies.sort();
+            let (requests, p99) = (latencies.len(), latencies[latencies.len() * 99 / 100].as_secs_f64() * 1000.0);
+            let ratio = peak / steady;
+            println!(
+                "| {clients} | {program} | {requests} | {failed} | {lost} | {steady:.0} MiB | {peak:.0} MiB | {ratio:.2} | {p99:.1} ms |"
+            );
+            runs.push(run);
+        }
+        panels.push((clients, runs));
+    }
+    if !panels.is_empty() {
+        fs::write(plot, plot::draw(&panels)).with_context(|| format!("cannot write {}", plot.display()))?;
+        println!("\nThe plot is in {}", plot.display());
+    }
+    Ok(())
+}
+
+fn measure(program: &Program, is_tls: bool) -> Result<Run> {
+    let origin = Server::origin(128, None)?;
+    let proxy = Server::start(program, &configs::of(program, origin.address, is_tls), None)?;
+    let start = Instant::now() + WARM_UP;
+    let at = |seconds| start + Duration::from_secs_f64(seconds);
+    let wait_for = |time: Instant| thread::sleep(time.saturating_duration_since(Instant::now()));
+    let tls = is_tls.then(|| trusting(&proxy)).transpose()?;
+    let plan = Plan { address: proxy.address, tls, counts_from: start.into(), ends: at(LENGTH).into() };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    thread::scope(|scope| {
+        let load = scope.spawn(|| runtime.block_on(plan.run()));
+        let upgrades = scope.spawn(|| {
+            UPGRADES_AT.into_iter().try_for_each(|time| {
+                wait_for(at(time));
+                upgrade(&proxy, &time.to_string())
+            })
+        });
+        wait_for(start);
+        let mut memory = Vec::new();
+        while Instant::now() < at(LENGTH) {
+            memory.push((start.elapsed().as_secs_f64(), proxy.memory()));
+            thread::sleep(SAMPLE_INTERVAL);
+        }
+        ensure!(upgrades.is_finished(), "the last upgrade has not ended");
+        upgrades.join().map_err(|_| anyhow!("an upgrade panicked"))??;
+        Ok(Run { program: program.clone(), tally: load.join().map_err(|_| anyhow!("the load panicked"))?, memory })
+    })
+}
+
+/// Each as its manual says. `mark` makes a new release of Rota's binary.
+fn upgrade(proxy: &Server, mark: &str) -> Result<()> {
+    match &proxy.program {
+        Program::Rota(binary) => {
+            let release = proxy.folder().join("release");
+            fs::copy(binary, &release)?;
+            File::options().append(true).open(&release)?.write_all(mark.as_bytes())?;
+            Command::new(binary)
+                .args(["upgrade", "--state-dir"])
+                .args([proxy.folder().join("state"), release])
+                .run()
+                .map(drop)
+        }
+        Program::Nginx => {
+            let master =
+                || Ok::<i32, anyhow::Error>(fs::read_to_string(proxy.folder().join("nginx.pid"))?.trim().parse()?);
+            let old = master()?;
+            signal(old, Signal::USR2)?;
+            wait::until("the new nginx has its workers", || {
+                let new = master()?;
+                ensure!(
+                    new != old
+                        && proxy.processes().filter(|it| it.stat().is_ok_and(|stat| stat.ppid == new)).count() == 4
+                );
+                Ok(())
+            })?;
+            signal(old, Signal::QUIT)
+        }
+        Program::HaProxy => signal(proxy.first_pid(), Signal::USR2),
+    }
+}
+
+fn trusting(proxy: &Server) -> Result<Arc<ClientConfig>> {
+    let (_, roots) =
+        BackendTls::authorities(&fs::read_to_string(proxy.folder().join("tls.pem"))?).map_err(anyhow::Error::msg)?;
+    let builder = ClientConfig::builder_with_provider(crypto_provider()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth().into())
+}
