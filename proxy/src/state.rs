@@ -61,6 +61,18 @@ impl StateDir {
         Self::open(path)
     }
 
+    /// Lets no other user change anything in the folder. Anyone may write to an emptyDir as it comes.
+    pub fn reserve_for_owner(&self) -> Result<()> {
+        let reserve = |folder| fs::set_permissions(self.path.join(folder), Permissions::from_mode(0o755));
+        let reserved = [".", "releases", "images"].into_iter().try_for_each(reserve);
+        reserved.with_context(|| format!("cannot keep the workers from writing to {}", self.path.display()))
+    }
+
+    /// Tells this proxy from others on the machine, and outlasts a restart.
+    pub fn id(&self) -> String {
+        fingerprint(self.path.as_os_str().as_encoded_bytes())[..8].into()
+    }
+
     /// Claims the folder for as long as the returned file is open.
     pub fn lock(&self) -> Result<File> {
         let file = File::create(self.path.join("lock"))?;

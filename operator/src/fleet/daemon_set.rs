@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use rota_protocol::config::Pinning;
 use rota_protocol::pod;
 use rota_protocol::release::fingerprint;
 use serde_json::{Value, json};
@@ -12,7 +13,6 @@ use super::{Owner, boot_secret_name, object_name, tls_secret_name};
 use crate::resources::{FleetSpec, PodSettings, RolloutSpec};
 use crate::rollout::{CONTAINER, CONTROL_PORT, IMAGE_ANNOTATION, SETTINGS_ANNOTATION};
 
-const USER: u32 = 65532;
 const STATE_VOLUME: &str = "state";
 
 /// A pod exits as soon as it has drained, so a long grace period costs nothing. It lets the timeouts be raised later
@@ -30,18 +30,24 @@ pub fn build(owner: &Owner, spec: &FleetSpec, policy: &RolloutSpec, image: &str)
     // This lets a listener have any port without a capability. It cannot be set for the node's own network.
     let sysctls =
         (!settings.host_network).then(|| json!({"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}));
+    // A staging container takes its user from here, so it can write where the supervisor can.
+    let user = if is_privileged(spec) { 0 } else { pod::USER };
+    let secret = |name| match is_privileged(spec) {
+        true => json!({"secretName": name, "defaultMode": 0o400}),
+        false => json!({"secretName": name}),
+    };
 
     let pod = json!({
         "containers": [proxy_container(spec, image)],
         "volumes": [
             {"name": STATE_VOLUME, "emptyDir": {}},
-            {"name": "boot", "secret": {"secretName": boot_secret_name(&owner.name)}},
-            {"name": "tls", "secret": {"secretName": tls_secret_name(&owner.name)}},
+            {"name": "boot", "secret": secret(boot_secret_name(&owner.name))},
+            {"name": "tls", "secret": secret(tls_secret_name(&owner.name))},
         ],
         "securityContext": {
-            "runAsNonRoot": true,
-            "runAsUser": USER,
-            "runAsGroup": USER,
+            "runAsNonRoot": user != 0,
+            "runAsUser": user,
+            "runAsGroup": user,
             "seccompProfile": {"type": "RuntimeDefault"},
             "sysctls": sysctls.as_slice(),
         },
@@ -95,7 +101,7 @@ fn proxy_container(spec: &FleetSpec, image: &str) -> Value {
         "resources": spec.pod.resources,
         "readinessProbe": probe(pod::READY_PATH, 2, 3),
         "livenessProbe": liveness,
-        "securityContext": restricted(),
+        "securityContext": if is_privileged(spec) { privileged() } else { restricted() },
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": STATE_VOLUME, "mountPath": pod::STATE_DIR},
@@ -117,6 +123,15 @@ pub fn staging_container(spec: &FleetSpec, name: &str, image: &str) -> Value {
     })
 }
 
+/// Only a privileged container can write to its cgroup.
+fn is_privileged(spec: &FleetSpec) -> bool {
+    spec.workers.pinning == Pinning::Cgroup
+}
+
+fn privileged() -> Value {
+    json!({"privileged": true, "readOnlyRootFilesystem": true})
+}
+
 fn restricted() -> Value {
     json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
 }
@@ -128,7 +143,9 @@ pub fn settings_digest(spec: &FleetSpec) -> String {
     let mut chosen: Vec<_> = settings.as_object().into_iter().flatten().collect();
     chosen.retain(|(name, value)| defaults[name] != **value);
     let ports = [spec.ports.metrics, spec.ports.control, spec.ports.admin];
-    fingerprint(json!([chosen, ports, host_ports(spec)]).to_string().as_bytes())
+    let mut parts = vec![json!(chosen), json!(ports), json!(host_ports(spec))];
+    parts.extend(is_privileged(spec).then(|| json!("privileged")));
+    fingerprint(json!(parts).to_string().as_bytes())
 }
 
 fn host_ports(spec: &FleetSpec) -> Vec<(u32, u32)> {

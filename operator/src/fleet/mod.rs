@@ -1,6 +1,7 @@
 //! One task for each ProxyFleet. It keeps the fleet's objects, its pods' links, its rollout and its status.
 
 mod applier;
+mod cpus;
 mod daemon_set;
 mod owned;
 mod pods;

@@ -109,7 +109,8 @@ impl Crew {
         let verdict = answer.as_ref().err().and_then(refusal).map(|reason| {
             let advice = match reason.contains("PodSecurity") {
                 true => {
-                    "; hostPort and hostNetwork need the namespace label pod-security.kubernetes.io/enforce=privileged"
+                    "; hostPort, hostNetwork and pinning: Cgroup need the namespace label \
+                     pod-security.kubernetes.io/enforce=privileged"
                 }
                 false => "",
             };

@@ -1,9 +1,10 @@
 //! From the outcome of a pass to the fleet's status.
 
+use rota_protocol::config::Pinning;
 use rota_protocol::control::{Status, WorkerState};
 
 use super::owned::Found;
-use super::{secrets, service};
+use super::{cpus, secrets, service};
 use crate::link::Snapshot;
 use crate::resources::{
     AVAILABLE, FleetStatus, Observation, Phase, Problem, READY, RECONCILING, Reason, Rollout, STALLED,
@@ -75,10 +76,12 @@ impl<'a> Outcome<'a> {
             self.default_certificates
                 .map(|problems| unless(CERTIFICATES_LOADED, Problem::together(problems).as_ref(), Reason::Loaded, "")),
         );
-        conditions.extend(self.statuses().next().map(|_| {
-            let unpinned = self.statuses().find_map(|(node, status)| Some((node.name(), status.unpinned.as_ref()?)));
-            let unpinned = unpinned.map(|(node, why)| Problem::new(Reason::NotPinned, format!("{node}: {why}")));
-            unless(WORKERS_PINNED, unpinned.as_ref(), Reason::Pinned, "")
+        let cpus = cpus::summarize(self.statuses().map(|(node, status)| (node.name(), status)));
+        conditions.extend(cpus.first().map(|worst| {
+            let is_pinned = worst.pinning != Pinning::None;
+            let message =
+                if worst.message.is_empty() { String::new() } else { format!("{}: {}", worst.node, worst.message) };
+            condition(WORKERS_PINNED, is_pinned, if is_pinned { Reason::Pinned } else { Reason::NotPinned }, &message)
         }));
 
         let (nodes, workers) = self.pods.count(self.rollout.as_ref().map_or("", |rollout| &rollout.target_image));
@@ -90,6 +93,7 @@ impl<'a> Outcome<'a> {
             addresses: self.found.service.as_deref().map(service::addresses).unwrap_or_default(),
             nodes,
             workers,
+            cpus,
             rollout: self.rollout,
         }
     }

@@ -1,3 +1,5 @@
+use rota_protocol::config::Pinning;
+use rota_protocol::control::Status;
 use rota_protocol::release::Release;
 
 use super::*;
@@ -35,8 +37,46 @@ fn only_what_takes_a_new_pod_changes_the_digest() {
     assert!(changes(json!({"ports": {"admin": 7000}})));
     assert!(changes(json!({"pod": {"nodeSelector": {"edge": "true"}}})));
     assert!(changes(json!({"listeners": [{"name": "http", "port": 8080, "hostPort": 80}]})));
+    assert!(changes(json!({"workers": {"pinning": "Cgroup"}})));
+    assert!(!changes(json!({"workers": {"pinning": "Affinity"}})));
     assert!(!changes(json!({"listeners": [{"name": "a", "port": 1}, {"name": "b", "port": 2}]})));
     assert!(!changes(json!({"image": "new", "shutdownDelay": "1h", "workers": {"count": 9}, "pod": {"labels": {}}})));
+}
+
+#[test]
+fn only_cgroup_pinning_takes_root_and_then_the_secrets_are_for_root_alone() {
+    for (pinning, user, privileged, mode) in
+        [("Cgroup", 0, json!(true), json!(0o400)), ("Affinity", 65532, Value::Null, Value::Null)]
+    {
+        let pod = pod_of(json!({"workers": {"pinning": pinning}}));
+        assert_eq!(pod["securityContext"]["runAsUser"], user);
+        assert_eq!(pod["containers"][0]["securityContext"]["privileged"], privileged);
+        assert_eq!([1, 2].map(|volume| &pod["volumes"][volume]["secret"]["defaultMode"]), [&mode; 2]);
+    }
+}
+
+#[test]
+fn the_cpus_in_status_are_bounded_and_the_worst_nodes_come_first() {
+    let release = Release::of(&b"one"[..]).unwrap();
+    let worker = |slot| {
+        let cpus: Vec<_> = (0..512).map(|cpu| cpu * 2).collect();
+        json!({"slot": slot, "pid": 2, "release": release, "state": "Ready", "threads": 1, "cpus": cpus,
+               "connections": 0, "configRevision": ""})
+    };
+    let pinned: Status = serde_json::from_value(json!({
+        "pid": 1, "release": release, "bootRelease": release, "ready": true, "configRevision": "",
+        "desiredWorkers": 20, "workers": (0..20).map(worker).collect::<Value>(), "pinnedBy": "Cgroup",
+    }))
+    .unwrap();
+    let warned = Status { pinning_warning: Some("é".repeat(999)), ..pinned.clone() };
+    let unpinned = Status { pinned_by: None, unpinned: Some("why".into()), ..pinned.clone() };
+
+    let nodes = cpus::summarize([("a", &pinned); 50].into_iter().chain([("b", &warned), ("c", &unpinned)]));
+    assert_eq!(nodes.iter().map(|node| node.node.as_str()).collect::<String>(), "cbaaaaaa");
+    assert_eq!((nodes[0].pinning, nodes[0].message.as_str()), (Pinning::None, "why"));
+    assert_eq!((nodes[1].pinning, nodes[1].message.chars().count()), (Pinning::Cgroup, 512));
+    let cpus = &nodes[2].workers[15].cpus;
+    assert!(nodes[2].workers.len() == 16 && cpus.starts_with("0,2,4,") && cpus.ends_with('…'), "{cpus}");
 }
 
 #[test]

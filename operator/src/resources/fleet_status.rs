@@ -1,4 +1,5 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use rota_protocol::config::Pinning;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -31,12 +32,17 @@ pub struct FleetStatus {
     pub nodes: Counts,
     /// The worker processes of all pods.
     pub workers: Counts,
+    /// Where the workers of a few nodes run. Nodes with a message come first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = Self::MAX_CPU_NODES))]
+    pub cpus: Vec<NodeCpus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
 }
 
 impl FleetStatus {
     pub const MAX_ADDRESSES: usize = 64;
+    pub const MAX_CPU_NODES: usize = 8;
 
     pub fn condition(&self, name: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.r#type == name)
@@ -54,6 +60,39 @@ pub struct Counts {
     /// How many serve on the target image, with the current pod settings.
     #[schemars(extend("format" = "int64"))]
     pub updated: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeCpus {
+    /// The node's name.
+    #[schemars(length(max = 253))]
+    pub node: String,
+    /// How its workers are pinned: by Cgroup, by Affinity, or None.
+    pub pinning: Pinning,
+    /// Why they are not pinned, or not as was asked for, or what harm the pinning may do.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = Self::MAX_TEXT))]
+    pub message: String,
+    /// The first of its workers that are not draining.
+    #[serde(default)]
+    #[schemars(length(max = Self::MAX_WORKERS))]
+    pub workers: Vec<WorkerCpus>,
+}
+
+impl NodeCpus {
+    pub const MAX_TEXT: usize = 512;
+    pub const MAX_WORKERS: usize = 16;
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkerCpus {
+    /// Its place in the pod, from 0.
+    #[schemars(extend("format" = "int64"))]
+    pub slot: u32,
+    /// Where the kernel lets it run, such as 0-3,8.
+    #[schemars(length(max = NodeCpus::MAX_TEXT))]
+    pub cpus: String,
 }
 
 /// The latest rollout.

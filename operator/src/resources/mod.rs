@@ -19,7 +19,7 @@ mod tls;
 pub use backend::{Backend, PortRef, ServiceRef};
 pub use condition::{AVAILABLE, Condition, Observation, Problem, READY, RECONCILING, Reason, STALLED};
 pub use fleet::{FleetSpec, Listener, ProxyFleet, ServiceType};
-pub use fleet_status::{Counts, FleetStatus, Phase, Rollout};
+pub use fleet_status::{Counts, FleetStatus, NodeCpus, Phase, Rollout, WorkerCpus};
 pub use pod::PodSettings;
 pub use policy::{HeaderBufferPolicy, HeaderBufferSpec, RolloutPolicy, RolloutSpec};
 pub use pool::{PoolSpec, PoolStatus, UpstreamPool};

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::config::Endpoint;
+use crate::config::{Endpoint, Pinning};
 use crate::decode::strict;
 use crate::release::Release;
 
@@ -90,6 +90,12 @@ pub struct Status {
     /// Why the workers are not pinned to CPUs, if they are not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unpinned: Option<String>,
+    /// How they are pinned, if they are: by `Cgroup` or by `Affinity`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned_by: Option<Pinning>,
+    /// Why they are pinned in another way than was asked for, or what harm the pinning may do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinning_warning: Option<String>,
     /// The release of each image that has been staged and is still on disk.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<String, Release>,
@@ -125,6 +131,16 @@ pub struct WorkerStatus {
     pub connections: u64,
     /// The config that it serves; empty until it has one.
     pub config_revision: String,
+}
+
+/// As the kernel writes a cpuset: `0-3,8`.
+pub fn cpu_list<'a>(ascending: impl IntoIterator<Item = &'a u32>) -> String {
+    let cpus: Vec<_> = ascending.into_iter().copied().collect();
+    let spell = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        run => run.iter().map(u32::to_string).collect(),
+    };
+    cpus.chunk_by(|a, b| a + 1 == *b).map(spell).collect::<Vec<_>>().join(",")
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

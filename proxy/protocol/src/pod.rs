@@ -12,6 +12,9 @@ use crate::control::{MAX_MESSAGE_SIZE, Published};
 /// `BINARY stage IMAGE`, with [`STATE_DIR`] mounted.
 pub const BINARY: &str = "/rota-proxy";
 
+/// The user and group of every process in a pod. In a privileged one, only the workers have it, and the rest are root.
+pub const USER: u32 = 65532;
+
 /// An emptyDir: staged releases, the record of the current one, and the last config.
 pub const STATE_DIR: &str = "/var/lib/rota";
 

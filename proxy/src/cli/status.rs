@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use rota_protocol::control::Status;
+use rota_protocol::control::{Status, cpu_list};
 
 pub async fn print(state_dir: &Path, as_json: bool) -> Result<()> {
     let status = super::connect(state_dir).await?.status().await?;
@@ -27,6 +27,12 @@ fn table(status: &Status, mut out: impl Write) -> io::Result<()> {
     if let Some(reason) = &status.unpinned {
         writeln!(out, "Unpinned:   {reason}")?;
     }
+    if let Some(way) = status.pinned_by {
+        writeln!(out, "Pinned:     by {way:?}")?;
+    }
+    if let Some(warning) = &status.pinning_warning {
+        writeln!(out, "Warning:    {warning}")?;
+    }
     for (name, pool) in &status.pools {
         if let Some(max) = pool.raised_max {
             writeln!(out, "Pool {name}: connections.max is in effect {max}, one for each worker")?;
@@ -39,18 +45,9 @@ fn table(status: &Status, mut out: impl Write) -> io::Result<()> {
     }
     writeln!(out, "\nSLOT  PID      STATE     RELEASE       THREADS  CONNECTIONS  CPUS")?;
     for worker in &status.workers {
-        let (state, release, cpus) = (format!("{:?}", worker.state), worker.release.short(), ranges(&worker.cpus));
+        let (state, release, cpus) = (format!("{:?}", worker.state), worker.release.short(), cpu_list(&worker.cpus));
         let (slot, pid, threads, connections) = (worker.slot, worker.pid, worker.threads, worker.connections);
         writeln!(out, "{slot:<4}  {pid:<7}  {state:<8}  {release}  {threads:<7}  {connections:<11}  {cpus}")?;
     }
     Ok(())
-}
-
-/// As the kernel writes a cpuset: `0-3,8`.
-fn ranges(cpus: &[u32]) -> String {
-    let spell = |run: &[u32]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        run => run.iter().map(u32::to_string).collect(),
-    };
-    cpus.chunk_by(|a, b| a + 1 == *b).map(spell).collect::<Vec<_>>().join(",")
 }

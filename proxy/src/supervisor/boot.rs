@@ -29,7 +29,7 @@ use super::slots::{Slots, Time};
 use super::sockets::{Sockets, listen};
 use super::{Memory, Supervisor, config, file, now, tls};
 use crate::board::Board;
-use crate::cpu::Plan;
+use crate::cpu::{Pinner, Plan};
 use crate::link::Link;
 use crate::metrics::Counts;
 use crate::pool::Findings;
@@ -77,6 +77,9 @@ pub fn main(options: Options) -> Result<()> {
     LocalSet::new().block_on(&runtime, async {
         let signals = Signals::listen()?;
         let state = StateDir::create(&options.state_dir)?;
+        if options.confines_workers() {
+            state.reserve_for_owner()?;
+        }
         let start = match purpose.as_str() {
             handoff::RESUME => Start::resume()?,
             purpose => Start::afresh(&options, &state, purpose == handoff::RECORDED)?,
@@ -84,6 +87,7 @@ pub fn main(options: Options) -> Result<()> {
         let Start { release, memory, mut sockets, processes } = start;
         let board_file = Arc::new(sockets.ensure("board", || Ok(Board::create()?))?);
         let published = memory.published.clone();
+        let pinner = Pinner::new(&state.id(), matches!(options.source, Source::Pod(_)));
         let mut supervisor = Supervisor {
             options,
             state,
@@ -91,6 +95,8 @@ pub fn main(options: Options) -> Result<()> {
             memory,
             config: Config::default(),
             plan: Plan::default(),
+            pinner,
+            check_cpus_at: Time::ZERO,
             sockets,
             board: Board::open(&board_file)?,
             board_file,

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use rota_protocol::config::Config;
-use rota_protocol::control::{EndpointChange, Published, WorkerState};
+use rota_protocol::control::{EndpointChange, Published};
 use rota_protocol::pod;
 use serde_json::Value;
 use tracing::{error, info, warn};
@@ -16,7 +16,6 @@ use super::api::Refusal;
 use super::scout::News;
 use super::slots::Time;
 use super::{Source, Supervisor, file, now};
-use crate::cpu::{Allowance, Plan};
 use crate::link::{Order, Packet};
 use crate::pool::Findings;
 
@@ -87,15 +86,8 @@ impl Supervisor {
         let (config, _) = Config::salvage(&published.config)?;
         let ports: Vec<_> = config.listeners.iter().map(|listener| listener.port.into()).collect();
         self.sockets.set_listeners(self.options.bind, &ports)?;
-        if self.plan.places.is_empty() || config.workers != self.config.workers {
-            self.plan = Plan::new(&config.workers, &Allowance::detect());
-            for worker in self.memory.slots.workers().to_vec() {
-                if worker.state != WorkerState::Draining {
-                    self.pin(worker.slot, worker.pid);
-                }
-            }
-        }
         self.config = Config { routes: Vec::new(), certificates: Default::default(), ..config };
+        self.plan_cpus();
         (self.memory.findings.slots, self.memory.findings.own) = (self.count_slots(), self.sockets.addresses());
         self.scout.follow(&self.config, &mut self.memory.findings);
         Ok(())

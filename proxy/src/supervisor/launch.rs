@@ -2,16 +2,16 @@
 
 use std::io;
 
-use tracing::{info, warn};
+use tracing::info;
 
 use super::Supervisor;
 use super::process::{Outgoing, Process};
 use super::slots::{Spec, Time};
-use crate::cpu;
 use crate::link::{Order, Packet};
 
 impl Supervisor {
     pub(super) fn start(&mut self, slot: usize, spec: &Spec, now: Time) {
+        self.pin_workers(Some(slot));
         let spawn = || {
             let rows: Vec<_> = self.processes.values().map(|process| process.facts.row).collect();
             let row = self.board.assign(&rows).ok_or_else(|| io::Error::other("there are too many workers"))?;
@@ -23,7 +23,8 @@ impl Supervisor {
                 self.ticket_keys_order()?,
                 self.configure_order()?,
             ];
-            let mut process = Process::spawn(&self.state.binary(&spec.release), row)?;
+            let (binary, cpus) = (self.state.binary(&spec.release), self.pinner.cpus_of(slot));
+            let mut process = Process::spawn(&binary, row, &cpus, self.options.confines_workers())?;
             orders.into_iter().for_each(|order| process.send(Outgoing::Order(order)));
             Ok::<_, io::Error>(process)
         };
@@ -33,24 +34,12 @@ impl Supervisor {
                 info!(slot, pid, release = %spec.release.short(), threads = spec.threads, "started a worker");
                 self.processes.insert(pid, process);
                 self.memory.slots.started(slot, pid, spec.release != self.release, now);
-                self.pin(slot, pid);
+                self.pin_workers(None);
             }
             Err(cause) => {
                 self.memory.slots.back_off(slot, now);
                 self.on_failure(&spec.release, format!("the worker of slot {slot} cannot be started: {cause}"));
             }
-        }
-    }
-
-    /// A failed pin never stops the proxy.
-    pub(super) fn pin(&mut self, slot: usize, pid: u32) {
-        let Some(place) = self.plan.places.get(slot) else { return };
-        if place.cpus != cpu::allowed(pid)
-            && let Err(cause) = cpu::pin(pid, &place.cpus)
-            && cause.kind() != io::ErrorKind::NotFound
-        {
-            warn!(slot, pid, "cannot pin a worker: {cause}");
-            self.plan.unpinned = Some(format!("pinning failed: {cause}"));
         }
     }
 }

@@ -10,6 +10,8 @@ mod file;
 mod handoff;
 mod launch;
 mod parking;
+mod pinning;
+mod privileges;
 mod process;
 mod scout;
 mod signals;
@@ -44,7 +46,7 @@ use self::slots::{Slots, Time};
 use self::sockets::Sockets;
 use self::upgrade::Attempt;
 use crate::board::Board;
-use crate::cpu::Plan;
+use crate::cpu::{Pinner, Plan};
 use crate::metrics::Counts;
 use crate::pool::Findings;
 use crate::state::StateDir;
@@ -59,6 +61,9 @@ struct Supervisor {
     /// `memory.published`, as far as this release understands it.
     config: Config,
     plan: Plan,
+    pinner: Pinner,
+    /// When the cpuset and the quota are next looked at.
+    check_cpus_at: Time,
     sockets: Sockets,
     board: Board,
     board_file: Arc<OwnedFd>,
@@ -109,6 +114,7 @@ impl Supervisor {
             {
                 self.broadcast(&order);
             }
+            self.follow_cpus(now);
             let is_settled = self.take_steps(is_stopping, now);
             if is_settled && self.stop_at.is_none() && self.settle().await {
                 continue;
@@ -124,6 +130,7 @@ impl Supervisor {
                 self.memory.slots.next_deadline(&self.config.rollout, now),
                 self.save_at,
                 self.stop_at,
+                Some(self.check_cpus_at),
                 Some(self.memory.ticket_keys.rotate_at),
             ];
             let wake_at = deadlines.into_iter().flatten().filter(|&time| time > now).min();
@@ -156,6 +163,7 @@ impl Supervisor {
         match signal {
             Signal::ChildExited => {
                 self.reap();
+                self.pin_workers(None);
                 self.recount_slots();
             }
             Signal::Reload => self.reload(),

@@ -1,16 +1,19 @@
 //! The supervisor's end of one worker process.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::panic::resume_unwind;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::task::{Context, Poll};
+use std::{io, thread};
 
 use rustix::process::{Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use super::privileges;
+use crate::cpu::{self, Cpus};
 use crate::link::{Link, Packet, Received, Report};
 
 pub struct Process {
@@ -44,10 +47,24 @@ impl Process {
         Self { link, facts, outbox: VecDeque::new(), has_hung_up: false }
     }
 
-    pub fn spawn(binary: &Path, row: u32) -> io::Result<Self> {
+    /// The worker is on `cpus` and, if it `is_confined`, without privileges before its binary runs.
+    pub fn spawn(binary: &Path, row: u32, cpus: &Cpus, is_confined: bool) -> io::Result<Self> {
         let (link, theirs) = Link::pair()?;
+        let mut command = Command::new(binary);
         // In a process group of its own, a worker does not get the Ctrl-C that is meant for the supervisor.
-        let child = Command::new(binary).arg0("rota-proxy").arg("worker").stdin(theirs).process_group(0).spawn()?;
+        command.arg0("rota-proxy").arg("worker").stdin(theirs).process_group(0);
+        // A child takes after the thread that starts it, so a passing thread takes on what the supervisor must not.
+        let start = move || {
+            // If this fails, so does the pinning that follows the start, which reports it.
+            let _ = cpu::pin_this_thread(cpus);
+            if is_confined {
+                privileges::withhold(&mut command)?;
+            }
+            command.spawn()
+        };
+        let child = thread::scope(|scope| {
+            thread::Builder::new().spawn_scoped(scope, start)?.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })?;
         Ok(Self::new(link, Facts { pid: child.id(), row, ..Facts::default() }))
     }
 

@@ -5,7 +5,7 @@ use rota_protocol::control::{PoolStatus, Status, WorkerState, WorkerStatus};
 
 use super::upgrade::Attempt;
 use super::{Supervisor, now};
-use crate::cpu;
+use crate::cpu::{self, Outcome};
 
 impl Supervisor {
     pub(super) fn status(&self) -> Status {
@@ -23,13 +23,14 @@ impl Supervisor {
                 release: worker.spec.release.clone(),
                 state: worker.state,
                 threads: worker.spec.threads,
-                cpus: cpu::allowed(worker.pid),
+                cpus: cpu::allowed(worker.pid).into_iter().collect(),
                 connections: self.board.row(facts.row).connections().into(),
                 config_revision: facts.config_revision.clone(),
             });
         }
         workers.sort_by_key(|worker| worker.slot);
         let is_serving = workers.iter().any(|worker| worker.state == WorkerState::Ready);
+        let Outcome { pinned_by, unpinned, warning } = self.pinner.outcome().clone();
         Status {
             pid: std::process::id(),
             release: self.release.clone(),
@@ -39,7 +40,9 @@ impl Supervisor {
             config_error: memory.config_error.clone().or(refusal),
             desired_workers: self.plan.places.len() as u32,
             workers,
-            unpinned: self.plan.unpinned.clone(),
+            unpinned,
+            pinned_by,
+            pinning_warning: warning,
             images: self.state.images(),
             pools: self.pools(),
             upgrade: memory.attempt.as_ref().map(Attempt::status),

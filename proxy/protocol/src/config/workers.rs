@@ -14,7 +14,9 @@ pub struct Workers {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<Count<1, 256>>,
     /// How workers are tied to CPUs. Affinity splits the container's cpuset among them. Auto does so only when
-    /// that cpuset is the container's own, as the static CPU manager makes it. None leaves them to the scheduler.
+    /// that cpuset is the container's own, as the static CPU manager makes it. Cgroup gives each worker
+    /// a child cpuset cgroup, and so takes a privileged pod; where that fails, Affinity is used and status says why.
+    /// None leaves them to the scheduler.
     pub pinning: Pinning,
 }
 
@@ -22,6 +24,7 @@ pub struct Workers {
 pub enum Pinning {
     #[default]
     Auto,
+    Cgroup,
     Affinity,
     None,
 }
