@@ -15,11 +15,11 @@ PROXY = $(TARGET)/$(PROFILE:dev=debug)/rota-proxy
 OUT = $(TARGET)/$(patsubst dev,debug,$(PROFILE:release=lean))
 SCRIPTS = $(shell grep -rlE '^\#!.*[/ ](ba)?sh$$|^\# shellcheck shell=' .ci charts docs e2e operator proxy)
 
-.PHONY: help proxy build images crds check test kind-test demo down bench fuzz
+.PHONY: help proxy build images crds check test cgroup-test qemu-test kind-test demo down bench fuzz
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
 
 # An optimised proxy is built by itself, with a profile and features of its own. Anything else is built as the whole
 # workspace, since a part of it has other features and would build the dependencies again.
@@ -52,13 +52,26 @@ check: ## Run the lints and every test that needs no cluster
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	cargo test --locked --workspace
 
-test: check ## Run all of that, and the kind tests
+test: check ## Run all of that, and the cgroup and kind tests
 	@if docker info >/dev/null 2>&1; then \
-		$(MAKE) kind-test; \
+		$(MAKE) cgroup-test kind-test; \
 	else \
-		echo "The kind tests DID NOT RUN: no Docker engine answers. Install Docker and start it." >&2; \
+		echo "The cgroup and kind tests DID NOT RUN: no Docker engine answers. Install Docker and start it." >&2; \
 		[ "$${CI:-}" != true ]; \
 	fi
+
+# Cargo builds the proxy beside its tests, and says where both are.
+CGROUP_TESTS = built=$$(cargo test --locked --workspace --no-run --message-format json-render-diagnostics); \
+	executable() { grep -oP "\"executable\":\"\K[^\"]*/$$1(?=\")" <<<"$$built"; }; \
+	e2e/cgroups/run.sh $(1) "$$(executable rota-proxy)" "$$(executable 'cgroups-\w+')" $(ONLY)
+
+cgroup-test: ## Test pinning on real cgroups, in a container
+	@e2e/install.sh cargo cc
+	@$(call CGROUP_TESTS,container)
+
+qemu-test: ## Test pinning on cgroup v2 and v1, in an emulated machine with 8 CPUs
+	@e2e/install.sh cargo cc
+	@$(call CGROUP_TESTS,guest)
 
 kind-test: images ## Run the kind tests alone; ONLY=name picks some, KEEP_CLUSTER=1 keeps their cluster
 	@e2e/install.sh curl

@@ -18,6 +18,7 @@ package() {
     cargo) echo "Rust (with rustup)" ;;
     cargo-clippy) echo "clippy (rustup component add clippy)" ;;
     cargo-fmt) echo "rustfmt (rustup component add rustfmt)" ;;
+    busybox) echo busybox-static ;;
     cc | c++) echo build-essential ;;
     nghttp) echo nghttp2-client ;;
     prlimit | taskset) echo util-linux ;;
@@ -26,7 +27,7 @@ package() {
 }
 
 apt_install() {
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "$@" >/dev/null
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade --no-remove "$@" >/dev/null
 }
 
 # Installing a server's package would also enable and start it. So only its libraries are installed, and the
@@ -36,8 +37,14 @@ unpack_server() {
     dependencies=$(apt-cache depends --important "$1")
     mapfile -t libraries <<<"$(grep -oP 'Depends: \Kz?lib\S+' <<<"$dependencies")"
     apt_install "${libraries[@]}"
-    (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User=root "$1" && dpkg-deb --extract "$1"_*.deb "$1")
-    install -D "$scratch/$1/usr/sbin/$1" "$BIN/$1"
+    unpack "$1"
+}
+
+unpack() {
+    local name
+    name=$(package "$1")
+    (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User=root "$name" && dpkg-deb --extract "$name"_*.deb "$1")
+    install -D "$(find "$scratch/$1" -type f -path "*bin/$1")" "$BIN/$1"
 }
 
 missing=() manual='' apt_updated=''
@@ -62,6 +69,7 @@ for program in "${missing[@]}"; do
     [ -n "$apt_updated" ] || apt-get update -qq
     apt_updated=yes
     case $program in
+    busybox) unpack "$program" ;;
     nginx | haproxy) unpack_server "$program" ;;
     *) apt_install "$(package "$program")" ;;
     esac

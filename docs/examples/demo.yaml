@@ -1,4 +1,4 @@
-# What `make demo` applies: minimal.yaml, with rollouts slowed down so that they can be watched.
+# What `make demo` applies: minimal.yaml, with a cgroup for each worker, and rollouts slow enough to be watched.
 apiVersion: rota.dev/v1alpha1
 kind: RolloutPolicy
 metadata:
@@ -16,7 +16,8 @@ metadata:
 spec:
   rolloutPolicy: watchable
   workers:
-    count: 3
+    count: 2
+    pinning: Cgroup                # the namespace has to allow privileged pods
   listeners:
     - {name: http, port: 8080}
 ---

@@ -2,6 +2,7 @@
 # Usage: up.sh NAME [PORT]
 # Makes a kind cluster of three schedulable nodes, in place of any of that name. Its kubeconfig is .kube/NAME.
 # Each node's port 30080 is published on 127.0.0.1: the first node's on PORT, and the others on free ports.
+# The last node has the static CPU manager.
 set -euo pipefail
 . "$(dirname "$0")/../settings.sh"
 . "$(dirname "$0")/sealed/cluster.sh"
@@ -25,6 +26,15 @@ cluster_config() {
         echo "  extraPortMappings: [{containerPort: 30080, listenAddress: 127.0.0.1, hostPort: $host_port}]"
         host_port=0
     done
+    # These go on the last node. kind gives every node the same KubeletConfiguration, so they are flags.
+    cat <<YAML
+  labels: {cpu-manager: static}
+  kubeadmConfigPatches:
+  - |
+    kind: JoinConfiguration
+    nodeRegistration:
+      kubeletExtraArgs: {cpu-manager-policy: static, reserved-cpus: "0", cpu-manager-reconcile-period: 2s}
+YAML
 }
 
 create_cluster() {

@@ -86,6 +86,11 @@ impl Cluster {
         self.helm("install").map(drop)
     }
 
+    /// Sets the Pod Security level of Rota's namespace.
+    pub fn enforce(&self, level: &str) -> Result<String> {
+        self.kubectl(&format!("label namespace {NAMESPACE} pod-security.kubernetes.io/enforce={level} --overwrite"))
+    }
+
     /// Runs `helm ACTION` on the chart, and waits for what it deploys.
     pub fn helm(&self, action: &str) -> Result<String> {
         self.command(&format!("helm {action} rota charts/rota --namespace {NAMESPACE} --wait")).run()

@@ -4,6 +4,7 @@ pub mod backend;
 pub mod client;
 pub mod cluster;
 pub mod command;
+pub mod cpus;
 pub mod fleet;
 pub mod image;
 pub mod load;

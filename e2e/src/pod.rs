@@ -7,6 +7,7 @@ use rota_protocol::release::Release;
 use serde_json::Value;
 
 use crate::command::{Run, command};
+use crate::cpus::{Cpus, cpus_of_threads, parse_cpus};
 
 /// Two are equal when they are the same pod, and its container has not restarted in between.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +27,15 @@ pub struct Process {
     /// When it started, on a clock that all nodes share.
     pub started: Duration,
     role: Role,
+}
+
+/// A cpuset cgroup.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cpuset {
+    pub cgroup: String,
+    /// Tells it from a later one of the same name.
+    pub inode: u64,
+    pub cpus: Cpus,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,6 +98,27 @@ impl Process {
         let mut line = command(&format!("docker exec {} sha256sum /proc/{}/exe", self.node, self.pid)).run()?;
         line.truncate(64);
         Release::try_from(line).map_err(|reason| anyhow!(reason))
+    }
+
+    /// The `status` files of all its threads.
+    pub fn statuses(&self) -> Result<String> {
+        command(&format!("docker exec {} bash -c", self.node))
+            .arg(format!("cat /proc/{}/task/*/status", self.pid))
+            .run()
+    }
+
+    /// Where any of its threads may run.
+    pub fn cpus(&self) -> Result<Cpus> {
+        cpus_of_threads(&self.statuses()?)
+    }
+
+    pub fn cpuset(&self) -> Result<Cpuset> {
+        let mut script = command(&format!("docker exec --interactive {} bash -s {}", self.node, self.pid));
+        let line = script.input(include_str!("../cluster/cpuset.sh"))?.run()?;
+        let [cgroup, inode, cpus] = line.split(' ').collect::<Vec<_>>()[..] else {
+            bail!("{line:?} does not describe a cpuset");
+        };
+        Ok(Cpuset { cgroup: cgroup.to_owned(), inode: inode.parse()?, cpus: parse_cpus(cpus)? })
     }
 
     /// Ends it as the kernel's OOM killer would.

@@ -497,9 +497,10 @@ spec:
                     type: integer
                   pinning:
                     default: Auto
-                    description: How workers are tied to CPUs. Affinity splits the container's cpuset among them. Auto does so only when that cpuset is the container's own, as the static CPU manager makes it. None leaves them to the scheduler.
+                    description: How workers are tied to CPUs. Affinity splits the container's cpuset among them. Auto does so only when that cpuset is the container's own, as the static CPU manager makes it. Cgroup gives each worker a child cpuset cgroup, and so takes a privileged pod; where that fails, Affinity is used and status says why. None leaves them to the scheduler.
                     enum:
                     - Auto
+                    - Cgroup
                     - Affinity
                     - None
                     type: string
@@ -584,6 +585,51 @@ spec:
                 description: Names the current config, endpoints included.
                 maxLength: 128
                 type: string
+              cpus:
+                description: Where the workers of a few nodes run. Nodes with a message come first.
+                items:
+                  properties:
+                    message:
+                      description: Why they are not pinned, or not as was asked for, or what harm the pinning may do.
+                      maxLength: 512
+                      type: string
+                    node:
+                      description: The node's name.
+                      maxLength: 253
+                      type: string
+                    pinning:
+                      description: 'How its workers are pinned: by Cgroup, by Affinity, or None.'
+                      enum:
+                      - Auto
+                      - Cgroup
+                      - Affinity
+                      - None
+                      type: string
+                    workers:
+                      description: The first of its workers that are not draining.
+                      items:
+                        properties:
+                          cpus:
+                            description: Where the kernel lets it run, such as 0-3,8.
+                            maxLength: 512
+                            type: string
+                          slot:
+                            description: Its place in the pod, from 0.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                        required:
+                        - cpus
+                        - slot
+                        type: object
+                      maxItems: 16
+                      type: array
+                  required:
+                  - node
+                  - pinning
+                  type: object
+                maxItems: 8
+                type: array
               image:
                 description: The image that is proven. New pods start on it, and a failed rollout returns to it.
                 maxLength: 1024

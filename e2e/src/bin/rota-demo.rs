@@ -8,6 +8,7 @@ use rota_e2e::fleet::Fleet;
 use rota_e2e::image::ProxyImage;
 use rota_e2e::load::{Load, Methods};
 use rota_e2e::pod::Pod;
+use rota_protocol::control::cpu_list;
 use serde_json::json;
 
 /// Installs Rota on a new kind cluster, and changes its image under load.
@@ -44,6 +45,8 @@ Rota is running. Your own kubectl context is untouched, so point this shell at t
 fn install(cluster: &Cluster) -> Result<()> {
     println!("==> helm install rota charts/rota --namespace {NAMESPACE}");
     cluster.install_rota()?;
+    println!("==> Allowing privileged pods in {NAMESPACE}, for pinning: Cgroup");
+    cluster.enforce("privileged")?;
     println!("==> Deploying a backend");
     cluster.install_backend(Entrance::EveryNode)?;
     println!("==> kubectl apply -f docs/examples/demo.yaml");
@@ -58,9 +61,11 @@ fn upgrade(cluster: &Cluster) -> Result<()> {
     let next = ProxyImage::build("next")?;
     cluster.load_image(&next.name)?;
 
-    println!("==> Changing the image to {}, under load from clients that never retry", next.name);
     let fleet = Fleet(cluster);
     let before = fleet.pods()?;
+    show_workers("before", &before)?;
+
+    println!("==> Changing the image to {}, under load from clients that never retry", next.name);
     let mut load = Load::start(&cluster.addresses()?, Methods::GetAndPost)?;
     load.let_pass(500)?;
     fleet.edit(json!({"image": next.name}))?;
@@ -69,6 +74,7 @@ fn upgrade(cluster: &Cluster) -> Result<()> {
     let requests = load.finish();
 
     let after = fleet.pods()?;
+    show_workers("after", &after)?;
     let restarted = before.iter().filter(|pod| !after.contains(pod)).count();
     let workers = after.iter().map(Pod::workers).collect::<Result<Vec<_>>>()?.concat();
     let releases = workers.iter().map(|worker| worker.release()).collect::<Result<Vec<_>>>()?;
@@ -80,4 +86,19 @@ fn upgrade(cluster: &Cluster) -> Result<()> {
     println!("  pods restarted    {restarted} of {}", before.len());
     ensure!(replaced == workers.len() && restarted == 0, "the upgrade was not made in place");
     requests.check()
+}
+
+fn show_workers(when: &str, pods: &[Pod]) -> Result<()> {
+    println!("==> The workers {when} the upgrade, from each node's /proc and /sys/fs/cgroup");
+    println!("  {:<24} {:<7} {:<12}  {:<24} CPUSET", "NODE", "PID", "RELEASE", "CGROUP");
+    for pod in pods {
+        let mut workers =
+            pod.workers()?.into_iter().map(|worker| Ok((worker.cpuset()?, worker))).collect::<Result<Vec<_>>>()?;
+        workers.sort_by(|(a, _), (b, _)| a.cmp(b));
+        for (cpuset, worker) in workers {
+            let (name, release) = (cpuset.cgroup.rsplit('/').next().unwrap_or_default(), worker.release()?);
+            println!("  {:<24} {:<7} {}  {name:<24} {}", pod.node, worker.pid, release.short(), cpu_list(&cpuset.cpus));
+        }
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@
 mod backends;
 mod chart;
 mod control;
+mod cpus;
 mod forward;
 mod headers;
 mod http2;

@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::thread;
@@ -6,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rota_e2e::cluster::NAMESPACE;
-use rota_e2e::command::Run;
+use rota_e2e::command::{Run, root};
 use rota_e2e::image::ProxyImage;
 use rota_e2e::pod::{Pod, Process};
 use rota_e2e::wait;
@@ -14,9 +15,18 @@ use serde_json::json;
 
 use crate::site::Site;
 
-// As in demo.yaml, which also upgrades one node at a time.
 const WORKERS: usize = 3;
+/// As in demo.yaml.
 const PAUSE: Duration = Duration::from_secs(2);
+
+/// The demo, which upgrades one node at a time, with more workers and in restricted pods.
+fn watchable_site() -> Result<Site> {
+    let site = Site::empty()?;
+    let demo = fs::read_to_string(root().join("docs/examples/demo.yaml"))?;
+    site.apply(&demo.replace("count: 2", &format!("count: {WORKERS}")).replace("pinning: Cgroup", "pinning: Auto"))?;
+    site.fleet().wait_until_serving()?;
+    Ok(site)
+}
 
 /// Fails unless the kernel says that every process of these pods runs the binary of `image`.
 pub fn expect_release(pods: &[Pod], image: &ProxyImage) -> Result<()> {
@@ -44,7 +54,7 @@ fn watch_workers(pod: &Pod, old: &[Process], done: impl Fn() -> bool) -> Result<
 #[test]
 #[ignore = "needs a cluster"]
 fn a_new_image_replaces_one_worker_at_a_time_node_by_node_and_no_request_fails() -> Result<()> {
-    let site = Site::with("demo.yaml")?;
+    let site = watchable_site()?;
     let (fleet, next) = (site.fleet(), site.next_image()?);
     let (pods, old) = (fleet.pods()?, site.workers()?);
     expect_release(&pods, &ProxyImage::shipped()?)?;
@@ -86,7 +96,7 @@ fn a_new_image_replaces_one_worker_at_a_time_node_by_node_and_no_request_fails()
 #[test]
 #[ignore = "needs a cluster"]
 fn kubectl_follows_a_rollout_to_an_up_to_date_daemonset() -> Result<()> {
-    let site = Site::with("demo.yaml")?;
+    let site = watchable_site()?;
     let (fleet, next) = (site.fleet(), site.next_image()?);
     let pods = fleet.pods()?;
 

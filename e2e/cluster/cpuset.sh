@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+# Runs inside a node, with a process's id. It prints that process's cpuset cgroup, the inode of that, and its CPUs.
+set -eu
+
+cgroup=$(<"/proc/$1/cpuset")
+if [ -f /sys/fs/cgroup/cgroup.controllers ]; then
+    folder=/sys/fs/cgroup$cgroup cpus=cpuset.cpus.effective
+else
+    folder=/sys/fs/cgroup/cpuset$cgroup cpus=cpuset.effective_cpus
+fi
+echo "$cgroup $(stat --format %i "$folder") $(<"$folder/$cpus")"

@@ -1,0 +1,10 @@
+//! `rota-proxy run` on real cgroups, judged by /proc and /sys/fs/cgroup. `make cgroup-test` runs these in a container,
+//! and `make qemu-test` in an emulated machine.
+//!
+//! Each test is `#[ignore]`d, so that `cargo test` lists it as not run, and never as passed.
+
+mod container;
+mod eight_cpus;
+mod pinning;
+mod proxy;
+mod worker;
