@@ -20,7 +20,7 @@ assemble_root() {
     install "$(command -v busybox)" "$work/root/bin/busybox"
     ln -s busybox "$work/root/bin/sh"
     install "$ROOT/e2e/cgroups/init" "$work/root/init"
-    install "$proxy" "$work/root/rota-proxy"
+    install --strip "$proxy" "$work/root/rota-proxy"
     install "$tests" "$work/root/tests"
 }
 
@@ -47,7 +47,7 @@ install_guest() {
     mv "$guest.part" "$guest"
 }
 
-# Two NUMA nodes of two cores of two threads.
+# Two NUMA nodes of two cores of two threads. The CPU is a plain one, since vector instructions are slow to emulate.
 boot_guest() {
     local libraries=$guest/usr/lib/x86_64-linux-gnu:$guest/lib/x86_64-linux-gnu
     say "Booting with cgroup $1"
@@ -55,7 +55,7 @@ boot_guest() {
         "$guest/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2" --library-path "$libraries" \
         "$guest/usr/bin/qemu-system-x86_64" -L "$guest/usr/share/qemu" -L "$guest/usr/share/seabios" \
         -nodefaults -nic none -display none -serial stdio -no-reboot \
-        -accel tcg,thread=single -cpu Nehalem -smp 8,sockets=2,cores=2,threads=2 -m 2G \
+        -accel tcg -cpu qemu64,vendor=GenuineIntel -smp 8,sockets=2,cores=2,threads=2 -m 2G \
         -object memory-backend-ram,id=a,size=1G -numa node,memdev=a,cpus=0-3 \
         -object memory-backend-ram,id=b,size=1G -numa node,memdev=b,cpus=4-7 \
         -kernel "$guest"/boot/vmlinuz-* -initrd "$work/initrd" \

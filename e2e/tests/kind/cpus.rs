@@ -125,7 +125,7 @@ fn cgroup_pinning_takes_a_privileged_pod_whose_workers_keep_their_cgroups_and_ha
     expect_no_privilege(&restarted)
 }
 
-/// The node with the static CPU manager, with nothing on it that asks for CPU: on a small machine it has just one to give.
+/// The node with the static CPU manager, cleared of the operator's request: it may have just one CPU to give.
 fn static_node(site: &Site) -> Result<String> {
     let node = site.names("nodes --selector cpu-manager=static")?.pop_first().context("no node is static")?;
     if !site.names(&format!("pods --namespace {NAMESPACE} --field-selector spec.nodeName={node}"))?.is_empty() {
@@ -165,7 +165,7 @@ fn auto_pins_workers_to_the_cpus_that_the_static_manager_sets_aside() -> Result<
 
 #[test]
 #[ignore = "needs a cluster"]
-fn workers_are_pinned_anew_when_the_kubelet_takes_a_cpu_away() -> Result<()> {
+fn workers_are_pinned_anew_when_the_kubelet_takes_a_cpu_away_and_gives_it_back() -> Result<()> {
     let site = Site::empty()?;
     static_node(&site)?;
     apply_example(&site, "{}")?;
@@ -184,6 +184,8 @@ fn workers_are_pinned_anew_when_the_kubelet_takes_a_cpu_away() -> Result<()> {
     site.kubectl("delete pod hog")?;
 
     assert_eq!(rest?.len(), all.len() - 1);
+    wait::until("the CPU is back", || Ok(ensure!(pod.supervisor()?.cpuset()?.cpus == all)))?;
+    assert_eq!(until_divided(&site, &pod, "Affinity")?, all);
     assert_eq!(fleet.pods()?, [pod]);
     Ok(())
 }
