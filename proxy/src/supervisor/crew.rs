@@ -5,7 +5,7 @@ use std::io;
 use rota_protocol::control::WorkerState;
 use tracing::{info, warn};
 
-use super::process::{self, Outgoing};
+use super::process;
 use super::slots::{Goal, Step, Time};
 use super::{Supervisor, now};
 use crate::link::{Order, Packet, Received, Report};
@@ -54,7 +54,7 @@ impl Supervisor {
 
     pub(super) fn send(&mut self, pid: u32, order: Packet) {
         if let Some(process) = self.processes.get_mut(&pid) {
-            process.send(Outgoing::Order(order));
+            process.send(order);
         }
     }
 
@@ -75,7 +75,7 @@ impl Supervisor {
     }
 
     pub(super) fn broadcast(&mut self, order: &Packet) {
-        self.processes.values_mut().for_each(|process| process.send(Outgoing::Order(order.clone())));
+        self.processes.values_mut().for_each(|process| process.send(order.clone()));
     }
 
     pub(super) fn on_report(&mut self, pid: u32, (report, descriptors): Received<Report>) {
