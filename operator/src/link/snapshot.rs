@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use rota_protocol::config::Config;
+use rota_protocol::config::Document;
 use rota_protocol::control::{EndpointChange, Published};
 use rota_protocol::release::fingerprint;
 use serde_json::json;
@@ -25,7 +26,7 @@ impl Snapshot {
     }
 
     pub fn whole(&self) -> Published {
-        Published { revision: self.revision.clone(), config: json!(self.config) }
+        Published { revision: self.revision.clone(), config: Document::of(&self.config) }
     }
 
     /// What takes a pod from `base` to this, if they differ only in endpoints.

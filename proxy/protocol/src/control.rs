@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::config::{Endpoint, Pinning};
+use crate::config::{Document, Endpoint, Pinning};
 use crate::decode::strict;
 use crate::release::Release;
 
@@ -26,14 +26,13 @@ pub const UPGRADE_PATH: &str = "/v1/upgrade";
 /// The largest body, and so the largest config.
 pub const MAX_MESSAGE_SIZE: usize = 64 << 20;
 
-/// A whole config. It stays plain JSON in transit, so that no field is lost on the way to a newer worker.
+/// A whole config.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Published {
     /// Any text that changes whenever the config does.
     pub revision: String,
-    /// A [`Config`](crate::config::Config).
-    pub config: Value,
+    pub config: Document,
 }
 
 /// Replaces some entries of the config's `endpoints`, and leaves the rest of it alone.

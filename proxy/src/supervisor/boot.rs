@@ -115,6 +115,7 @@ pub fn main(options: Options) -> Result<()> {
         let ports: Vec<_> = supervisor.sockets.listeners().map(|(port, _)| port).collect();
         info!(release = %supervisor.release.short(), ?ports, "supervising");
         supervisor.on_signal(Signal::ChildExited);
+        crate::memory::trim();
         supervisor.run(calls).await;
         Ok(())
     })

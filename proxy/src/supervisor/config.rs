@@ -9,7 +9,6 @@ use anyhow::{Context, Result, ensure};
 use rota_protocol::config::Config;
 use rota_protocol::control::{EndpointChange, Published};
 use rota_protocol::pod;
-use serde_json::Value;
 use tracing::{error, info, warn};
 
 use super::api::Refusal;
@@ -26,7 +25,7 @@ const SAVE_DELAY: Duration = Duration::from_millis(500);
 pub fn read_packed(paths: &[PathBuf]) -> Result<Published> {
     let read = |path| {
         let published = pod::unpack(&fs::read(path)?)?;
-        Config::salvage(&published.config)?;
+        Config::salvage_with(&published.config, drop)?;
         anyhow::Ok(published)
     };
     let mut causes = Vec::new();
@@ -55,19 +54,14 @@ impl Supervisor {
             return Err(Refusal::Conflict);
         }
         let order = Packet::new(&Order::ChangeEndpoints(Cow::Borrowed(&change)), Vec::new());
-        self.broadcast(&order.context("cannot pass the change on")?);
+        let order = order.context("cannot pass the change on")?;
+        self.memory.published.config.set_endpoints(&change.endpoints).context("cannot note the change")?;
+        self.broadcast(&order);
         self.config.endpoints.extend(change.lists());
         let before = self.memory.findings.clone();
         self.scout.follow(&self.config, &mut self.memory.findings);
         self.share_findings(&before);
-        let Published { revision, config } = &mut self.memory.published;
-        *revision = change.revision;
-        if !config["endpoints"].is_object() {
-            config["endpoints"] = Value::Object(serde_json::Map::new());
-        }
-        for (service, endpoints) in change.endpoints {
-            config["endpoints"][service] = endpoints;
-        }
+        self.memory.published.revision = change.revision;
         self.note_change();
         Ok(())
     }
@@ -78,15 +72,16 @@ impl Supervisor {
         info!(revision = published.revision, "took a new config");
         (self.memory.published, self.memory.config_error) = (published, None);
         self.broadcast(&self.configure_order()?);
+        crate::memory::trim();
         Ok(())
     }
 
     /// Takes what concerns the supervisor itself: the ports, the CPU plan, and what there is to find out.
     pub(super) fn adopt_settings(&mut self, published: &Published) -> Result<()> {
-        let (config, _) = Config::salvage(&published.config)?;
+        let (config, _) = Config::salvage_with(&published.config, drop)?;
         let ports: Vec<_> = config.listeners.iter().map(|listener| listener.port.into()).collect();
         self.sockets.set_listeners(self.options.bind, &ports)?;
-        self.config = Config { routes: Vec::new(), certificates: Default::default(), ..config };
+        self.config = Config { certificates: Default::default(), ..config };
         self.plan_cpus();
         (self.memory.findings.slots, self.memory.findings.own) = (self.count_slots(), self.sockets.addresses());
         self.scout.follow(&self.config, &mut self.memory.findings);

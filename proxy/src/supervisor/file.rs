@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use rota_protocol::config::Config;
+use rota_protocol::config::{Config, Document};
 use rota_protocol::control::{MAX_MESSAGE_SIZE, Published};
 use rota_protocol::release::fingerprint;
 use rota_protocol::yaml;
@@ -22,7 +22,7 @@ pub fn read(path: &Path) -> Result<Published> {
         };
         include_pem_files(&mut config, path.parent().unwrap_or(path))?;
         Config::read(&config)?;
-        Ok(Published { revision: fingerprint(config.to_string().as_bytes()), config })
+        Ok(Published { revision: fingerprint(config.to_string().as_bytes()), config: Document::of(&config) })
     };
     read().with_context(|| path.display().to_string())
 }

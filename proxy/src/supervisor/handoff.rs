@@ -69,15 +69,18 @@ impl Supervisor {
         if self.save_at.take().is_some() {
             self.save_config();
         }
-        let handoff = Handoff {
+        let mut handoff = Handoff {
             memory: self.memory.clone(),
             sockets: self.sockets.iter().map(|(name, socket)| (name.to_owned(), socket.as_raw_fd())).collect(),
             workers: self.processes.values().map(|p| (p.link.as_fd().as_raw_fd(), p.facts.clone())).collect(),
         };
-        let (binary, handoff) = (self.state.binary(release), memory_file(&serde_json::to_vec(&handoff)?)?);
+        let (binary, whole) = (self.state.binary(release), memory_file(&serde_json::to_vec(&handoff)?)?);
+        // Its workers have shown that the release can read the rest, which would cost as much memory as one more of them.
+        handoff.memory.published.config = handoff.memory.published.config.settings();
+        let outline = memory_file(&serde_json::to_vec(&handoff)?)?;
 
         let held = Signals::hold()?;
-        self.check(&binary, handoff.try_clone()?).await?;
+        self.check(&binary, outline).await?;
         // A signal that came just before the hold would be lost with this process's memory.
         if let Poll::Ready(signal) = poll_fn(|cx| Poll::Ready(self.signals.poll(cx))).await {
             drop(held);
@@ -86,7 +89,7 @@ impl Supervisor {
         }
         info!(release = %release.short(), "replacing the supervisor");
         self.set_descriptor_flags(FdFlags::empty())?;
-        let cause = command(&binary, RESUME).stdin(handoff).exec();
+        let cause = command(&binary, RESUME).stdin(whole).exec();
         self.set_descriptor_flags(FdFlags::CLOEXEC)?;
         Err(cause.into())
     }

@@ -18,7 +18,10 @@ fn a_config_of_version_1_opens_whole() {
     std::fs::write(folder.path().join("tls.pem"), own.cert.pem() + &own.signing_key.serialize_pem()).unwrap();
     std::fs::write(folder.path().join("config"), include_bytes!("../../tests/released/v1/config.yaml")).unwrap();
     let config = file::read(&folder.path().join("config")).unwrap().config;
-    assert_eq!(Config::salvage(&config).unwrap(), (Config::read(&config).unwrap(), Vec::new()));
+    assert_eq!(
+        Config::salvage(&config).unwrap(),
+        (Config::read(&serde_json::to_value(&config).unwrap()).unwrap(), Vec::new())
+    );
 }
 
 #[test]

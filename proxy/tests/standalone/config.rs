@@ -5,6 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 
 use rota_protocol::client::Error;
+use rota_protocol::config::Document;
 use rota_protocol::control::{EndpointChange, Published};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -121,7 +122,9 @@ fn a_route_from_a_newer_operator_answers_503_and_the_others_serve() {
     let novel =
         json!({"name": "new", "rules": [{"match": {"pathPrefix": "/new"}, "pools": [{"name": "web"}], "novelty": 1}]});
     let config = merged(proxy.config.clone(), json!({"routes": [proxy.config["routes"][0], novel]}));
-    proxy.call(async |client| client.publish(&Published { revision: "new".into(), config }).await).unwrap();
+    proxy
+        .call(async |client| client.publish(&Published { revision: "new".into(), config: Document::of(&config) }).await)
+        .unwrap();
     proxy.until("the worker has it", |status| status.workers[0].config_revision == "new");
     assert_eq!((proxy.get("/new/x").status(), proxy.get("/").status()), (503, 200));
 }

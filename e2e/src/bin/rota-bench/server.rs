@@ -84,8 +84,8 @@ impl Server {
         let mut launcher = command(&cpu.map_or("env".into(), |cpu| format!("taskset -c {cpu}")));
         let mut first = launcher.args(program.arguments()?).current_dir(&folder).env("ROTA_LOG", "warn").start()?;
         let exit = wait::until(&format!("{program} listens"), || match first.0.try_wait()? {
-            None => Ok(TcpStream::connect(address).map(|_| None)?),
-            exit => Ok(exit),
+            Some(status) if !status.success() => Ok(Some(status)),
+            _ => Ok(TcpStream::connect(address).map(|_| None)?),
         })?;
         if let Some(status) = exit {
             bail!("{program} ended with {status}");

@@ -4,6 +4,7 @@
 //! `kubectl explain` shows.
 
 mod addresses;
+mod document;
 mod forward;
 mod headers;
 mod listener;
@@ -22,6 +23,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use addresses::{BackendAddresses, Cidr};
+pub use document::Document;
 pub use forward::Forward;
 pub use headers::{HeaderEdits, Headers, RESERVED_HEADERS, TOKEN};
 pub use listener::{Accounting, HeaderBuffers, LargeBuffers, Listener, ListenerProtocol, ProxyProtocol};

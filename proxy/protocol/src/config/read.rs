@@ -1,9 +1,9 @@
 //! The two ways to read a config: whole or not at all, and as far as this release understands it.
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{Config, MAX_LISTENERS, Match, Pool, Route, RouteTls, Rule, check_host};
+use super::{Config, Document, MAX_LISTENERS, Match, Pool, Route, RouteTls, Rule, check_host};
 use crate::decode::{FieldError, strict};
 
 impl Config {
@@ -28,35 +28,43 @@ impl Config {
     /// A route that is not understood keeps its matches and is unavailable. A pool that is not understood is left
     /// out, and so are such endpoints. Each is named in the list that is returned. Only a setting of the whole
     /// proxy that is not understood is an error. Certificates are not opened: a bad one fails its own handshakes.
-    pub fn salvage(value: &Value) -> Result<(Self, Vec<FieldError>), FieldError> {
-        let fields = value.as_object().ok_or_else(|| FieldError::new("", "a config must be a map"))?;
-        let settings = fields.iter().filter(|(name, _)| !matches!(name.as_str(), "routes" | "pools" | "endpoints"));
-        let settings: Map<_, _> = settings.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let mut config: Self = strict(&settings.into())?;
+    pub fn salvage(document: &Document) -> Result<(Self, Vec<FieldError>), FieldError> {
+        let mut routes = Vec::new();
+        let (config, problems) = Self::salvage_with(document, |route| routes.push(route))?;
+        Ok((Self { routes, ..config }, problems))
+    }
+
+    /// The same, but each route goes to `take` and not into the config, for a reader that need not hold them all.
+    pub fn salvage_with(
+        document: &Document,
+        mut take: impl FnMut(Route),
+    ) -> Result<(Self, Vec<FieldError>), FieldError> {
+        let mut config: Self = strict(&document.settings().to_value())?;
         config.check_settings()?;
 
         let mut problems = Vec::new();
-        for (name, endpoints) in value["endpoints"].as_object().into_iter().flatten() {
-            let endpoints = strict(endpoints).map_err(|error| error.within(format_args!("endpoints.{name}")));
-            config.endpoints.insert(name.clone(), endpoints.map_err(|error| problems.push(error)).unwrap_or_default());
+        for (name, endpoints) in document.entries("endpoints") {
+            let endpoints = strict(&endpoints).map_err(|error| error.within(format_args!("endpoints.{name}")));
+            config.endpoints.insert(name, endpoints.map_err(|error| problems.push(error)).unwrap_or_default());
         }
-        for (name, pool) in value["pools"].as_object().into_iter().flatten() {
-            match strict(pool).and_then(|pool| config.check_pool(&pool).map(|()| pool)) {
-                Ok(pool) => drop(config.pools.insert(name.clone(), pool)),
+        for (name, pool) in document.entries("pools") {
+            match strict(&pool).and_then(|pool| config.check_pool(&pool).map(|()| pool)) {
+                Ok(pool) => drop(config.pools.insert(name, pool)),
                 Err(error) => problems.push(error.within(format_args!("pools.{name}"))),
             }
         }
-        for (index, route) in value["routes"].as_array().into_iter().flatten().enumerate() {
-            let route = match strict(route).and_then(|route| config.check_route(&route).map(|()| route)) {
+        for (index, route) in document.items("routes").enumerate() {
+            let mut route = match strict(&route).and_then(|route| config.check_route(&route).map(|()| route)) {
                 Ok(route) => route,
                 Err(error) => {
                     let error = error.within(format_args!("routes[{index}]"));
-                    let outline = unavailable(route, &error).ok_or_else(|| error.clone())?;
+                    let outline = unavailable(&route, &error).ok_or_else(|| error.clone())?;
                     problems.push(error);
                     outline
                 }
             };
-            config.routes.push(route);
+            route.rules.shrink_to_fit();
+            take(route);
         }
         Ok((config, problems))
     }

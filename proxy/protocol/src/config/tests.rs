@@ -56,7 +56,7 @@ fn an_error_names_the_field_and_the_reason() {
 #[test]
 fn a_route_or_pool_from_a_newer_release_makes_only_its_own_rules_unavailable() {
     for pointer in ["/routes/0", "/routes/0/rules/0", "/routes/0/rules/0/match", "/pools/api"] {
-        let (config, problems) = Config::salvage(&sample_with(pointer, "novelty", json!(1))).unwrap();
+        let (config, problems) = Config::salvage(&Document::of(&sample_with(pointer, "novelty", json!(1)))).unwrap();
         assert!(problems[0].field.ends_with(".novelty"), "{problems:?}");
         let (route, rule) = (&config.routes[0], &config.routes[0].rules[0]);
         assert_eq!(route.hosts, ["a.test"]);
@@ -68,7 +68,7 @@ fn a_route_or_pool_from_a_newer_release_makes_only_its_own_rules_unavailable() {
 
 #[test]
 fn a_listener_from_a_newer_release_is_never_served_in_part() {
-    let error = Config::salvage(&sample_with("/listeners/0", "protocol", json!("QUIC"))).unwrap_err();
+    let error = Config::salvage(&Document::of(&sample_with("/listeners/0", "protocol", json!("QUIC")))).unwrap_err();
     assert_eq!(error.field, "listeners[0].protocol");
 }
 

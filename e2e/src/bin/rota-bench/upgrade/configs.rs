@@ -55,7 +55,8 @@ fn nginx(origin: SocketAddr, is_tls: bool) -> String {
              }}\n"
         )
     }));
-    nginx_config(4, &servers)
+    // Only a daemon heeds USR2.
+    nginx_config(4, &servers).replace("daemon off;", "")
 }
 
 /// With `idle-close-on-response`, an old process does not close a client between two requests.
