@@ -1,7 +1,10 @@
 //! Gives free memory back to the kernel. Left alone, the allocator does that only while it is busy.
 
 use std::cell::Cell;
+use std::ffi::c_long;
 use std::sync::atomic::{AtomicU32, Ordering};
+
+use mimalloc::sys::mi_option_purge_delay as PURGE_DELAY;
 
 static ROUND: AtomicU32 = AtomicU32::new(0);
 
@@ -17,5 +20,24 @@ pub fn trim_if_asked() {
     let round = ROUND.load(Ordering::Relaxed);
     if DONE.replace(round) != round {
         mimalloc::collect(true);
+    }
+}
+
+/// While this lives, what is freed goes back at once. That is too slow for requests, but keeps the peak low while a
+/// config is read.
+pub struct Frugal(c_long);
+
+impl Frugal {
+    pub fn begin() -> Self {
+        let usual = mimalloc::option_get(PURGE_DELAY);
+        mimalloc::option_set(PURGE_DELAY, 0);
+        Self(usual)
+    }
+}
+
+impl Drop for Frugal {
+    fn drop(&mut self) {
+        trim();
+        mimalloc::option_set(PURGE_DELAY, self.0);
     }
 }

@@ -34,7 +34,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// `previous` is what the listener had before, if anything.
+    /// It has no rules yet. `previous` is what the listener had before, if anything.
     pub fn new(
         listener: &config::Listener,
         config: &Config,
@@ -46,15 +46,7 @@ impl Site {
             let previous = previous.and_then(|site| site.egress.as_deref());
             Arc::new(Egress::new(rules, config.resolver.as_ref(), pools.findings(), previous))
         });
-        let routes = config.routes.iter().filter(|route| {
-            egress.is_none() && (route.listeners.is_empty() || route.listeners.contains(&listener.name))
-        });
-        let mut rules = Table::default();
-        for route in routes.clone() {
-            let name: Arc<str> = route.name.as_str().into();
-            let own = route.rules.iter().map(|rule| (&rule.r#match, Rule::new(&name, route, rule, pools)));
-            rules.insert(&route.hosts, own);
-        }
+        let routes = config.routes.iter().filter(|route| is_attached(route, &listener.name));
         Self {
             name: listener.name.clone(),
             idle_timeout: listener.idle_timeout.get(),
@@ -63,8 +55,16 @@ impl Site {
             tls: (listener.protocol == ListenerProtocol::Https).then(|| certificates.server_config(listener, routes)),
             max_connections: config.max_connections.get(),
             trusted_proxies: config.trusted_proxies.clone(),
-            rules,
+            rules: Table::default(),
             egress,
+        }
+    }
+
+    pub fn add(&mut self, route: &config::Route, pools: &Registry) {
+        if self.egress.is_none() && is_attached(route, &self.name) {
+            let name: Arc<str> = route.name.as_str().into();
+            let rules = route.rules.iter().map(|rule| (&rule.r#match, Rule::new(&name, route, rule, pools)));
+            self.rules.insert(&route.hosts, rules);
         }
     }
 
@@ -84,4 +84,8 @@ impl Site {
         }
         Ok(self.rules.find(request)?)
     }
+}
+
+fn is_attached(route: &config::Route, listener: &String) -> bool {
+    route.listeners.is_empty() || route.listeners.contains(listener)
 }

@@ -116,6 +116,7 @@ impl State {
                 None => endpoint.member.standing = Standing::Gone,
             }
         }
+        self.endpoints.reserve_exact(members.len());
         for member in members.into_values() {
             self.endpoints.insert(Endpoint::new(member));
         }

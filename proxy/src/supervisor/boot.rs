@@ -31,6 +31,7 @@ use super::{Memory, Supervisor, config, file, now, tls};
 use crate::board::Board;
 use crate::cpu::{Pinner, Plan};
 use crate::link::Link;
+use crate::memory::Frugal;
 use crate::metrics::Counts;
 use crate::pool::Findings;
 use crate::state::{OWN_BINARY, StateDir};
@@ -75,7 +76,7 @@ pub fn main(options: Options) -> Result<()> {
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
-        let signals = Signals::listen()?;
+        let (signals, frugal) = (Signals::listen()?, Frugal::begin());
         let state = StateDir::create(&options.state_dir)?;
         if options.confines_workers() {
             state.reserve_for_owner()?;
@@ -115,7 +116,7 @@ pub fn main(options: Options) -> Result<()> {
         let ports: Vec<_> = supervisor.sockets.listeners().map(|(port, _)| port).collect();
         info!(release = %supervisor.release.short(), ?ports, "supervising");
         supervisor.on_signal(Signal::ChildExited);
-        crate::memory::trim();
+        drop(frugal);
         supervisor.run(calls).await;
         Ok(())
     })

@@ -16,6 +16,7 @@ use super::scout::News;
 use super::slots::Time;
 use super::{Source, Supervisor, file, now};
 use crate::link::{Order, Packet};
+use crate::memory::Frugal;
 use crate::pool::Findings;
 
 /// Changes that follow each other within this time are saved together.
@@ -68,11 +69,11 @@ impl Supervisor {
 
     fn apply(&mut self, published: Published) -> Result<()> {
         ensure!(self.stop_at.is_none_or(|time| now() < time), "the proxy is shutting down");
+        let _frugal = Frugal::begin();
         self.adopt_settings(&published)?;
         info!(revision = published.revision, "took a new config");
         (self.memory.published, self.memory.config_error) = (published, None);
         self.broadcast(&self.configure_order()?);
-        crate::memory::trim();
         Ok(())
     }
 

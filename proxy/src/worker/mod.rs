@@ -33,7 +33,7 @@ use self::succession::Succession;
 use crate::board::{Board, Row};
 use crate::exchange::Drain;
 use crate::link::{self, Link, Mover, Order, Packet, Received, Report};
-use crate::memory;
+use crate::memory::{self, Frugal};
 use crate::pool::{Findings, Registry};
 use crate::tls::Certificates;
 
@@ -183,6 +183,7 @@ impl Worker {
             Order::Start { .. } => {}
             Order::TicketKeys(keys) => self.certificates.set_ticket_keys(&keys),
             Order::Configure { published, findings, ports } => {
+                let frugal = Frugal::begin();
                 let sockets = ports.into_iter().zip(descriptors).collect();
                 let configured = self.configure(&published, findings.into_owned(), sockets).await;
                 self.is_current = configured.is_ok();
@@ -192,8 +193,7 @@ impl Worker {
                     Ok(()) => Report::Configured { revision: published.revision.clone() },
                     Err(error) => Report::Refused { reason: format!("{error:#}") },
                 };
-                drop(published);
-                memory::trim();
+                drop((published, frugal));
                 self.shared.say(report).await;
             }
             Order::ChangeEndpoints(change) => {
@@ -254,7 +254,7 @@ impl Worker {
             let _ = tokio::time::timeout(MAX_WARM_UP.min(config.rollout.ready_timeout.get() / 4), self.pools.warm_up())
                 .await;
         }
-        self.ports.configure(&config, opened, &self.pools, &self.certificates).await;
+        self.ports.configure(config, opened, &self.pools, &self.certificates).await;
         if is_first {
             self.shared.board.note_arrival(self.shared.row);
         }

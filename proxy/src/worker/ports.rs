@@ -55,16 +55,23 @@ impl Ports {
 
     pub async fn configure(
         &mut self,
-        config: &Config,
+        mut config: Config,
         mut opened: BTreeMap<u16, AsyncFd<OwnedFd>>,
         pools: &Registry,
         certificates: &Certificates,
     ) {
         let mut previous = std::mem::take(&mut self.ports);
-        for settings in &config.listeners {
-            let number = u16::from(settings.port);
-            let before = previous.get(&number).map(|port| port.listener.site.load_full());
-            let site = Arc::new(Site::new(settings, config, pools, certificates, before.as_deref()));
+        let new_site = |settings: &config::Listener| {
+            let before = previous.get(&settings.port.into()).map(|port| port.listener.site.load_full());
+            (u16::from(settings.port), Site::new(settings, &config, pools, certificates, before.as_deref()))
+        };
+        let mut sites: Vec<_> = config.listeners.iter().map(new_site).collect();
+        // Each route is dropped once it has been added, so that its memory serves for the next one's rules.
+        for route in std::mem::take(&mut config.routes) {
+            sites.iter_mut().for_each(|(_, site)| site.add(&route, pools));
+        }
+        for (number, site) in sites {
+            let site = Arc::new(site);
             if let Some(port) = previous.remove(&number) {
                 port.listener.site.store(site);
                 self.ports.insert(number, port);

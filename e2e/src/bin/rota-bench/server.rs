@@ -82,7 +82,7 @@ impl Server {
         fs::write(folder.path().join("config"), config.replace("@PORT@", &address.port().to_string()))?;
         fs::write(folder.path().join("tls.pem"), tls.cert.pem() + &tls.signing_key.serialize_pem())?;
         let mut launcher = command(&cpu.map_or("env".into(), |cpu| format!("taskset -c {cpu}")));
-        let mut first = launcher.args(program.arguments()?).current_dir(&folder).env("ROTA_LOG", "warn").start()?;
+        let mut first = launcher.args(program.arguments()?).current_dir(&folder).env("ROTA_LOG", "error").start()?;
         let exit = wait::until(&format!("{program} listens"), || match first.0.try_wait()? {
             Some(status) if !status.success() => Ok(Some(status)),
             _ => Ok(TcpStream::connect(address).map(|_| None)?),

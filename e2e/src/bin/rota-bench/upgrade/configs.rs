@@ -6,7 +6,7 @@ use serde_json::{Map, json};
 
 use crate::server::{Program, nginx_config};
 
-pub const HOSTS: usize = 3000;
+pub const HOSTS: usize = 5000;
 
 pub fn of(program: &Program, origin: SocketAddr, is_tls: bool) -> String {
     match program {

@@ -6,6 +6,7 @@ mod plot;
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -38,13 +39,15 @@ struct Run {
 }
 
 impl Run {
-    fn steady(&self) -> f64 {
-        Spread::of(self.memory.iter().filter(|(time, _)| *time < UPGRADES_AT[0]).map(|(_, size)| *size).collect())
-            .median
+    fn memory_within(&self, times: Range<f64>) -> Spread {
+        Spread::of(self.memory.iter().filter(|(time, _)| times.contains(time)).map(|(_, size)| *size).collect())
     }
 
-    fn peak(&self) -> f64 {
-        self.memory.iter().map(|(_, size)| *size).fold(0.0, f64::max)
+    /// The memory in the seconds before an upgrade and at its peak, for the upgrade in which it has risen the most.
+    fn worst_rise(&self) -> (f64, f64) {
+        let [first, second] = UPGRADES_AT;
+        let rise = |at: f64, end| (self.memory_within(at - first..at).median, self.memory_within(at..end).highest);
+        std::cmp::max_by(rise(first, second), rise(second, LENGTH), |a, b| (a.1 / a.0).total_cmp(&(b.1 / b.0)))
     }
 }
 
@@ -64,7 +67,7 @@ pub fn report(rota: &Program, wanted: impl Fn(&str) -> bool, plot: &Path) -> Res
         let mut runs = Vec::new();
         for program in [rota, &Program::Nginx, &Program::HaProxy] {
             let mut run = measure(program, is_tls).with_context(|| format!("{program}, {clients}"))?;
-            let (steady, peak, Tally { failed, lost, latencies }) = (run.steady(), run.peak(), &mut run.tally);
+            let ((steady, peak), Tally { failed, lost, latencies }) = (run.worst_rise(), &mut run.tally);
             latencies.sort();
             let (requests, p99) = (latencies.len(), latencies[latencies.len() * 99 / 100].as_secs_f64() * 1000.0);
             let ratio = peak / steady;

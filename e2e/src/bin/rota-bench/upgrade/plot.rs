@@ -7,8 +7,9 @@ const MARGIN: (f64, f64) = (50.0, 45.0);
 const COLOURS: [&str; 3] = ["#0072b2", "#009e73", "#d55e00"];
 
 pub fn draw(panels: &[(&str, Vec<Run>)]) -> String {
-    let highest = panels.iter().flat_map(|(_, runs)| runs).map(Run::peak).fold(0.0, f64::max);
-    let top = (highest / 50.0).ceil() * 50.0;
+    let highest =
+        panels.iter().flat_map(|(_, runs)| runs).map(|run| run.memory_within(0.0..LENGTH).highest).fold(0.0, f64::max);
+    let top = (highest / 250.0).ceil() * 250.0;
     let (width, height) = ((PANEL.0 + MARGIN.0) * panels.len() as f64 + 20.0, PANEL.1 + 2.0 * MARGIN.1);
     let mut svg = vec![
         format!(
