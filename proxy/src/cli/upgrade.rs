@@ -2,7 +2,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use rota_protocol::control::{Upgrade, UpgradePhase, WorkerState};
+use rota_protocol::client::{Client, Error};
+use rota_protocol::control::{Status, Upgrade, UpgradePhase, WorkerState};
 
 use super::connect;
 use crate::state::StateDir;
@@ -33,15 +34,19 @@ pub async fn follow(state_dir: &Path, binary: &Path) -> Result<()> {
             attempt if attempt.phase == UpgradePhase::Complete => break,
             _ => tokio::time::sleep(POLL_INTERVAL).await,
         }
-        // The supervisor drops its connections when it replaces itself, but keeps listening.
-        status = match client.status().await {
-            Ok(status) => status,
-            Err(_) => {
-                client = connect(state_dir).await?;
-                client.status().await?
-            }
-        };
+        status = next_status(&mut client, state_dir).await?;
     }
     println!("done: every worker and the supervisor run {}", release.short());
     Ok(())
+}
+
+/// While the supervisor replaces itself it answers nobody, and then drops its connections. But it keeps listening.
+async fn next_status(client: &mut Client, state_dir: &Path) -> Result<Status> {
+    loop {
+        match client.status().await {
+            Err(Error::Transport(_)) => tokio::time::sleep(POLL_INTERVAL).await,
+            answer => return Ok(answer?),
+        }
+        *client = connect(state_dir).await?;
+    }
 }
