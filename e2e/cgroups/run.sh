@@ -32,7 +32,7 @@ run_container() {
     # shellcheck disable=SC2064
     trap "rm -r '$work'; docker rmi '$image' >/dev/null" EXIT
     docker run --rm --network none --cgroupns private --cap-add SYS_ADMIN --cap-add SYS_NICE \
-        --security-opt apparmor=unconfined "$image" /init container --skip eight_cpus "$filter"
+        --security-opt apparmor=unconfined "$image" /init container --skip emulated "$filter"
 }
 
 # The packages are only unpacked, so the machine gets no second kernel and keeps any qemu that it has.

@@ -1,13 +1,16 @@
 //! On the emulated machine, whose NUMA nodes are 0-3 and 4-7, and whose siblings are 0-1, 2-3 and so on.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use procfs::process::{LimitValue, Process};
 use rota_e2e::cpus::parse_cpus;
 use rota_e2e::wait;
 use rota_protocol::control::cpu_list;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::container::{Container, is_v2};
 use crate::proxy::Proxy;
+use crate::worker::Worker;
 
 #[test]
 #[ignore = "needs the emulated machine"]
@@ -29,5 +32,32 @@ fn the_plan_keeps_nodes_and_siblings_together_as_the_cpuset_changes() -> Result<
             Ok(())
         })?;
     }
+    Ok(())
+}
+
+/// It takes a kernel of one's own to allow a billion.
+#[test]
+#[ignore = "needs the emulated machine"]
+fn a_limit_of_a_billion_descriptors_costs_no_more_memory_than_one_of_1024() -> Result<()> {
+    let (container, original) = (Container::new("descriptors")?, getrlimit(Resource::Nofile));
+    let memory_with = |limit: u64| {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(1024), maximum: Some(limit) })?;
+        let proxy = Proxy::start(&container, json!({"count": 1, "threads": 1}))?;
+        proxy.without_a_failed_request(|| Ok(()))?;
+        let mut kibibytes = 0;
+        for pid in [proxy.pid(), Worker::all_of(proxy.pid())?[0].pid] {
+            let process = Process::new(pid as i32)?;
+            let (status, limits) = (process.status()?, process.limits()?);
+            ensure!(matches!(limits.max_open_files.soft_limit, LimitValue::Value(own) if own == limit));
+            ensure!(status.fdsize <= 1024, "a table of {} descriptors", status.fdsize);
+            kibibytes += status.rssanon.context("no RssAnon")?;
+        }
+        Ok::<_, anyhow::Error>(kibibytes)
+    };
+    let (few, many) = (memory_with(1024), memory_with(1_000_000_000));
+    setrlimit(Resource::Nofile, original)?;
+    let (few, many) = (few?, many?);
+    println!("{few} KiB with 1,024, and {many} KiB with a billion");
+    assert!(many < few + few / 4);
     Ok(())
 }

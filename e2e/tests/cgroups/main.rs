@@ -4,7 +4,7 @@
 //! Each test is `#[ignore]`d, so that `cargo test` lists it as not run, and never as passed.
 
 mod container;
-mod eight_cpus;
+mod emulated;
 mod pinning;
 mod proxy;
 mod worker;

@@ -3,7 +3,7 @@
 //! All that there is to know about them is in the kernel, so a new supervisor carries on where the last one was.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -127,7 +127,6 @@ fn read(file: &Path) -> Result<String> {
 }
 
 fn write(file: &Path, value: &str) -> Result<()> {
-    let written: io::Result<()> =
-        File::options().write(true).open(file).and_then(|mut f| f.write_all(value.as_bytes()));
+    let written = File::options().write(true).open(file).and_then(|mut file| file.write_all(value.as_bytes()));
     written.with_context(|| format!("cannot write {value} to {}", file.display()))
 }

@@ -163,7 +163,7 @@ impl Supervisor {
         match signal {
             Signal::ChildExited => {
                 self.reap();
-                self.pin_workers(None);
+                self.plan_cpus();
                 self.recount_slots();
             }
             Signal::Reload => self.reload(),

@@ -58,7 +58,8 @@ impl Process {
             // If this fails, so does the pinning that follows the start, which reports it.
             let _ = cpu::pin_this_thread(cpus);
             if is_confined {
-                privileges::withhold(&mut command)?;
+                privileges::withhold(&mut command)
+                    .map_err(|cause| io::Error::other(format!("cannot drop its privileges: {cause}")))?;
             }
             command.spawn()
         };

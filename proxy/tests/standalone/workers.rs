@@ -47,6 +47,7 @@ fn pinning_gives_every_thread_of_each_worker_its_own_cpus_and_can_be_undone() {
     assert!(first.iter().all(|cpus| *cpus == first[0] && *cpus != all && !second.contains(cpus)));
     let status = proxy.status();
     assert!(status.workers[0].cpus.iter().all(|cpu| !status.workers[1].cpus.contains(cpu)));
+    assert!(String::from_utf8(proxy.command("status", [""; 0]).stdout).unwrap().contains("Pinned:     by Affinity"));
 
     proxy.reload(json!({"workers": {"pinning": "None"}}));
     assert!(workers.iter().flat_map(|&pid| cpus_of_threads(pid)).all(|cpus| cpus == all));
