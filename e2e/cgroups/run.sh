@@ -38,7 +38,9 @@ run_container() {
 # The packages are only unpacked, so the machine gets no second kernel and keeps any qemu that it has.
 install_guest() {
     [ ! -d "$guest" ] || return 0
-    can_use_apt && [ "$(uname -m)" = x86_64 ] || die "the emulated machine needs root on x86-64 Debian"
+    if ! can_use_apt || [ "$(uname -m)" != x86_64 ]; then
+        die "the emulated machine needs root on x86-64 Debian"
+    fi
     "$ROOT/e2e/install.sh" mmdebstrap
     say "Unpacking qemu and Debian's kernel into ${guest#"$ROOT/"}"
     mkdir -p "$TOOLS"

@@ -17,3 +17,7 @@ pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T>
         }
     }
 }
+
+pub fn until_true(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    until(what, || holds()?.then_some(()).context("it is not so"))
+}

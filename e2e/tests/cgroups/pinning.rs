@@ -170,7 +170,7 @@ fn cgroups_come_and_go_with_the_setting_and_a_restart_takes_over_those_left_behi
 
     proxy.signal(Signal::KILL)?;
     proxy.stop();
-    wait::until("the orphans are gone", || Ok(ensure!(Worker::all_of(1)?.is_empty())))?;
+    wait::until_true("the orphans are gone", || Ok(Worker::all_of(1)?.is_empty()))?;
     assert_eq!(container.worker_cgroups()?, 2);
     proxy.launch(ROOT, &container)?;
     expect_cgroups(&container, &proxy.until_divided(&cpus, 2)?)?;

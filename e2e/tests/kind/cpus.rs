@@ -158,7 +158,7 @@ fn auto_pins_workers_to_the_cpus_that_the_static_manager_sets_aside() -> Result<
     let neighbours =
         site.list(&format!("pods -n kube-system -l k8s-app=kube-proxy --field-selector spec.nodeName={node}"))?;
     let neighbour = Pod::from_json(&neighbours[0])?.supervisor()?;
-    wait::until("the node's other pods have left those CPUs", || Ok(ensure!(neighbour.cpus()?.is_disjoint(&own))))?;
+    wait::until_true("the node's other pods have left those CPUs", || Ok(neighbour.cpus()?.is_disjoint(&own)))?;
     assert_eq!(site.condition("proxyfleet/edge", "WorkersPinned")?["status"], "True");
     Ok(())
 }
@@ -179,12 +179,12 @@ fn workers_are_pinned_anew_when_the_kubelet_takes_a_cpu_away_and_gives_it_back()
     let container = json!({"name": "hog", "image": format!("rota-backend:{VERSION}"), "resources": {"limits": limits}});
     let spec = json!({"nodeSelector": {"cpu-manager": "static"}, "containers": [container]});
     site.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "hog"}, "spec": spec}).to_string())?;
-    let shrunk = wait::until("the cpuset has shrunk", || Ok(ensure!(pod.supervisor()?.cpuset()?.cpus != all)));
+    let shrunk = wait::until_true("the cpuset has shrunk", || Ok(pod.supervisor()?.cpuset()?.cpus != all));
     let rest = shrunk.and_then(|()| until_divided(&site, &pod, "Affinity"));
     site.kubectl("delete pod hog")?;
 
     assert_eq!(rest?.len(), all.len() - 1);
-    wait::until("the CPU is back", || Ok(ensure!(pod.supervisor()?.cpuset()?.cpus == all)))?;
+    wait::until_true("the CPU is back", || Ok(pod.supervisor()?.cpuset()?.cpus == all))?;
     assert_eq!(until_divided(&site, &pod, "Affinity")?, all);
     assert_eq!(fleet.pods()?, [pod]);
     Ok(())
