@@ -32,13 +32,15 @@ run_container() {
     # shellcheck disable=SC2064
     trap "rm -r '$work'; docker rmi '$image' >/dev/null" EXIT
     docker run --rm --network none --cgroupns private --cap-add SYS_ADMIN --cap-add SYS_NICE \
-        --security-opt apparmor=unconfined "$image" /init container --skip eight_cpus "$filter"
+        --security-opt apparmor=unconfined "$image" /init container --skip emulated "$filter"
 }
 
 # The packages are only unpacked, so the machine gets no second kernel and keeps any qemu that it has.
 install_guest() {
     [ ! -d "$guest" ] || return 0
-    can_use_apt && [ "$(uname -m)" = x86_64 ] || die "the emulated machine needs root on x86-64 Debian"
+    if ! can_use_apt || [ "$(uname -m)" != x86_64 ]; then
+        die "the emulated machine needs root on x86-64 Debian"
+    fi
     "$ROOT/e2e/install.sh" mmdebstrap
     say "Unpacking qemu and Debian's kernel into ${guest#"$ROOT/"}"
     mkdir -p "$TOOLS"
