@@ -88,8 +88,8 @@ down: ## Remove the demo's cluster
 	@e2e/cluster/down.sh rota
 
 # This one leaves out the operator, whose dependencies take the longest to build.
-bench: proxy ## Compare one worker with nginx and HAProxy; ARGS=--help lists the options
-	@e2e/install.sh haproxy nginx taskset wrk
+bench: proxy ## Measure speed, memory and upgrades beside nginx and HAProxy; ARGS=--help lists the options
+	@e2e/install.sh curl haproxy nginx taskset wrk
 	$(BUILD) --package rota-e2e --bin rota-bench
 	@$(OUT)/rota-bench $(PROXY) $(ARGS)
 

@@ -52,10 +52,10 @@ impl Site {
             idle_timeout: listener.idle_timeout.get(),
             header_buffers: listener.header_buffers.clone(),
             proxy_protocol: listener.proxy_protocol.clone(),
+            rules: Table::with_capacity(routes.clone().map(|route| route.rules.len()).sum()),
             tls: (listener.protocol == ListenerProtocol::Https).then(|| certificates.server_config(listener, routes)),
             max_connections: config.max_connections.get(),
             trusted_proxies: config.trusted_proxies.clone(),
-            rules: Table::default(),
             egress,
         }
     }

@@ -57,13 +57,11 @@ enum Key {
     Prefix(Arc<[u8]>),
 }
 
-impl<R> Default for Table<R> {
-    fn default() -> Self {
-        Self { rules: Vec::new(), hosts: Hosts::default(), any: Paths::default() }
-    }
-}
-
 impl<R> Table<R> {
+    pub fn with_capacity(rules: usize) -> Self {
+        Self { rules: Vec::with_capacity(rules), hosts: Hosts::default(), any: Paths::default() }
+    }
+
     /// Adds a route. Of two rules with the same precedence, the earlier one goes first. A route without rules still
     /// keeps its hosts from any other.
     pub fn insert<'a>(&mut self, hosts: &[String], rules: impl IntoIterator<Item = (&'a Match, R)>) {

@@ -26,7 +26,7 @@ const SAVE_DELAY: Duration = Duration::from_millis(500);
 pub fn read_packed(paths: &[PathBuf]) -> Result<Published> {
     let read = |path| {
         let published = pod::unpack(&fs::read(path)?)?;
-        Config::salvage_with(&published.config, drop)?;
+        Config::salvage_with(&published.config, &mut drop)?;
         anyhow::Ok(published)
     };
     let mut causes = Vec::new();
@@ -79,7 +79,7 @@ impl Supervisor {
 
     /// Takes what concerns the supervisor itself: the ports, the CPU plan, and what there is to find out.
     pub(super) fn adopt_settings(&mut self, published: &Published) -> Result<()> {
-        let (config, _) = Config::salvage_with(&published.config, drop)?;
+        let (config, _) = Config::salvage_with(&published.config, &mut drop)?;
         let ports: Vec<_> = config.listeners.iter().map(|listener| listener.port.into()).collect();
         self.sockets.set_listeners(self.options.bind, &ports)?;
         self.config = Config { certificates: Default::default(), ..config };

@@ -8,9 +8,11 @@ use super::Supervisor;
 use super::process::Process;
 use super::slots::{Spec, Time};
 use crate::link::{Order, Packet};
+use crate::memory::Frugal;
 
 impl Supervisor {
     pub(super) fn start(&mut self, slot: usize, spec: &Spec, now: Time) {
+        let _frugal = Frugal::begin();
         self.pin_workers(Some(slot));
         let inheritance = self.inheritance(slot);
         let spawn = || {

@@ -20,7 +20,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use rota_protocol::config::Config;
+use rota_protocol::config::{Config, Document};
 use rota_protocol::control::Published;
 use rustix::net::RecvFlags;
 use tokio::sync::{Mutex, Notify};
@@ -185,15 +185,16 @@ impl Worker {
             Order::Configure { published, findings, ports } => {
                 let frugal = Frugal::begin();
                 let sockets = ports.into_iter().zip(descriptors).collect();
-                let configured = self.configure(&published, findings.into_owned(), sockets).await;
+                let Published { revision, config } = published.into_owned();
+                let configured = self.configure(config, findings.into_owned(), sockets).await;
                 self.is_current = configured.is_ok();
                 // A series is there from the start, at zero.
                 self.shared.say(Report::Counts(self.ports.counts())).await;
                 let report = match configured {
-                    Ok(()) => Report::Configured { revision: published.revision.clone() },
+                    Ok(()) => Report::Configured { revision },
                     Err(error) => Report::Refused { reason: format!("{error:#}") },
                 };
-                drop((published, frugal));
+                drop(frugal);
                 self.shared.say(report).await;
             }
             Order::ChangeEndpoints(change) => {
@@ -232,11 +233,12 @@ impl Worker {
     /// Whatever can fail comes before the first change, so that a refused config leaves the last one whole.
     async fn configure(
         &mut self,
-        published: &Published,
+        document: Document,
         findings: Findings,
         sockets: BTreeMap<u16, OwnedFd>,
     ) -> Result<()> {
-        let (mut config, problems) = Config::salvage(&published.config)?;
+        let (mut config, problems) = Config::salvage(&document)?;
+        drop(document);
         let opened = self.ports.open(&config.listeners, sockets)?;
         for problem in problems {
             warn!("this release cannot serve a part of the config, which answers 503: {problem}");

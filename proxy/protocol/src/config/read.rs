@@ -30,14 +30,14 @@ impl Config {
     /// proxy that is not understood is an error. Certificates are not opened: a bad one fails its own handshakes.
     pub fn salvage(document: &Document) -> Result<(Self, Vec<FieldError>), FieldError> {
         let mut routes = Vec::new();
-        let (config, problems) = Self::salvage_with(document, |route| routes.push(route))?;
+        let (config, problems) = Self::salvage_with(document, &mut |route| routes.push(route))?;
         Ok((Self { routes, ..config }, problems))
     }
 
     /// The same, but each route goes to `take` and not into the config, for a reader that need not hold them all.
     pub fn salvage_with(
         document: &Document,
-        mut take: impl FnMut(Route),
+        take: &mut dyn FnMut(Route),
     ) -> Result<(Self, Vec<FieldError>), FieldError> {
         let mut config: Self = strict(&document.settings().to_value())?;
         config.check_settings()?;
