@@ -120,8 +120,8 @@ spec:
                           x-kubernetes-validations:
                           - message: must start with /
                             rule: self.startsWith('/')
-                          - message: 'must not contain ?, #, a space or a control character'
-                            rule: '!self.matches(''[?# [:cntrl:]]'')'
+                          - message: 'must not contain ?, #, ;, a space or a control character'
+                            rule: '!self.matches(''[?#; [:cntrl:]]'')'
                           - message: must not contain //, \, %2F, %5C, or a . or .. segment
                             rule: '!self.matches(''(?i)//|\\\\|%2f|%5c|/([.]|%2e){1,2}(/|$)'')'
                         pathPrefix:
@@ -131,8 +131,8 @@ spec:
                           x-kubernetes-validations:
                           - message: must start with /
                             rule: self.startsWith('/')
-                          - message: 'must not contain ?, #, a space or a control character'
-                            rule: '!self.matches(''[?# [:cntrl:]]'')'
+                          - message: 'must not contain ?, #, ;, a space or a control character'
+                            rule: '!self.matches(''[?#; [:cntrl:]]'')'
                           - message: must not contain //, \, %2F, %5C, or a . or .. segment
                             rule: '!self.matches(''(?i)//|\\\\|%2f|%5c|/([.]|%2e){1,2}(/|$)'')'
                         pathRegex:
