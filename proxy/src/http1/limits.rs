@@ -2,6 +2,7 @@
 //!
 //! Each byte is looked at once, and the verdict does not depend on how the bytes were split.
 
+use bytes::BytesMut;
 use memchr::memchr;
 use rota_protocol::config::{Accounting, HeaderBuffers};
 
@@ -14,6 +15,13 @@ pub struct Extent {
     pub length: usize,
     pub fields: usize,
     pub longest_line: usize,
+}
+
+impl Extent {
+    /// Takes the head off `input`. To split a buffer costs an allocation, and most hold nothing else.
+    pub(super) fn cut(self, input: &mut BytesMut) -> BytesMut {
+        if input.len() == self.length { std::mem::take(input) } else { input.split_to(self.length) }
+    }
 }
 
 #[derive(Debug)]

@@ -35,7 +35,7 @@ impl Request {
     /// Takes a head off the front of `input`, if it is all there.
     pub fn take(input: &mut BytesMut, scanner: &mut HeadScanner) -> Result<Option<Self>, HeadError> {
         match scanner.scan(input)? {
-            Some(extent) => Self::parse(input.split_to(extent.length), extent).map(Some),
+            Some(extent) => Self::parse(extent.cut(input), extent).map(Some),
             // What is not HTTP at all, such as a TLS greeting, is refused without waiting for an empty line.
             None if scanner.is_near_start() && !mend::begins_as_request(input) => {
                 Err(HeadError::Invalid("this is not HTTP/1"))

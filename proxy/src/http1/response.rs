@@ -29,7 +29,7 @@ impl Response {
     /// Takes a head off the front of `input`, if it is all there. `to_head` says that it answers a HEAD request.
     pub fn take(input: &mut BytesMut, scanner: &mut HeadScanner, to_head: bool) -> Result<Option<Self>, HeadError> {
         match scanner.scan(input)? {
-            Some(extent) => Self::parse(input.split_to(extent.length), extent, to_head).map(Some),
+            Some(extent) => Self::parse(extent.cut(input), extent, to_head).map(Some),
             // A backend that speaks another protocol fails at once, not at the timeout.
             None if scanner.is_near_start() && !mend::begins_as_response(input) => {
                 Err(HeadError::Invalid("this is not HTTP/1: see the pool's protocol and tls"))

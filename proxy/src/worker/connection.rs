@@ -119,6 +119,9 @@ impl Connection {
                 return Poll::Ready(Wakening::Input);
             }
             match client.wire.poll_fill(cx, room) {
+                // A head is kept until its answer. In a copy of its own size, it leaves the buffer to the next client,
+                // while that is still in the cache.
+                Poll::Ready(Ok(length @ 1..)) if length < room / 2 => client.wire.input = client.wire.input[..].into(),
                 Poll::Ready(Ok(1..)) => {}
                 Poll::Ready(_) => return Poll::Ready(Wakening::Over(Then::Close)),
                 Poll::Pending => break,
