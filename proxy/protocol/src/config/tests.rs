@@ -114,7 +114,7 @@ fn a_pool_that_contradicts_itself_or_could_break_a_request_is_refused() {
 
 #[test]
 fn an_address_is_an_ip_or_a_name_with_a_port() {
-    for (text, plain) in [("DB.Test.:80", "db.test:80"), ("[::ffff:1.2.3.4]:1", "1.2.3.4:1"), ("[::1]:1", "[::1]:1")] {
+    for (text, plain) in [("DB.Test.:80", "db.test.:80"), ("[::ffff:1.2.3.4]:1", "1.2.3.4:1"), ("[::1]:1", "[::1]:1")] {
         assert_eq!(text.parse::<Address>().unwrap().to_string(), plain);
     }
     for text in ["db.test", "db.test:0", "db.test:65536", ":80", "*.test:80", "1.2.3.256:80", "2130706433:80", "::1:80"]

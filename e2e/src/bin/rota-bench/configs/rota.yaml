@@ -13,3 +13,4 @@ routes:
 pools:
   origin:
     backends: [{address: "@ORIGIN@"}]
+    connections: {max: 8192}
