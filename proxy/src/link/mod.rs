@@ -16,8 +16,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, SocketFlags, SocketType,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -28,7 +28,8 @@ pub use self::message::{Mover, Order, Report, Stage, TunnelState};
 const MAX_PACKET: usize = 8 << 10;
 /// More than all the listeners, or a client with all its backend connections, and a memory file.
 const MAX_DESCRIPTORS: usize = 128;
-/// A packet that says: the message is in the last descriptor.
+/// Begins a packet whose message is in the last descriptor. What follows stands in for it if that is lost, as it is
+/// when the receiver has no room for another descriptor.
 const IN_FILE: &[u8] = b"@";
 
 /// A message that is ready to be sent, to any number of links.
@@ -46,6 +47,19 @@ impl Packet {
         }
         descriptors.push(Arc::new(memory_file(&json)?.into()));
         Ok(Self { bytes: IN_FILE.into(), descriptors })
+    }
+}
+
+impl Mover {
+    /// If it is lost on the way, enough of it arrives to be declined.
+    pub fn pack<M: Serialize>(self, wrap: fn(Self) -> M, sockets: Vec<OwnedFd>) -> io::Result<Packet> {
+        let rest = [("isLost".into(), true.into())].into_iter().collect();
+        let husk = Self { input: Vec::new(), tunnel: None, own: Vec::new(), rest, ..self };
+        let mut packet = Packet::new(&wrap(self), sockets.into_iter().map(Arc::new).collect())?;
+        if *packet.bytes == *IN_FILE {
+            packet.bytes = [IN_FILE, &serde_json::to_vec(&wrap(husk))?].concat().into();
+        }
+        Ok(packet)
     }
 }
 
@@ -120,30 +134,31 @@ pub fn receive<M: DeserializeOwned>(socket: impl AsFd, flags: RecvFlags) -> io::
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = flags | RecvFlags::CMSG_CLOEXEC;
-        let length = match rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(&mut packet)], &mut control, flags) {
-            Ok(received) if received.bytes == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(received) => received.bytes,
-            // The other side closed without reading everything. What it sent before can still be read.
-            Err(rustix::io::Errno::CONNRESET) => continue,
-            Err(error) => return Err(error.into()),
-        };
+        let (length, is_whole) =
+            match rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(&mut packet)], &mut control, flags) {
+                Ok(received) if received.bytes == 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(received) => (received.bytes, !received.flags.contains(ReturnFlags::CTRUNC)),
+                // The other side closed without reading everything. What it sent before can still be read.
+                Err(rustix::io::Errno::CONNRESET) => continue,
+                Err(error) => return Err(error.into()),
+            };
         let mut descriptors = Vec::new();
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(rights) = message {
                 descriptors.extend(rights);
             }
         }
-        match decode(&packet[..length], &mut descriptors) {
+        match decode(&packet[..length], &mut descriptors, is_whole) {
             Ok(message) => return Ok((message, descriptors)),
             Err(error) => tracing::warn!("skipped a message that cannot be read: {error}"),
         }
     }
 }
 
-fn decode<M: DeserializeOwned>(packet: &[u8], descriptors: &mut Vec<OwnedFd>) -> io::Result<M> {
-    match descriptors.pop_if(|_| packet == IN_FILE) {
+fn decode<M: DeserializeOwned>(packet: &[u8], descriptors: &mut Vec<OwnedFd>, is_whole: bool) -> io::Result<M> {
+    match descriptors.pop_if(|_| is_whole && packet.starts_with(IN_FILE)) {
         Some(file) => Ok(serde_json::from_slice(&read_whole(&file.into())?)?),
-        None => Ok(serde_json::from_slice(packet)?),
+        None => Ok(serde_json::from_slice(packet.strip_prefix(IN_FILE).unwrap_or(packet))?),
     }
 }
 

@@ -47,3 +47,14 @@ async fn last_words_arrive_even_if_their_sender_left_a_message_unread() {
     assert_eq!(ours.try_receive::<String>().unwrap().0, "last words");
     assert!(poll_fn(|cx| ours.poll_receive::<String>(cx)).await.is_none());
 }
+
+#[test]
+fn a_large_mover_whose_file_is_lost_still_arrives_to_be_declined() {
+    let mover = json!({"id": 7, "port": 80, "client": "127.0.0.1:1", "stage": "Open", "input": vec![0; MAX_PACKET]});
+    let packet = serde_json::from_value::<Mover>(mover).unwrap().pack(Report::HandOver, Vec::new()).unwrap();
+    for is_whole in [true, false] {
+        let mut descriptors = vec![packet.descriptors[0].try_clone().unwrap()];
+        let Ok(Report::HandOver(mover)) = decode(&packet.bytes, &mut descriptors, is_whole) else { panic!("no mover") };
+        assert_eq!((mover.id, mover.rest.is_empty(), mover.input.is_empty()), (7, is_whole, !is_whole));
+    }
+}

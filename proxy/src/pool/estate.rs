@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
 use super::lease::Holding;
+use super::state::State;
 use super::{Connection, Lease, Member, Pool, Standing, Target};
 use crate::wire::Wire;
 
@@ -46,17 +47,20 @@ pub struct Deed {
     /// The [`Target::id`].
     target: String,
     pub address: SocketAddr,
+    /// The slot whose share of `max` it was opened under.
+    home: u32,
     served: u32,
     idle: Duration,
     announced: Option<Duration>,
 }
 
 impl Deed {
-    pub(super) fn new(pool: &str, target: &Target, connection: &Connection) -> Self {
+    pub(super) fn new(pool: &str, target: &Target, home: u32, connection: &Connection) -> Self {
         Self {
             pool: pool.into(),
             target: target.id.clone(),
             address: target.address,
+            home,
             served: connection.served,
             idle: connection.idle().unwrap_or_default().time,
             announced: connection.announced,
@@ -74,9 +78,10 @@ impl Deed {
 }
 
 impl Pool {
-    /// Counts a connection that another worker has opened as one that is lent. `None` if the pool has no use for it.
+    /// Takes on a connection that another worker has opened, as one that is lent. `None` if the pool has no use for it.
+    /// One from another slot is not charged to this one's share, or it could leave no room for requests.
     pub fn adopt(&self, deed: &Deed) -> Option<Lease> {
-        let endpoints = &mut self.core.state.lock().endpoints;
+        let State { endpoints, limits, .. } = &mut *self.core.state.lock();
         let plain = Target::plain(deed.address);
         let key = match endpoints.iter().find(|(_, endpoint)| endpoint.member.target.id == deed.target) {
             Some((key, endpoint)) if endpoint.member.target.transport == plain.transport => key,
@@ -87,8 +92,10 @@ impl Pool {
             _ => return None,
         };
         let endpoint = &mut endpoints[key];
-        (endpoint.open, endpoint.active) = (endpoint.open + 1, endpoint.active + 1);
-        Some(Lease::new(&self.core, key, Arc::clone(&endpoint.member.target), Holding::Request))
+        let is_home = deed.home == limits.slot;
+        (endpoint.open, endpoint.active) = (endpoint.open + u32::from(is_home), endpoint.active + 1);
+        let holding = if is_home { Holding::Request } else { Holding::Guest(deed.home) };
+        Some(Lease::new(&self.core, key, Arc::clone(&endpoint.member.target), holding))
     }
 
     /// Takes over an idle connection.

@@ -97,7 +97,8 @@ impl State {
                 expired.into_iter().filter(|it| !it.wire.is_tls()).zip(self.heir.iter().cycle())
             {
                 endpoint.bequeathed += 1;
-                let _ = heir.send((Deed::new(pool, &endpoint.member.target, &connection), connection));
+                let _ =
+                    heir.send((Deed::new(pool, &endpoint.member.target, self.limits.slot, &connection), connection));
             }
             let warming = endpoint.begin_warming(&self.limits, now);
             to_dial.extend(std::iter::repeat_n((key, endpoint.member.target.clone()), warming.unwrap_or(0) as usize));

@@ -79,6 +79,8 @@ pub enum Renewal {
 pub(super) enum Holding {
     /// A request, and a connection for it alone.
     Request,
+    /// The same, but the connection was opened by this other slot, and is not among the open ones here.
+    Guest(u32),
     /// A request on this pipeline.
     Seat(u64),
     /// The connection of this pipeline.
@@ -110,7 +112,8 @@ impl Lease {
     }
 
     pub fn deed(&self, connection: &Connection) -> Deed {
-        Deed::new(&self.core.name, &self.target, connection)
+        let home = if let Holding::Guest(home) = self.holding { home } else { self.core.state.lock().limits.slot };
+        Deed::new(&self.core.name, &self.target, home, connection)
     }
 
     pub async fn dial(&mut self, timeout: Duration) -> Result<Connection, DialError> {

@@ -20,6 +20,7 @@ use crate::cpu;
 /// A pool's settings, with this worker's share of each number.
 #[derive(Clone, Copy)]
 pub struct Limits {
+    pub slot: u32,
     pub algorithm: Algorithm,
     pub min: u32,
     pub max: u32,
@@ -40,6 +41,7 @@ impl Limits {
         let share = |total| cpu::share(total, slot, slots.max(1));
         let queue_size = pool.queue.size.get();
         Self {
+            slot,
             algorithm: pool.load_balancing.algorithm,
             min: share(pool.connections.min.get()),
             max: share(pool.connections.max.get()).max(1),
@@ -179,7 +181,7 @@ impl State {
     pub fn release(&mut self, key: usize, holding: Holding, connection: Option<Connection>) {
         let endpoint = &mut self.endpoints[key];
         match holding {
-            Holding::Request | Holding::Seat(_) | Holding::Stream(_) => endpoint.active -= 1,
+            Holding::Request | Holding::Guest(_) | Holding::Seat(_) | Holding::Stream(_) => endpoint.active -= 1,
             Holding::Pipe(pipe) => endpoint.seal(pipe, false),
             Holding::Session(id) => endpoint.sessions.remove(id),
             Holding::Warming => endpoint.warming -= 1,
@@ -189,6 +191,7 @@ impl State {
                 endpoint.leave_seat(pipe);
                 None
             }
+            Holding::Guest(_) => None,
             Holding::Stream(id) => endpoint.sessions.leave(id).map(|since| since + self.limits.idle_timeout),
             _ => endpoint.check_in(connection, &self.limits, &self.janitor),
         };

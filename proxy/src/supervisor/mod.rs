@@ -115,6 +115,7 @@ impl Supervisor {
                 self.broadcast(&order);
             }
             self.follow_cpus(now);
+            self.kill_hung_worker(now);
             let is_settled = self.take_steps(is_stopping, now);
             if is_settled && self.stop_at.is_none() && self.settle().await {
                 continue;

@@ -4,19 +4,25 @@
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rota_protocol::control::WorkerState;
 use rustix::process::{Resource, getrlimit};
 
-use super::Supervisor;
+use super::slots::Time;
+use super::{Supervisor, now};
 use crate::link::{Mover, Order, Packet};
 use crate::pool::Deed;
+
+/// A worker that has not answered for this long, or for `readyTimeout` if that is longer, hangs.
+const MIN_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Parking {
     /// By the id that the new worker knows each under.
     moves: BTreeMap<usize, Move>,
     next_id: usize,
+    last_look: Time,
     /// With each one's slot.
     backends: Vec<(usize, Packet)>,
 }
@@ -26,6 +32,7 @@ struct Move {
     to: u32,
     /// As the old worker knows it.
     id: usize,
+    since: Time,
 }
 
 impl Parking {
@@ -46,22 +53,38 @@ impl Supervisor {
         let rows =
             ready.filter_map(|worker| Some((worker.pid, self.board.row(self.processes.get(&worker.pid)?.facts.row))));
         let (id, own_id) = (mover.id, self.parked.next_id);
-        let order =
-            Packet::new(&Order::Adopt(Mover { id: own_id, ..mover }), sockets.into_iter().map(Arc::new).collect());
+        let order = Mover { id: own_id, ..mover }.pack(Order::Adopt, sockets);
         let (Some((to, row)), Ok(order)) = (rows.min_by_key(|(_, row)| row.load()), order) else {
             return self.tell(from, &Order::Verdict { id, is_taken: false });
         };
         row.note_sent();
         self.send(to, order);
-        self.parked.moves.insert(own_id, Move { from, to, id });
+        self.parked.moves.insert(own_id, Move { from, to, id, since: now() });
         self.parked.next_id += 1;
     }
 
     pub(super) fn pass_verdict(&mut self, own_id: usize, is_taken: bool) {
         let Some(Move { from, id, .. }) = self.parked.moves.remove(&own_id) else { return };
         self.tell(from, &Order::Verdict { id, is_taken });
+        if !is_taken {
+            self.memory.slots.got_stuck(from);
+        }
         let help = "Client connections that have moved to another worker.";
         self.memory.counts.family("rota_connections_moved_total", "counter", help).add(String::new(), is_taken.into());
+    }
+
+    /// Only its end makes it certain that a worker will not take a client after all.
+    pub(super) fn kill_hung_worker(&mut self, now: Time) {
+        // The time in which the supervisor itself has not been listening is not held against a worker.
+        if now > std::mem::replace(&mut self.parked.last_look, now) + MIN_PATIENCE / 2 {
+            self.parked.moves.values_mut().for_each(|it| it.since = now);
+        }
+        let patience = self.config.rollout.ready_timeout.get().max(MIN_PATIENCE);
+        let overdue = self.parked.moves.values().next().filter(|oldest| now >= oldest.since + patience);
+        if let Some(process) = overdue.and_then(|oldest| self.processes.get_mut(&oldest.to)) {
+            process.facts.trouble = Some(format!("it has not answered for {patience:?}"));
+            process.kill();
+        }
     }
 
     pub(super) fn pass_bequest(&mut self, slot: usize, deed: Deed, socket: Vec<OwnedFd>) {

@@ -111,7 +111,7 @@ pub async fn hand_over(Connection { client, stage, tunnel }: &Connection, shared
         });
         let (port, input, rest) = (client.listener.port, client.wire.input.to_vec(), Default::default());
         let mover = Mover { id, port, client: client.address, stage: *stage, input, tunnel, own, rest };
-        shared.report(&Report::HandOver(mover), sockets).await
+        shared.send(mover.pack(Report::HandOver, sockets)?).await
     };
     let (sender, verdict) = oneshot::channel();
     let id = shared.departures.verdicts.lock().insert(sender);

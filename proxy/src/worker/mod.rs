@@ -59,8 +59,11 @@ struct Shared {
 
 impl Shared {
     async fn report(&self, report: &Report, descriptors: Vec<OwnedFd>) -> io::Result<()> {
+        self.send(Packet::new(report, descriptors.into_iter().map(Arc::new).collect())?).await
+    }
+
+    async fn send(&self, packet: Packet) -> io::Result<()> {
         let _turn = self.sending.lock().await;
-        let packet = Packet::new(report, descriptors.into_iter().map(Arc::new).collect())?;
         poll_fn(|cx| self.link.poll_send(cx, &packet)).await
     }
 
@@ -188,14 +191,15 @@ impl Worker {
                 let Published { revision, config } = published.into_owned();
                 let configured = self.configure(config, findings.into_owned(), sockets).await;
                 self.is_current = configured.is_ok();
-                // A series is there from the start, at zero.
-                self.shared.say(Report::Counts(self.ports.counts())).await;
                 let report = match configured {
                     Ok(()) => Report::Configured { revision },
                     Err(error) => Report::Refused { reason: format!("{error:#}") },
                 };
-                drop(frugal);
+                // At once, since it accepts clients by now, and one that is still starting may be killed.
                 self.shared.say(report).await;
+                drop(frugal);
+                // A series is there from the start, at zero.
+                self.shared.say(Report::Counts(self.ports.counts())).await;
             }
             Order::ChangeEndpoints(change) => {
                 self.pools.change_endpoints(change.lists());

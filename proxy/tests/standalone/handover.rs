@@ -110,9 +110,9 @@ fn a_client_moves_at_any_stage_before_its_first_request_and_keeps_its_address() 
 }
 
 #[test]
-fn a_client_that_no_worker_takes_stays_where_it_is_until_one_does() {
+fn a_client_that_is_offered_to_a_hung_worker_stays_where_it_is_until_another_takes_it() {
     let backend = Backend::named("web");
-    let proxy = start(&backend, json!({"workers": {"count": 2}, "rollout": {"readyTimeout": "1h"}}));
+    let proxy = start(&backend, json!({"workers": {"count": 2}}));
     let mut clients: Vec<_> = (0..100).map(|_| proxy.connect()).collect();
     assert!(clients.iter_mut().all(|client| client.get("/").status() == 200));
     let [first, second] = proxy.ready_workers(2)[..] else { unreachable!() };
@@ -123,7 +123,7 @@ fn a_client_that_no_worker_takes_stays_where_it_is_until_one_does() {
     proxy.until("the first worker drains", |status| status.workers[0].state == WorkerState::Draining);
     thread::sleep(Duration::from_millis(200));
     assert_eq!((proxy.status().workers[0].pid, proxy.status().workers[0].connections as usize), (first, on_first));
-    signal(second, Signal::KILL);
+    proxy.has_logged("it has not answered for 10s");
     proxy.request(&release, None, UpgradePhase::Complete);
     let is_served = |client: &mut Peer| client.write(GET).and_then(|()| client.read()).is_ok();
     assert_eq!(clients.iter_mut().map(is_served).filter(|is_served| *is_served).count(), on_first);
@@ -221,4 +221,32 @@ fn a_stop_in_mid_upgrade_lets_a_draining_worker_finish_and_end() {
     proxy.until("its successor has gone", |status| status.workers.len() == 1);
     gate.open();
     assert!(client.read().unwrap().status() == 200 && client.is_closed() && proxy.wait_for_exit().success());
+}
+
+#[test]
+fn tunnels_that_have_moved_leave_each_worker_room_for_requests() {
+    let backend = Backend::script(|peer| {
+        while peer.read()?.header("upgrade").is_none() {
+            peer.answer("")?;
+        }
+        peer.write(SWITCH).and_then(|()| peer.read()).map(drop)
+    });
+    let pool = json!({"connections": {"max": 40}, "queue": {"size": 0}});
+    let proxy = start(&backend, json!({"workers": {"count": 2}, "pool": pool}));
+    let mut tunnels: Vec<_> = (0..26).map(|_| proxy.connect()).collect();
+    assert!(tunnels.iter_mut().all(|client| client.ask(UPGRADE).status() == 101));
+    let mut clients: Vec<_> = (0..100).map(|_| proxy.connect()).collect();
+    proxy.upgrade_to("v2");
+    assert!(clients.iter_mut().all(|client| client.get("/").status() == 200));
+}
+
+#[test]
+fn a_successor_starts_at_once_when_the_others_have_no_room_for_its_slots_clients() {
+    let backend = Backend::named("web");
+    let mut proxy =
+        Proxy::prepare(backend.address, json!({"workers": {"count": 2}, "rollout": {"drainTimeout": "1h"}}));
+    proxy.start_with_descriptors(256);
+    let mut clients: Vec<_> = (0..120).map(|_| proxy.connect()).map(|mut client| (client.get("/"), client).1).collect();
+    proxy.assert_all_run(2, &proxy.upgrade_to("v2"));
+    assert!(clients.iter_mut().all(|client| client.get("/").status() == 200));
 }

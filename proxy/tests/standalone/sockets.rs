@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
-use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -83,9 +82,7 @@ fn a_low_descriptor_limit_leaves_each_client_that_is_let_in_room_for_a_backend()
     let gate = Gate::default();
     let backend = gate.backend("");
     let mut proxy = Proxy::prepare(backend.address, json!({}));
-    let (own, mut limited) = (proxy.run_command(BINARY.as_ref()), Command::new("prlimit"));
-    limited.args(["--nofile=128", BINARY]).args(own.get_args()).current_dir(proxy.path(""));
-    proxy.start_with(limited);
+    proxy.start_with_descriptors(128);
     let request = |_| {
         let mut client = proxy.connect();
         let _ = client.write("GET /hold HTTP/1.1\r\nHost: test\r\n\r\n");

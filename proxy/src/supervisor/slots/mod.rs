@@ -55,6 +55,8 @@ pub struct Worker {
     /// When it entered that state.
     since: Time,
     is_killed: bool,
+    /// Whether it drains, and no other worker has room for its clients.
+    is_stuck: bool,
     /// Whether it was started on another release than the supervisor's.
     is_on_trial: bool,
 }
@@ -108,7 +110,16 @@ impl Slots {
 
     pub fn started(&mut self, slot: usize, pid: u32, is_on_trial: bool, now: Time) {
         let spec = self.slots[slot].spec.clone();
-        self.workers.push(Worker { pid, slot, spec, state: Starting, since: now, is_killed: false, is_on_trial });
+        self.workers.push(Worker {
+            pid,
+            slot,
+            spec,
+            state: Starting,
+            since: now,
+            is_killed: false,
+            is_stuck: false,
+            is_on_trial,
+        });
     }
 
     pub fn became_ready(&mut self, pid: u32, now: Time) {
@@ -116,6 +127,12 @@ impl Slots {
         if let Some(worker) = self.workers.iter_mut().find(is_due) {
             (worker.state, worker.since) = (Ready, now);
         }
+    }
+
+    /// If it is draining and may linger, its successor need not wait for it.
+    pub fn got_stuck(&mut self, pid: u32) {
+        let draining = self.workers.iter_mut().filter(|worker| worker.pid == pid && worker.state == Draining);
+        draining.for_each(|worker| worker.is_stuck = true);
     }
 
     /// Forgets a worker. Unless it was draining, that was a crash, and its slot waits before it starts another.
@@ -282,6 +299,7 @@ impl Worker {
 
     /// Whether its slot is waiting for it to exit, as opposed to letting it linger.
     fn holds_slot(&self, policy: &WorkerRollout, now: Time) -> bool {
-        self.slot_is_free_at(policy).is_some_and(|free_at| now < free_at || self.is_killed)
+        let lingers_early = self.is_stuck && !policy.linger_timeout.get().is_zero();
+        self.slot_is_free_at(policy).is_some_and(|free_at| now < free_at && !lingers_early || self.is_killed)
     }
 }

@@ -15,7 +15,7 @@ orders:
       client: "10.0.0.2:40000"
       stage: Open
       input: [71, 69]
-      own: [&deed {pool: web, target: "10.0.0.1:80", address: "10.0.0.1:80", served: 2, idle: &span {secs: 1, nanos: 0}, announced: *span}]
+      own: [&deed {pool: web, target: "10.0.0.1:80", address: "10.0.0.1:80", home: 1, served: 2, idle: &span {secs: 1, nanos: 0}, announced: *span}]
       tunnel: {deed: *deed, unsent: [[1], []]}
   - verdict: {id: 1, isTaken: true}
   - inherit: *deed
@@ -40,7 +40,7 @@ handoff:
     hasStarted: true
     slots:
       slots: [{spec: &spec {release: *new, threads: 2}, crashes: 0, notBefore: *time}]
-      workers: [{pid: 20, slot: 0, spec: *spec, state: Ready, since: *time, isKilled: false, isOnTrial: true}]
+      workers: [{pid: 20, slot: 0, spec: *spec, state: Ready, since: *time, isKilled: false, isStuck: false, isOnTrial: true}]
       lastTurn: *time
       isInTurn: false
     attempt: {upgrade: {id: one, release: *new, holdAfter: 1}, phase: Progressing, message: ""}

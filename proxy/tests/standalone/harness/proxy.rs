@@ -84,7 +84,13 @@ impl Proxy {
         self.start_with(self.run_command(binary));
     }
 
-    pub fn start_with(&mut self, mut command: Command) {
+    pub fn start_with_descriptors(&mut self, limit: u32) {
+        let (own, mut limited) = (self.run_command(BINARY.as_ref()), Command::new("prlimit"));
+        limited.args([&format!("--nofile={limit}"), BINARY]).args(own.get_args()).current_dir(self.folder.path());
+        self.start_with(limited);
+    }
+
+    fn start_with(&mut self, mut command: Command) {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         self.process = Some(command.stderr(log).spawn().unwrap());
         eventually("the proxy is ready", || self.try_status().is_some_and(|status| status.ready));

@@ -113,7 +113,8 @@ fn a_connection_is_closed_after_max_requests() {
         let pool = json!({"connections": {"max": 1, "maxRequests": 3}, "pipelining": {"depth": depth}});
         let proxy = Proxy::to(backend.address, json!({"pool": pool}));
         let mut clients: Vec<_> = (0..12).map(|_| proxy.begin("/")).collect();
-        let ports: Vec<_> = clients.iter_mut().map(|client| client.read().unwrap().body).collect();
+        let mut ports: Vec<_> = clients.iter_mut().map(|client| client.read().unwrap().body).collect();
+        ports.sort();
         assert!(ports.chunk_by(PartialEq::eq).all(|same| same.len() == 3), "{ports:?}");
     }
 }
