@@ -209,7 +209,12 @@ impl Worker {
             }
             Order::Findings(findings) => self.pools.change_findings(findings.into_owned()),
             Order::Adopt(mover) => self.adopt(mover, descriptors).await,
-            Order::Verdict { id, is_taken } => self.shared.departures.settle(id, is_taken),
+            Order::Verdict { id, is_taken } => {
+                self.shared.departures.settle(id, is_taken);
+                if is_taken {
+                    self.succession.note_move();
+                }
+            }
             Order::Inherit(deed) => {
                 if let Some(socket) = descriptors.pop() {
                     self.succession.inherit(deed, socket, &self.pools);
@@ -223,7 +228,7 @@ impl Worker {
         }
     }
 
-    async fn adopt(&self, mover: Mover, sockets: Vec<OwnedFd>) {
+    async fn adopt(&mut self, mover: Mover, sockets: Vec<OwnedFd>) {
         let (id, counted, Shared { row, room, .. }) = (mover.id, Counted::new(&self.shared), &*self.shared);
         row.note_received();
         let listener = self.ports.listener(mover.port).filter(|_| row.connections() <= *room);
@@ -231,6 +236,7 @@ impl Worker {
         let said = self.shared.report(&Report::Verdict { id, is_taken: connection.is_some() }, Vec::new()).await;
         if let (Some(connection), Ok(())) = (connection, said) {
             tokio::spawn(connection.serve(counted));
+            self.succession.note_move();
         }
     }
 

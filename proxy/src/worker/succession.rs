@@ -10,7 +10,8 @@ use super::handover::wire_of;
 use crate::link::Report;
 use crate::pool::{Connection, Deed, Heir, Parting, Registry};
 
-/// How long two workers of one slot hold back from dialling, since the other has the connections.
+/// How long two workers of one slot hold back from dialling, since the other has the connections. It begins again
+/// with each client that moves.
 const OVERLAP: Duration = Duration::from_secs(2);
 
 pub struct Succession {
@@ -46,6 +47,12 @@ impl Succession {
         self.expects_until = Some(Instant::now() + OVERLAP);
         if self.has_all {
             self.expect_no_more(pools);
+        }
+    }
+
+    pub fn note_move(&mut self) {
+        for end in [&mut self.expects_until, &mut self.lingers_from].into_iter().flatten() {
+            *end = Instant::now() + OVERLAP;
         }
     }
 
