@@ -63,6 +63,11 @@ impl Board {
         self.0[ARRIVALS].fetch_add(1, Relaxed);
     }
 
+    /// The [`Row::load`] of each worker that accepts.
+    pub fn loads(self) -> impl Iterator<Item = u32> {
+        self.rows().filter(|row| row.is_accepting()).map(Row::load)
+    }
+
     pub fn rows(self) -> impl Iterator<Item = Row> {
         (1..=self.0[ROWS_USED].load(Relaxed)).map(move |number| self.row(number))
     }

@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use rota_protocol::config::Config;
-use rota_protocol::config::Document;
+use rota_protocol::config::{Config, Document};
 use rota_protocol::control::{EndpointChange, Published};
 use rota_protocol::release::fingerprint;
 use serde_json::json;

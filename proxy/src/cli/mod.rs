@@ -40,7 +40,7 @@ enum Command {
         /// The address of every listener [default: all addresses].
         #[arg(long, value_name = "IP")]
         bind: Option<IpAddr>,
-        /// Serve /healthz, /readyz and /v1/status here, to anyone who can connect.
+        /// Serve /healthz, /readyz, /metrics and /v1/status here, to anyone who can connect.
         #[arg(long, value_name = "ADDR")]
         admin: Option<SocketAddr>,
     },

@@ -1,7 +1,7 @@
 //! The backend connections that are tied to one client connection, by `reuse: PerClient`.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::task::Context;
 
@@ -65,7 +65,7 @@ impl OwnConnections {
         let Some(set) = self.0.as_ref().map(|set| set.lock()) else { return Ok(Vec::new()) };
         let movable =
             set.iter().filter(|(connection, _)| !connection.wire.is_tls() && connection.wire.input.is_empty());
-        movable.map(|(it, lease)| Ok((lease.deed(it), it.wire.socket().as_fd().try_clone_to_owned()?))).collect()
+        movable.map(|(it, lease)| Ok((lease.deed(it), it.wire.copy_socket()?))).collect()
     }
 
     /// Lets go of those that their backend has closed, and has `cx` woken when another is.

@@ -93,12 +93,12 @@ impl State {
             let is_wanted = self.is_wanted(key);
             let endpoint = &mut self.endpoints[key];
             let (expired, expiry) = endpoint.sweep(is_wanted, &self.limits, &self.janitor);
-            for (connection, (heir, _)) in
-                expired.into_iter().filter(|it| !it.wire.is_tls()).zip(self.heir.iter().cycle())
-            {
-                endpoint.bequeathed += 1;
-                let _ =
-                    heir.send((Deed::new(pool, &endpoint.member.target, self.limits.slot, &connection), connection));
+            if let Some((heir, _)) = &self.heir {
+                for connection in expired.into_iter().filter(|connection| !connection.wire.is_tls()) {
+                    let deed = Deed::new(pool, &endpoint.member.target, self.limits.slot, &connection);
+                    endpoint.bequeathed += 1;
+                    let _ = heir.send((deed, connection));
+                }
             }
             let warming = endpoint.begin_warming(&self.limits, now);
             to_dial.extend(std::iter::repeat_n((key, endpoint.member.target.clone()), warming.unwrap_or(0) as usize));

@@ -1,7 +1,8 @@
 //! Getting a connection: at once, or after a wait in a fair and bounded queue.
 //!
 //! Most requests wait in the pool's line, for whichever endpoint has room first. One that is hashed, or that avoids
-//! an endpoint, waits in the line of the one that it has chosen. In either, a retry goes before those that have not had a turn yet.
+//! an endpoint, waits in the line of the one that it has chosen. In either, a retry goes before those that have not had
+//! a turn yet.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;

@@ -1,8 +1,8 @@
 //! The ways in which a backend might read a path.
 //!
 //! A path is forwarded as it was received, and backends differ: some take `%2F` or `\` for a slash, some drop
-//! `;parameters`, some merge slashes, some resolve `..`. A request is served only if all those readings lead to the same rule, so it cannot
-//! match one rule and reach another rule's path.
+//! `;parameters`, some merge slashes, some resolve `..`. A request is served only if all those readings lead to the
+//! same rule, so it cannot match one rule and reach another rule's path.
 
 /// Whether there is only one way to read it.
 pub fn is_plain(path: &[u8]) -> bool {

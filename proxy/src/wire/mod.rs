@@ -4,6 +4,7 @@ mod io;
 
 use std::future::poll_fn;
 use std::io::{ErrorKind, Result};
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
@@ -81,6 +82,11 @@ impl Wire {
             Layer::Tcp(stream) => stream,
             Layer::Tls(tls) => tls.stream.get_ref().0.socket(),
         }
+    }
+
+    /// For another process.
+    pub fn copy_socket(&self) -> Result<OwnedFd> {
+        self.socket().as_fd().try_clone_to_owned()
     }
 
     /// Whether the peer has neither spoken nor closed, as far as the runtime has heard. If so, `cx` is woken when

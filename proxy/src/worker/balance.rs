@@ -8,8 +8,7 @@ const ROUNDS: u32 = 3;
 
 /// Whether a new client should rather go to another worker.
 pub fn is_ahead(own: Row, board: Board) -> bool {
-    let least = board.rows().filter(|row| row.is_accepting()).map(Row::load).min();
-    least.is_some_and(|least| own.load() > least + least / 8 + 4)
+    board.loads().min().is_some_and(|least| own.load() > least + least / 8 + 4)
 }
 
 /// Evens the load out after an upgrade, a crash or a change in the number of workers. At other times nobody moves.
@@ -27,7 +26,7 @@ impl Leveller {
         }
         let Some(rounds_left) = self.rounds_left.checked_sub(1).filter(|_| own.is_accepting()) else { return 0 };
         self.rounds_left = rounds_left;
-        let loads: Vec<_> = board.rows().filter(|row| row.is_accepting()).map(|row| row.load()).collect();
+        let loads: Vec<_> = board.loads().collect();
         let mean = loads.iter().sum::<u32>().div_ceil(loads.len().max(1) as u32);
         Some(own.load().saturating_sub(mean)).filter(|&surplus| surplus > mean / 16 + 1).unwrap_or(0)
     }

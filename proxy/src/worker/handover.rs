@@ -3,7 +3,7 @@
 //! Its worker sends copies of its sockets, leaves them alone, and waits for the verdict. The other worker gives that
 //! before it touches them. So whatever goes wrong on the way, the connection is whole, and is served by exactly one.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -103,8 +103,7 @@ pub async fn hand_over(Connection { client, stage, tunnel }: &Connection, shared
     let send = async |id| {
         let (own, mut sockets): (_, Vec<_>) = client.own.describe()?.into_iter().unzip();
         let ends = [Some(&client.wire), tunnel.as_ref().map(|tunnel| &tunnel.server.wire)].into_iter().flatten();
-        sockets
-            .splice(..0, ends.map(|wire| wire.socket().as_fd().try_clone_to_owned()).collect::<Result<Vec<_>, _>>()?);
+        sockets.splice(..0, ends.map(Wire::copy_socket).collect::<Result<Vec<_>, _>>()?);
         let tunnel = tunnel.as_ref().map(|tunnel| TunnelState {
             deed: tunnel.lease.as_ref().map(|lease| lease.deed(&tunnel.server)),
             unsent: tunnel.unsent(),
@@ -143,10 +142,9 @@ pub fn take_over(
     }
     for deed in &mover.own {
         let backend = deed.connection(wires.next()?);
-        lease_for(deed)
-            .into_iter()
-            .zip([backend])
-            .for_each(|(lease, backend)| connection.client.own.keep(lease, backend));
+        if let Some(lease) = lease_for(deed) {
+            connection.client.own.keep(lease, backend);
+        }
     }
     Some(connection)
 }

@@ -1,6 +1,6 @@
 //! Idle backend connections pass from a slot's worker to its successor, so that the backends notice no upgrade.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -94,5 +94,5 @@ impl Succession {
 }
 
 fn report(slot: u32, (deed, connection): (Deed, Connection)) -> (Report, Vec<OwnedFd>) {
-    (Report::Bequeath { slot, deed }, connection.wire.socket().as_fd().try_clone_to_owned().into_iter().collect())
+    (Report::Bequeath { slot, deed }, connection.wire.copy_socket().into_iter().collect())
 }
