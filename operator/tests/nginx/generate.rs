@@ -1,7 +1,7 @@
 //! Random Ingresses and requests, from a small vocabulary so that they often collide.
 
 use fastrand::Rng;
-use rota_protocol::config::compile_path_regex;
+use rota_protocol::config::PathRegex;
 
 use crate::ingress_nginx;
 use crate::model::{Ingress, Path, Request, Rule};
@@ -214,7 +214,7 @@ fn hides_a_guard(group: &[Ingress]) -> bool {
                 .flat_map(|it| it.paths_on(&rule.host));
             open.filter(|open| REGEX_PATHS.contains(&open.path))
                 .any(|open| {
-                    let regex = compile_path_regex(&format!(".*(?i:^{}).*", open.path)).unwrap();
+                    let regex = PathRegex::new(&format!(".*(?i:^{}).*", open.path)).unwrap();
                     let is_hidden = |it: &Path| {
                         it.path.len() <= open.path.len() && regex.is_match(it.path.as_bytes())
                     };

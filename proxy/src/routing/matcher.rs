@@ -2,9 +2,8 @@
 
 use std::cmp::Reverse;
 
-use regex::bytes::Regex;
 use rota_http::RequestHead;
-use rota_protocol::config::{HeaderMatch, Match, compile_path_regex};
+use rota_protocol::config::{HeaderMatch, Match, PathRegex};
 
 /// Decides whether a rule matches a request, once the host and path indexes have led to that rule.
 #[derive(Clone)]
@@ -19,7 +18,7 @@ pub struct Matcher {
 
 #[derive(Clone)]
 struct Conditions {
-    path_regex: Option<Regex>,
+    path_regex: Option<PathRegex>,
     methods: Box<[String]>,
     headers: Box<[HeaderMatch]>,
 }
@@ -48,13 +47,13 @@ impl Matcher {
         (Reverse(self.priority), takes_any_method, Reverse(headers))
     }
 
-    /// Returns the rule's regex as it was compiled, or nothing if it has none.
+    /// Returns the rule's regex as text, which is empty if it has none.
     pub fn pattern(&self) -> &str {
         let regex = self
             .conditions
             .as_ref()
             .and_then(|it| it.path_regex.as_ref());
-        regex.map_or("", Regex::as_str)
+        regex.map_or("", PathRegex::pattern)
     }
 
     /// Checks `request` with `path` in place of its own. `is_multi_label` says whether a wildcard
@@ -72,7 +71,7 @@ impl Matcher {
 
 impl Conditions {
     fn new(r#match: &Match) -> Option<Self> {
-        let path_regex = path_regex(r#match);
+        let path_regex = r#match.compiled_regex();
         if path_regex.is_none() && r#match.methods.is_empty() && r#match.headers.is_empty() {
             return None;
         }
@@ -89,16 +88,11 @@ impl Conditions {
             let mut values = request.fields.values(&header.name);
             values.any(|value| value == header.value.as_bytes())
         };
-        let matches_path = |regex: &Regex| regex.is_match(path);
+        let matches_path = |regex: &PathRegex| regex.is_match(path);
         (self.methods.is_empty() || self.methods.iter().any(has_method))
             && self.headers.iter().all(has_header)
             && self.path_regex.as_ref().is_none_or(matches_path)
     }
-}
-
-/// Compiles the rule's `pathRegex`, if it has a valid one.
-pub fn path_regex(r#match: &Match) -> Option<Regex> {
-    compile_path_regex(r#match.path_regex.as_deref()?).ok()
 }
 
 /// Returns the rule's `pathPrefix` without trailing slashes. It is empty if any path matches.

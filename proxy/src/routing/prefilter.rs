@@ -117,7 +117,7 @@ fn letter_in_either_case(class: &Class) -> Option<u8> {
 
 #[cfg(test)]
 mod tests {
-    use rota_protocol::config::compile_path_regex;
+    use rota_protocol::config::PathRegex;
 
     use super::*;
 
@@ -153,16 +153,17 @@ mod tests {
                 .map(|_| from[random.usize(..from.len())])
                 .collect()
         };
-        let patterns = (0..300).map(|_| compile_path_regex(&draw(&pieces, 5)).unwrap());
+        let patterns = (0..300).map(|_| PathRegex::new(&draw(&pieces, 5)).unwrap());
         let regexes: Vec<_> = patterns.collect();
-        let prefilter = Prefilter::new(regexes.iter().map(|it| it.as_str())).unwrap();
+        let prefilter = Prefilter::new(regexes.iter().map(PathRegex::pattern)).unwrap();
         let mut ruled_out = 0;
         for _ in 0..500 {
             let path = draw(&["a", "b", "A", "B", "/"], 6);
             let candidates: Vec<_> = prefilter.candidates(path.as_bytes()).collect();
             for (position, regex) in regexes.iter().enumerate() {
                 if candidates.binary_search(&position).is_err() {
-                    assert!(!regex.is_match(path.as_bytes()), "{regex} matches {path}");
+                    let pattern = regex.pattern();
+                    assert!(!regex.is_match(path.as_bytes()), "{pattern} matches {path}");
                     ruled_out += 1;
                 }
             }

@@ -4,11 +4,10 @@ use std::borrow::Cow;
 
 use memchr::{memchr, memchr_iter};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
-use regex::bytes::Regex;
 use rota_http::RequestHead;
-use rota_protocol::config::Match;
+use rota_protocol::config::{Match, PathRegex};
 
-use super::matcher::{path_prefix, path_regex};
+use super::matcher::path_prefix;
 use super::{RouteError, path};
 
 /// The characters that no URI may contain (RFC 3986 §2).
@@ -40,7 +39,7 @@ enum Replacement {
     /// and may include a query.
     FullPath {
         template: String,
-        regex: Option<Regex>,
+        regex: Option<PathRegex>,
     },
     /// Replaces the first `segments` segments of the path with `prefix`.
     Prefix { prefix: String, segments: usize },
@@ -54,7 +53,7 @@ impl PathRewrite {
         let replacement = match full_path {
             Some(template) => Replacement::FullPath {
                 template: encode(template.strip_suffix('?').unwrap_or(template)),
-                regex: path_regex(r#match),
+                regex: r#match.compiled_regex(),
             },
             None => Replacement::Prefix {
                 prefix: encode(prefix?.trim_end_matches('/')),
@@ -123,7 +122,7 @@ impl Replacement {
 ///
 /// The regex runs on the decoded path, but each group is copied in the client's own encoding.
 /// Decoding `%3B` or `%7C` would change what the path means, or make it invalid (RFC 3986 §2.2).
-fn expand(template: &str, regex: &Regex, raw_path: &[u8]) -> Vec<u8> {
+fn expand(template: &str, regex: &PathRegex, raw_path: &[u8]) -> Vec<u8> {
     let decoded = path::decode(raw_path);
     let captures = regex.captures(&decoded);
     let mut parts = template.split('$');
@@ -133,11 +132,9 @@ fn expand(template: &str, regex: &Regex, raw_path: &[u8]) -> Vec<u8> {
             target.extend(["$", part]);
             continue;
         };
-        if let Some(captures) = &captures
-            && let Some(group) = captures.get(usize::from(digit - b'0'))
-        {
-            let start = path::encoded_offset(raw_path, group.start());
-            let end = path::encoded_offset(raw_path, group.end());
+        if let Some(group) = captures.get_group(usize::from(digit - b'0')) {
+            let start = path::encoded_offset(raw_path, group.start);
+            let end = path::encoded_offset(raw_path, group.end);
             push_group(&mut target, &raw_path[start..end]);
         }
         target.push_str(&part[1..]);

@@ -1,6 +1,6 @@
 //! Gives each location of a host a match, so that Rota picks the location that nginx would.
 
-use rota_protocol::config::{Match, compile_path_regex};
+use rota_protocol::config::Match;
 
 use super::host::{Host, Location};
 
@@ -76,13 +76,7 @@ fn unshadow_restricted(matched: &mut [Matched]) {
         }
         let samples = [path.text.clone(), format!("{}/\0", path.text)];
         let shadows_path = |other: &Matched| {
-            let regex = || {
-                other
-                    .r#match
-                    .path_regex
-                    .as_deref()
-                    .and_then(|regex| compile_path_regex(regex).ok())
-            };
+            let regex = || other.r#match.compiled_regex();
             !other.location.is_restricted()
                 && !other.location.path.is_literal()
                 && overlap(other.location.path.literal_prefix(), &path.text)

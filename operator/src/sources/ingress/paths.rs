@@ -1,6 +1,6 @@
 //! One path of an Ingress, and its meaning as a regular expression.
 
-use rota_protocol::config::compile_path_regex;
+use rota_protocol::config::CheckedRegex;
 
 use crate::resources::ServiceRef;
 
@@ -29,7 +29,7 @@ impl Path {
             service,
         };
         if !path.is_literal() {
-            path.groups = compile_path_regex(&path.text).map(|regex| regex.captures_len() - 1);
+            path.groups = CheckedRegex::new(&path.text).map(|regex| regex.groups());
         }
         path
     }

@@ -3,7 +3,7 @@
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Match, compile_path_regex};
+use super::Match;
 use crate::config::check_host;
 use crate::decode::FieldError;
 use crate::units::{Count, GI, Port, Size};
@@ -221,10 +221,7 @@ fn check_new_path(
         (None, Some(path)) => ("pathPrefix", path),
         (Some(_), Some(_)) => return Err(FieldError::new("", "set path or pathPrefix, not both")),
     };
-    let regex = r#match
-        .path_regex
-        .as_deref()
-        .and_then(|pattern| compile_path_regex(pattern).ok());
+    let regex = r#match.checked_regex();
     let groups = path
         .split('$')
         .skip(1)
@@ -240,7 +237,7 @@ fn check_new_path(
         "replaces a prefix, and the rule's match has none: use path"
     } else if regex
         .zip(groups.max())
-        .is_some_and(|(regex, last)| last as usize >= regex.captures_len())
+        .is_some_and(|(regex, last)| last as usize > regex.groups())
     {
         "names a group that the rule's pathRegex does not have"
     } else {

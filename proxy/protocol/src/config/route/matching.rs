@@ -1,13 +1,10 @@
-use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{CheckedRegex, PathRegex};
 use crate::config::headers::{TOKEN, check_token};
 use crate::config::sparse;
 use crate::decode::FieldError;
-
-/// The most memory that one compiled `pathRegex` may take.
-const MAX_REGEX_SIZE: usize = 1 << 20;
 
 /// The conditions that a request must all meet to match the rule. If unset, every request matches.
 /// When several rules match, an exact path wins over a pathRegex, a pathRegex over any prefix, and
@@ -71,6 +68,16 @@ pub struct HeaderMatch {
 }
 
 impl Match {
+    /// Returns the `pathRegex`, if there is a valid one.
+    pub fn checked_regex(&self) -> Option<CheckedRegex> {
+        CheckedRegex::new(self.path_regex.as_deref()?).ok()
+    }
+
+    /// Returns the compiled `pathRegex`, if there is a valid one.
+    pub fn compiled_regex(&self) -> Option<PathRegex> {
+        PathRegex::new(self.path_regex.as_deref()?).ok()
+    }
+
     pub fn check(&self) -> Result<(), FieldError> {
         match (&self.path, &self.path_prefix, &self.path_regex) {
             (None, None, None) => {}
@@ -81,7 +88,7 @@ impl Match {
                 check_path(prefix).map_err(|reason| FieldError::new("pathPrefix", reason))?;
             }
             (None, None, Some(pattern)) => {
-                compile_path_regex(pattern)
+                CheckedRegex::new(pattern)
                     .map_err(|reason| FieldError::new("pathRegex", reason))?;
             }
             _ => {
@@ -104,30 +111,6 @@ impl Match {
         }
         Ok(())
     }
-}
-
-/// Compiles a `pathRegex`, anchored at both ends. The regex works on bytes, so that `.` also
-/// matches invalid UTF-8 and line breaks, and a path cannot use those to avoid a rule.
-pub fn compile_path_regex(pattern: &str) -> Result<Regex, String> {
-    let compile = |pattern: &str| {
-        RegexBuilder::new(pattern)
-            .unicode(false)
-            .dot_matches_new_line(true)
-            .size_limit(MAX_REGEX_SIZE)
-            .build()
-    };
-    // Compile the pattern alone first: an unbalanced parenthesis in it could escape the anchors.
-    compile(pattern)
-        .and_then(|_| compile(&format!("^(?:{pattern})$")))
-        .map_err(|error| {
-            let error = error.to_string();
-            let cause = error
-                .lines()
-                .last()
-                .unwrap_or_default()
-                .trim_start_matches("error: ");
-            format!("{pattern:?} is not a usable regular expression: {cause}")
-        })
 }
 
 /// Returns the CEL rules that do the same as [`check_path`].

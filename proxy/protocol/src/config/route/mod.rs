@@ -3,13 +3,15 @@
 mod actions;
 mod filters;
 mod matching;
+mod path_regex;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::actions::{MaxBodySize, Redirect, Respond, Rewrite, Scheme, body_size_schema};
 pub use self::filters::{Coding, Compression, FilterRef, Html, HtmlEdit};
-pub use self::matching::{HeaderMatch, Match, compile_path_regex};
+pub use self::matching::{HeaderMatch, Match};
+pub use self::path_regex::{CheckedRegex, PathRegex, compiled_regex_size};
 use super::{Cidr, HeaderEdits, RouteTls, Weight, sparse};
 use crate::decode::FieldError;
 
@@ -81,6 +83,8 @@ impl Rule {
     /// Checks the constraints that decoding does not enforce. Whether the pools exist is not
     /// checked.
     pub fn check(&self) -> Result<(), FieldError> {
+        // While this is held, the checks below do not compile the regex again.
+        let _regex = self.r#match.checked_regex();
         self.r#match.check().map_err(within("match"))?;
         self.check_action()?;
         if let Some(html) = &self.html {

@@ -356,7 +356,7 @@ fn a_rule_that_could_not_be_carried_out_is_refused() {
 
 #[test]
 fn a_path_regex_must_match_the_whole_path_whatever_its_bytes() {
-    let regex = compile_path_regex("/a|/b/.*").unwrap();
+    let regex = PathRegex::new("/a|/b/.*").unwrap();
     let paths: [&[u8]; 5] = [b"/a", b"/b/\n\xff", b"/ab", b"/x/b/c", b"/a\n"];
     assert_eq!(
         paths.map(|path| regex.is_match(path)),

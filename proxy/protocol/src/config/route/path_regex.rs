@@ -1,0 +1,186 @@
+//! Compiles each `pathRegex` once in a process, however many rules, listeners and configs have it.
+//!
+//! A pattern is remembered for as long as a [`CheckedRegex`] or a [`PathRegex`] of it exists. So
+//! whoever keeps the regexes of one config while it reads the next compiles only the new ones.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use regex_automata::meta::Regex;
+use regex_automata::util::captures::Captures;
+use regex_automata::util::syntax;
+use tracing::debug;
+
+/// The most memory that the automaton of one `pathRegex` may take.
+const MAX_AUTOMATON_SIZE: usize = 1 << 20;
+
+static KNOWN: Mutex<BTreeMap<Arc<str>, Weak<Pattern>>> = Mutex::new(BTreeMap::new());
+
+/// A pattern that is known to compile. It does not keep the compiled form in memory.
+#[derive(Clone)]
+pub struct CheckedRegex(Arc<Pattern>);
+
+/// A compiled `pathRegex`, anchored at both ends. It works on bytes, so that `.` also matches
+/// invalid UTF-8 and line breaks, and a path cannot use those to avoid a rule.
+#[derive(Clone)]
+pub struct PathRegex {
+    checked: CheckedRegex,
+    regex: Arc<Regex>,
+}
+
+struct Pattern {
+    text: Arc<str>,
+    groups: usize,
+    size: usize,
+    compiled: Mutex<Weak<Regex>>,
+}
+
+/// Returns the bytes of memory that `pattern` takes in each worker once it is compiled, or why it
+/// does not compile. The caches that matching fills are not included.
+pub fn compiled_regex_size(pattern: &str) -> Result<usize, String> {
+    Ok(CheckedRegex::new(pattern)?.0.size)
+}
+
+impl CheckedRegex {
+    pub fn new(pattern: &str) -> Result<Self, String> {
+        match Self::find(pattern) {
+            Some(checked) => Ok(checked),
+            None => Ok(PathRegex::new(pattern)?.checked),
+        }
+    }
+
+    /// Returns the number of capture groups, not counting the whole match.
+    pub fn groups(&self) -> usize {
+        self.0.groups
+    }
+
+    fn find(pattern: &str) -> Option<Self> {
+        lock(&KNOWN).get(pattern)?.upgrade().map(Self)
+    }
+
+    fn remember(pattern: &str, regex: &Regex) -> Self {
+        let pattern = Arc::new(Pattern {
+            text: pattern.into(),
+            groups: regex.captures_len() - 1,
+            size: regex.memory_usage(),
+            compiled: Mutex::default(),
+        });
+        lock(&KNOWN).insert(pattern.text.clone(), Arc::downgrade(&pattern));
+        Self(pattern)
+    }
+}
+
+impl PathRegex {
+    pub fn new(pattern: &str) -> Result<Self, String> {
+        let known = CheckedRegex::find(pattern);
+        let compiled = known
+            .as_ref()
+            .and_then(|known| lock(&known.0.compiled).upgrade());
+        let regex = match compiled {
+            Some(regex) => regex,
+            None => Arc::new(compile(pattern)?),
+        };
+        let checked = known.unwrap_or_else(|| CheckedRegex::remember(pattern, &regex));
+        *lock(&checked.0.compiled) = Arc::downgrade(&regex);
+        Ok(Self { checked, regex })
+    }
+
+    /// Returns the pattern as the config has it, without the anchors.
+    pub fn pattern(&self) -> &str {
+        &self.checked.0.text
+    }
+
+    #[inline]
+    pub fn is_match(&self, path: &[u8]) -> bool {
+        self.regex.is_match(path)
+    }
+
+    /// Returns where each group is in `path`. No group is set unless `path` matches.
+    #[inline]
+    pub fn captures(&self, path: &[u8]) -> Captures {
+        let mut captures = self.regex.create_captures();
+        self.regex.captures(path, &mut captures);
+        captures
+    }
+}
+
+impl Drop for Pattern {
+    fn drop(&mut self) {
+        let mut known = lock(&KNOWN);
+        // Another thread may have compiled the same text since.
+        let is_unused = |pattern: &Weak<Self>| pattern.strong_count() == 0;
+        if known.get(&self.text).is_some_and(is_unused) {
+            known.remove(&self.text);
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn compile(pattern: &str) -> Result<Regex, String> {
+    debug!(pattern, "compiling a pathRegex");
+    let unusable = |error: String| {
+        let cause = error.lines().last().unwrap_or_default();
+        let cause = cause.trim_start_matches("error: ");
+        format!("{pattern:?} is not a usable regular expression: {cause}")
+    };
+    let dialect = syntax::Config::new()
+        .unicode(false)
+        .utf8(false)
+        .dot_matches_new_line(true);
+    let parse = |text: &str| {
+        syntax::parse_with(text, &dialect).map_err(|error| unusable(error.to_string()))
+    };
+    // Parse the pattern alone first: an unbalanced parenthesis in it could escape the anchors.
+    parse(pattern)?;
+    let anchored = parse(&format!("^(?:{pattern})$"))?;
+    let limits = Regex::config()
+        .utf8_empty(false)
+        .nfa_size_limit(Some(MAX_AUTOMATON_SIZE));
+    let built = Regex::builder().configure(limits).build_from_hir(&anchored);
+    built.map_err(|error| {
+        unusable(match error.size_limit() {
+            Some(limit) => format!("Compiled regex exceeds size limit of {limit} bytes."),
+            None => error.to_string(),
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_is_compiled_once_while_it_is_in_use_and_is_then_forgotten() {
+        let pattern = "/shared/(a|b)+";
+        let first = PathRegex::new(pattern).unwrap();
+        let second = PathRegex::new(pattern).unwrap();
+        assert!(Arc::ptr_eq(&first.regex, &second.regex));
+
+        let checked = CheckedRegex::new(pattern).unwrap();
+        let compiled = Arc::downgrade(&first.regex);
+        drop((first, second));
+        assert!(compiled.upgrade().is_none());
+        assert!(Arc::ptr_eq(
+            &checked.0,
+            &CheckedRegex::new(pattern).unwrap().0
+        ));
+        assert_eq!(checked.groups(), 1);
+        assert!(PathRegex::new(pattern).unwrap().is_match(b"/shared/ab"));
+
+        drop(checked);
+        assert!(!lock(&KNOWN).contains_key(pattern));
+    }
+
+    #[test]
+    fn the_compiled_size_follows_the_repetitions_and_not_the_length_of_the_text() {
+        let small = compiled_regex_size("/a(/[a-z0-9_-]{1,2}){1,2}").unwrap();
+        let large = compiled_regex_size("/a(/[a-z0-9_-]{1,255}){1,20}").unwrap();
+        assert!((1..16 << 10).contains(&small), "{small}");
+        assert!((256 << 10..4 << 20).contains(&large), "{large}");
+        let error = compiled_regex_size("(/[a-z]{1,255}){1,255}").unwrap_err();
+        assert!(error.contains("exceeds size limit"), "{error}");
+    }
+}
