@@ -179,6 +179,7 @@ impl Session {
         if !self.needs_whole_config
             && let Some(base) = &self.confirmed
             && let Some(patch) = config.patch_from(base)
+            && patch.level() <= status.config_level
         {
             debug!(
                 pod = %self.address,
@@ -187,6 +188,7 @@ impl Session {
                 removed_routes = patch.routes.removed,
                 added_routes = patch.routes.added.len(),
                 pools = patch.pools.len(),
+                certificates = patch.certificates.len(),
                 endpoint_lists = patch.endpoints.len(),
                 "sending a config patch"
             );

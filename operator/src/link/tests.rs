@@ -217,6 +217,38 @@ async fn a_pod_of_this_release_gets_a_change_of_endpoints_as_a_patch() {
 }
 
 #[tokio::test]
+async fn a_changed_certificate_is_sent_alone_unless_the_pod_needs_the_whole_config() {
+    let with_certificates = |certificates: Value| {
+        Arc::new(Snapshot::new(Config {
+            certificates: serde_json::from_value(certificates).unwrap(),
+            ..snapshot(80, "10.0.0.1:80").config.decode()
+        }))
+    };
+    let [old, new] = ["old", "new"].map(|text| json!({"chain": text, "key": text}));
+    for level in [None, Some(1), Some(2)] {
+        let (mut link, configs, supervisor) = link_to("edge").await;
+        supervisor.lock().unwrap().level = level;
+        let before = json!({"kept": old, "renewed": old, "removed": old});
+        let after = json!({"kept": old, "renewed": new});
+        for certificates in [&before, &after] {
+            publish(&mut link, &configs, with_certificates(certificates.clone())).await;
+        }
+        let writes = supervisor.lock().unwrap().writes.clone();
+        let (path, body) = writes.last().unwrap();
+        if level == Some(2) {
+            assert_eq!(path, PATCH);
+            assert_eq!(
+                body["certificates"],
+                json!({"renewed": new, "removed": null})
+            );
+        } else {
+            assert!(writes.iter().all(|(path, _)| path == CONFIG_PATH));
+            assert_eq!(body["config"]["certificates"], after);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_pod_gets_a_config_that_its_release_can_read_also_before_a_downgrade() {
     let (mut link, configs, supervisor) = link_to("edge").await;
     let with_rule = |rule: Value| {

@@ -88,6 +88,7 @@ impl From<EndpointChange> for ConfigPatch {
             routes: RouteSplice::default(),
             pools: BTreeMap::new(),
             endpoints,
+            certificates: BTreeMap::new(),
         }
     }
 }

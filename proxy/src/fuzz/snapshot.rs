@@ -11,6 +11,7 @@ use anyhow::Result;
 use rota_protocol::config::Config;
 use serde_json::json;
 
+use crate::exchange::{RouteChange, RouteContext};
 use crate::ipc::counters::SharedCounters;
 use crate::migrate::{Destination, Restored, Snapshot};
 use crate::net::attachments::Attachments;
@@ -63,9 +64,13 @@ fn restore(snapshot: Snapshot) -> Result<Restored> {
     let mut listeners = Listeners::new(server.clone());
     let sockets = listeners.register(&CONFIG.listeners, BTreeMap::from([(80, descriptor()?)]))?;
     {
-        let certificates = Certificates::default();
-        let routes = std::iter::empty();
-        let configured = listeners.configure(&CONFIG, routes, sockets, &pools, &certificates);
+        let context = RouteContext {
+            settings: &CONFIG,
+            pools: &pools,
+            certificates: &Certificates::default(),
+        };
+        let no_routes = RouteChange::default();
+        let configured = listeners.configure(&no_routes, context, sockets);
         let poll = pin!(configured).poll(&mut Context::from_waker(Waker::noop()));
         assert!(poll.is_ready());
     }

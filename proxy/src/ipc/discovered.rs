@@ -20,7 +20,30 @@ pub struct Discovered {
     pub unhealthy: BTreeMap<String, BTreeSet<String>>,
 }
 
+/// An endpoint has begun to pass or to fail its health check.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HealthChange {
+    pub pool: String,
+    pub target_id: String,
+    pub is_healthy: bool,
+}
+
 impl Discovered {
+    /// Records `change`, and returns whether it is news.
+    pub fn set_health(&mut self, change: &HealthChange) -> bool {
+        let unhealthy = self.unhealthy.entry(change.pool.clone()).or_default();
+        let is_news = if change.is_healthy {
+            unhealthy.remove(&change.target_id)
+        } else {
+            unhealthy.insert(change.target_id.clone())
+        };
+        if unhealthy.is_empty() {
+            self.unhealthy.remove(&change.pool);
+        }
+        is_news
+    }
+
     /// Returns whether a connection to `address` would loop back to this proxy.
     pub fn is_proxy_address(&self, address: SocketAddr) -> bool {
         // Only an address of this host can be bound, and binding sends nothing.

@@ -9,7 +9,7 @@ use rota_protocol::inspect::ExplainRequest;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{BackendInfo, Discovered, MoveOffer};
+use super::{BackendInfo, Discovered, HealthChange, MoveOffer};
 use crate::telemetry::metrics::Metrics;
 
 /// A message from the supervisor to a worker.
@@ -34,7 +34,7 @@ pub enum ToWorker<'a> {
         discovered: Cow<'a, Discovered>,
         ports: Vec<u16>,
     },
-    /// A change to some routes, pools and endpoints.
+    /// A change to some routes, pools, endpoints and certificates.
     #[serde(rename = "amend")]
     PatchConfig(Cow<'a, ConfigPatch>),
     /// What a 0.1.0 supervisor sends in place of a patch that changes only endpoints.
@@ -42,6 +42,8 @@ pub enum ToWorker<'a> {
     /// New results of DNS lookups or health checks, or a new number of slots.
     #[serde(rename = "findings")]
     Discovered(Cow<'a, Discovered>),
+    /// New results of health checks alone, in order. A 0.1.0 worker does not know this message.
+    Health(Vec<HealthChange>),
     /// Another worker's client, with its sockets. The worker must send a
     /// [`ToSupervisor::MoveDecision`] before it touches them.
     #[serde(rename = "adopt")]

@@ -14,7 +14,7 @@ mod supervisor_channel;
 mod tests;
 
 pub use self::channel::{Channel, MAX_DESCRIPTORS, Received, receive};
-pub use self::discovered::Discovered;
+pub use self::discovered::{Discovered, HealthChange};
 pub use self::message::{Query, TicketKey, ToSupervisor, ToWorker};
 pub use self::moves::{BackendInfo, MoveOffer, Stage, TunnelState};
 pub use self::packet::{Packet, memory_file, read_whole};

@@ -1,23 +1,19 @@
 //! A map from exact and wildcard host names to values. Lookup time does not grow with its size.
 
 use std::borrow::Cow;
-use std::collections::hash_map::Entry;
 
-use foldhash::HashMap;
 use memchr::{memchr_iter, memrchr2};
-use smallvec::SmallVec;
+
+use super::name_map::NameMap;
 
 /// The longest DNS name.
 const MAX_NAME: usize = 253;
 
-/// Most names fit inline in the hash table, which saves a cache miss.
-type Name = SmallVec<[u8; 32]>;
-
 #[derive(Clone, Debug)]
 pub struct HostTable<T> {
-    exact: HashMap<Name, T>,
+    exact: NameMap<T>,
     /// Keyed by suffix: `.example.com` for `*.example.com`.
-    wildcards: HashMap<Name, T>,
+    wildcards: NameMap<T>,
 }
 
 pub struct HostMatch<'a, T> {
@@ -29,17 +25,30 @@ pub struct HostMatch<'a, T> {
 impl<T> Default for HostTable<T> {
     fn default() -> Self {
         Self {
-            exact: HashMap::default(),
-            wildcards: HashMap::default(),
+            exact: NameMap::default(),
+            wildcards: NameMap::default(),
         }
     }
 }
 
 impl<T> HostTable<T> {
-    pub fn entry(&mut self, host: &str) -> Entry<'_, Name, T> {
+    /// Sets the value of an exact or wildcard host, or with `None` removes it.
+    pub fn set(&mut self, host: &str, value: Option<T>)
+    where
+        T: Clone,
+    {
         match host.strip_prefix('*') {
-            Some(suffix) => self.wildcards.entry(suffix.as_bytes().into()),
-            None => self.exact.entry(host.as_bytes().into()),
+            Some(suffix) => self.wildcards.set(suffix.as_bytes(), value),
+            None => self.exact.set(host.as_bytes(), value),
+        }
+    }
+
+    /// Returns the value that was set for `host`.
+    #[cfg(any(test, feature = "fuzz"))]
+    pub fn get(&self, host: &str) -> Option<&T> {
+        match host.strip_prefix('*') {
+            Some(suffix) => self.wildcards.get(suffix.as_bytes()),
+            None => self.exact.get(host.as_bytes()),
         }
     }
 
@@ -55,11 +64,11 @@ impl<T> HostTable<T> {
         authority: &[u8],
         allows_multi_label: impl Fn(&T) -> bool,
     ) -> Option<HostMatch<'_, T>> {
-        if self.exact.is_empty() && self.wildcards.is_empty() {
+        if self.exact.is_unused() && self.wildcards.is_unused() {
             return None;
         }
         let host = normalize(authority);
-        if let Some(value) = self.exact.get(&*host) {
+        if let Some(value) = self.exact.get(&host) {
             return Some(HostMatch {
                 value,
                 is_multi_label: false,

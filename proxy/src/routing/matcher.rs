@@ -40,7 +40,7 @@ impl Matcher {
 
     /// Returns the key that sorts rules with the same path: by higher priority, then those that
     /// name a method, then by more headers.
-    pub fn sort_key(&self) -> impl Ord {
+    pub fn sort_key(&self) -> impl Ord + use<> {
         let conditions = self.conditions.as_deref();
         let takes_any_method = conditions.is_none_or(|conditions| conditions.methods.is_empty());
         let headers = conditions.map_or(0, |conditions| conditions.headers.len());

@@ -5,6 +5,7 @@
 
 mod hosts;
 mod matcher;
+mod name_map;
 mod path;
 mod path_index;
 mod prefilter;
@@ -18,7 +19,7 @@ mod tests;
 pub use self::redirect::RedirectUrl;
 pub use self::rewrite::PathRewrite;
 pub use self::sni::SniTable;
-pub use self::table::RouteTable;
+pub use self::table::{RouteRules, RouteTable, VirtualHost};
 
 /// Why a request cannot be routed or rewritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

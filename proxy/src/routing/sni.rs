@@ -1,5 +1,6 @@
 //! Chooses a listener's certificate by the server name (SNI) in a TLS handshake.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tracing::debug;
@@ -7,34 +8,35 @@ use tracing::debug;
 use super::hosts::HostTable;
 
 /// The certificates of one listener. `C` is the TLS library's certificate type.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SniTable<C> {
     by_host: HostTable<Arc<C>>,
     /// The certificates of the routes that name no host.
     hostless: Vec<Arc<C>>,
-    default: Option<Arc<C>>,
+    /// The listener's default certificate.
+    pub default: Option<Arc<C>>,
 }
 
-impl<C> SniTable<C> {
-    /// Creates a table that has only the listener's default certificate.
-    pub fn new(default: Option<Arc<C>>) -> Self {
+impl<C> Default for SniTable<C> {
+    fn default() -> Self {
         Self {
             by_host: HostTable::default(),
             hostless: Vec::new(),
-            default,
+            default: None,
         }
     }
+}
 
-    /// Adds the certificate of a route with these hosts. A host keeps its first certificate.
-    pub fn insert(&mut self, hosts: &[String], certificate: Arc<C>) {
-        for host in hosts {
-            self.by_host
-                .entry(host)
-                .or_insert_with(|| certificate.clone());
-        }
-        let is_same = |other| Arc::ptr_eq(other, &certificate);
-        if hosts.is_empty() && !self.hostless.iter().any(is_same) {
-            self.hostless.push(certificate);
+impl<C> SniTable<C> {
+    /// Takes the certificates of the routes that name `host`, or else no host, in the order of those
+    /// routes. A host gets only the first.
+    pub fn set_host(&mut self, host: Option<&str>, certificates: impl IntoIterator<Item = Arc<C>>) {
+        let mut certificates = certificates.into_iter();
+        let mut seen = HashSet::new();
+        let is_new = |certificate: &Arc<C>| seen.insert(Arc::as_ptr(certificate));
+        match host {
+            Some(host) => self.by_host.set(host, certificates.next()),
+            None => self.hostless = certificates.filter(is_new).collect(),
         }
     }
 
@@ -81,11 +83,12 @@ mod tests {
 
     #[test]
     fn a_routes_host_goes_before_a_valid_hostless_certificate_and_that_before_the_default() {
-        let mut table = SniTable::new(Some(Arc::new("default")));
-        table.insert(&[], Arc::new("a.test"));
-        table.insert(&[], Arc::new("b.test"));
-        table.insert(&["a.test".into()], Arc::new("first"));
-        table.insert(&["a.test".into()], Arc::new("second"));
+        let mut table = SniTable {
+            default: Some(Arc::new("default")),
+            ..SniTable::default()
+        };
+        table.set_host(None, ["a.test", "b.test"].map(Arc::new));
+        table.set_host(Some("a.test"), ["first", "second"].map(Arc::new));
         assert_eq!(find(&table, Some("a.test")), Some("first"));
         assert_eq!(find(&table, Some("b.test")), Some("b.test"));
         assert_eq!(find(&table, Some("c.test")), Some("default"));
@@ -94,10 +97,10 @@ mod tests {
 
     #[test]
     fn without_a_default_only_a_hostless_certificate_is_the_fallback() {
-        let mut table = SniTable::new(None);
-        table.insert(&["a.test".into()], Arc::new("a.test"));
+        let mut table = SniTable::default();
+        table.set_host(Some("a.test"), [Arc::new("a.test")]);
         assert_eq!(find(&table, Some("c.test")), None);
-        table.insert(&[], Arc::new("b.test"));
+        table.set_host(None, [Arc::new("b.test")]);
         assert_eq!(find(&table, Some("c.test")), Some("b.test"));
     }
 }

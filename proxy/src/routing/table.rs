@@ -1,84 +1,112 @@
 //! The route table of a listener.
 
+use std::sync::Arc;
+
 use rota_http::RequestHead;
 use rota_protocol::config::Match;
 use tracing::debug;
 
 use super::hosts::HostTable;
-use super::matcher::Matcher;
-use super::path_index::{PathIndex, PathKey, RuleId};
+use super::path_index::{Entry, PathIndex};
 use super::{RouteError, path};
 
 /// Maps requests to rules, which are the caller's values of type `R`.
 ///
 /// Only the most specific host is searched. A request for a host that a route names never falls
 /// through to the rules of a wildcard, or to those without a host.
+///
+/// A copy shares its hosts with the original, so it is cheap to make and to change.
 #[derive(Clone)]
 pub struct RouteTable<R> {
-    rules: Vec<Entry<R>>,
-    hosts: HostTable<VirtualHost>,
+    hosts: HostTable<VirtualHost<R>>,
     /// The rules of the routes that name no host.
-    default_host: VirtualHost,
+    default_host: VirtualHost<R>,
 }
 
-#[derive(Clone)]
-struct Entry<R> {
-    matcher: Matcher,
-    rule: R,
+/// The rules of one route.
+pub struct RouteRules<R> {
+    entries: Box<[Arc<Entry<R>>]>,
+    is_single_label: bool,
 }
 
 /// The rules of all routes that name the same host.
-#[derive(Clone, Default)]
-struct VirtualHost {
-    paths: PathIndex,
+#[derive(Clone)]
+pub struct VirtualHost<R> {
+    paths: PathIndex<R>,
     /// Whether any of those routes lets a wildcard cover several labels.
     allows_multi_label: bool,
+}
+
+impl<R> RouteRules<R> {
+    /// With `is_single_label`, the `*` of the route's wildcard hosts covers only one label.
+    pub fn new<'a>(is_single_label: bool, rules: impl IntoIterator<Item = (&'a Match, R)>) -> Self {
+        let entry = |(r#match, rule)| Arc::new(Entry::new(r#match, is_single_label, rule));
+        Self {
+            entries: rules.into_iter().map(entry).collect(),
+            is_single_label,
+        }
+    }
+}
+
+impl<R> Default for VirtualHost<R> {
+    fn default() -> Self {
+        Self {
+            paths: PathIndex::default(),
+            allows_multi_label: false,
+        }
+    }
+}
+
+impl<R: Clone> VirtualHost<R> {
+    /// Adds a route. Of two rules with the same precedence, the one that was added first wins.
+    pub fn add(&mut self, route: &RouteRules<R>) {
+        self.allows_multi_label |= !route.is_single_label;
+        for entry in &route.entries {
+            self.paths.insert(entry);
+        }
+    }
 }
 
 impl<R> Default for RouteTable<R> {
     fn default() -> Self {
         Self {
-            rules: Vec::new(),
             hosts: HostTable::default(),
             default_host: VirtualHost::default(),
         }
     }
 }
 
-impl<R> RouteTable<R> {
-    /// Adds a route. With `is_single_label`, the `*` of its wildcard hosts covers only one label.
-    ///
-    /// Of two rules with the same precedence, the one that was added first wins. A route without
-    /// rules still keeps requests for its hosts from reaching a broader route.
+impl<R: Clone> RouteTable<R> {
+    /// Replaces or removes the rules of `host`, or else those of the routes that name no host. A
+    /// host without rules still keeps its requests from reaching a broader route.
+    pub fn set_host(&mut self, host: Option<&str>, rules: Option<VirtualHost<R>>) {
+        match host {
+            Some(host) => self.hosts.set(host, rules),
+            None => self.default_host = rules.unwrap_or_default(),
+        }
+    }
+
+    /// Adds a route behind all others.
+    #[cfg(any(test, feature = "fuzz"))]
     pub fn insert<'a>(
         &mut self,
         hosts: &[String],
         is_single_label: bool,
         rules: impl IntoIterator<Item = (&'a Match, R)>,
     ) {
-        let mut added = Vec::new();
-        for (r#match, rule) in rules {
-            added.push((PathKey::new(r#match), self.rules.len()));
-            let matcher = Matcher::new(r#match, is_single_label);
-            self.rules.push(Entry { matcher, rule });
-        }
-        let sort_key = |id: RuleId| self.rules[id].matcher.sort_key();
-        let add_to = |host: &mut VirtualHost| {
-            host.allows_multi_label |= !is_single_label;
-            for (path, id) in &added {
-                let list = host.paths.rules_mut(path);
-                let position = list.partition_point(|&other| sort_key(other) <= sort_key(*id));
-                list.insert(position, *id);
-            }
-        };
+        let route = RouteRules::new(is_single_label, rules);
         if hosts.is_empty() {
-            add_to(&mut self.default_host);
+            self.default_host.add(&route);
         }
         for host in hosts {
-            add_to(self.hosts.entry(host).or_default());
+            let mut rules = self.hosts.get(host).cloned().unwrap_or_default();
+            rules.add(&route);
+            self.set_host(Some(host), Some(rules));
         }
     }
+}
 
+impl<R> RouteTable<R> {
     /// Returns the rule for a request.
     ///
     /// If the rule has `mergeSlashes`, and a backend could take the path with its repeated slashes
@@ -86,27 +114,26 @@ impl<R> RouteTable<R> {
     pub fn find(&self, request: &mut RequestHead) -> Result<&R, RouteError> {
         let search = self.search(request);
         if path::is_plain(request.path()) {
-            let id = search.find(request.path()).ok_or(RouteError::NoRoute)?;
-            return Ok(&self.rules[id].rule);
+            let entry = search.find(request.path()).ok_or(RouteError::NoRoute)?;
+            return Ok(&entry.rule);
         }
         let error = match search.find_unambiguous(request.path()) {
-            Ok(id) => return Ok(&self.rules[id].rule),
+            Ok(entry) => return Ok(&entry.rule),
             Err(error) => error,
         };
-        let Some((id, target)) = search.find_with_merged_slashes() else {
+        let Some((entry, target)) = search.find_with_merged_slashes() else {
             return Err(error);
         };
         debug!(unmerged = ?error, "merging the slashes in a request's path");
         request.set_target(&target);
-        Ok(&self.rules[id].rule)
+        Ok(&entry.rule)
     }
 
-    fn search<'a>(&'a self, request: &'a RequestHead) -> Search<'a, R> {
+    fn search<'r>(&self, request: &'r RequestHead) -> Search<'_, 'r, R> {
         let host = self
             .hosts
             .find_where(request.authority(), |host| host.allows_multi_label);
         Search {
-            rules: &self.rules,
             request,
             is_multi_label: host.as_ref().is_some_and(|host| host.is_multi_label),
             host: host.map_or(&self.default_host, |host| host.value),
@@ -115,56 +142,53 @@ impl<R> RouteTable<R> {
 }
 
 /// A request and its virtual host, for looking up one or more forms of the request's path.
-struct Search<'a, R> {
-    rules: &'a [Entry<R>],
-    request: &'a RequestHead,
-    host: &'a VirtualHost,
+struct Search<'t, 'r, R> {
+    request: &'r RequestHead,
+    host: &'t VirtualHost<R>,
     is_multi_label: bool,
 }
 
-impl<R> Search<'_, R> {
-    fn matcher(&self, id: RuleId) -> &Matcher {
-        &self.rules[id].matcher
-    }
-
+impl<'t, R> Search<'t, '_, R> {
     /// Finds the rule for a percent-decoded path.
-    fn find(&self, path: &[u8]) -> Option<RuleId> {
-        let matches = |id| {
-            self.matcher(id)
-                .matches(self.request, path, self.is_multi_label)
-        };
-        self.host.paths.find(path, matches, |id| self.matcher(id))
+    fn find(&self, path: &[u8]) -> Option<&'t Entry<R>> {
+        self.host.paths.find(path, |matcher| {
+            matcher.matches(self.request, path, self.is_multi_label)
+        })
     }
 
     /// Finds the rule for a path as the client sent it. Fails unless every way in which a backend
     /// might interpret the path leads to that same rule.
-    fn find_unambiguous(&self, raw_path: &[u8]) -> Result<RuleId, RouteError> {
+    fn find_unambiguous(&self, raw_path: &[u8]) -> Result<&'t Entry<R>, RouteError> {
         let path = path::decode(raw_path);
-        let id = self.find(&path).ok_or(RouteError::NoRoute)?;
-        if self.matcher(id).merges_slashes && path::cannot_be_normalized(raw_path) {
+        let entry = self.find(&path).ok_or(RouteError::NoRoute)?;
+        if entry.matcher.merges_slashes && path::cannot_be_normalized(raw_path) {
             return Err(RouteError::MalformedPath);
         }
-        if path::interpretations(&path).any(|other| self.find(&other) != Some(id)) {
+        let leads_there = |path: Vec<u8>| {
+            self.find(&path)
+                .is_some_and(|other| std::ptr::eq(other, entry))
+        };
+        if !path::interpretations(&path).all(leads_there) {
             return Err(RouteError::AmbiguousPath);
         }
-        Ok(id)
+        Ok(entry)
     }
 
     /// Finds a rule with `mergeSlashes` for the request's path after merging. Also returns the new
     /// request target.
-    fn find_with_merged_slashes(&self) -> Option<(RuleId, Vec<u8>)> {
+    fn find_with_merged_slashes(&self) -> Option<(&'t Entry<R>, Vec<u8>)> {
         let mut target = path::merge_slashes(self.request.path());
         if target.len() == self.request.path().len() {
             return None;
         }
-        let id = self.find_unambiguous(&target).ok()?;
-        if !self.matcher(id).merges_slashes {
+        let entry = self.find_unambiguous(&target).ok()?;
+        if !entry.matcher.merges_slashes {
             return None;
         }
         if let Some(query) = self.request.query() {
             target.push(b'?');
             target.extend_from_slice(query);
         }
-        Some((id, target))
+        Some((entry, target))
     }
 }

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rota_protocol::config::{self, Config};
+use rota_protocol::config;
 use rota_protocol::control::ResponseCounts;
 use rota_protocol::inspect::{ExplainRequest, Explanation};
 use tokio::io::unix::AsyncFd;
@@ -14,21 +14,18 @@ use tokio::task::JoinHandle;
 use tracing::debug;
 
 use super::{Drain, Listener, Server, accept};
-use crate::exchange::{self, ListenerConfig};
-use crate::net::tls::Certificates;
+use crate::exchange::{self, ListenerConfig, RouteChange, RouteContext, RouteSet};
 use crate::os::sys;
 use crate::telemetry::log::access;
 use crate::telemetry::metrics::{Metrics, RouteMetrics, unrouted_traffic};
-use crate::upstream::pool::Registry;
 
 /// The sockets of the listeners that a config adds, by port.
-pub type NewSockets = BTreeMap<u16, AsyncFd<OwnedFd>>;
+type NewSockets = BTreeMap<u16, AsyncFd<OwnedFd>>;
 
 pub struct Listeners {
     server: Arc<Server>,
     by_port: BTreeMap<u16, Accepting>,
-    /// By name. A route keeps its counters for as long as each new config has it.
-    routes: BTreeMap<Arc<str>, Arc<RouteMetrics>>,
+    routes: RouteSet,
     is_draining: bool,
 }
 
@@ -43,7 +40,7 @@ impl Listeners {
         Self {
             server,
             by_port: BTreeMap::new(),
-            routes: BTreeMap::new(),
+            routes: RouteSet::default(),
             is_draining: false,
         }
     }
@@ -61,7 +58,11 @@ impl Listeners {
     }
 
     pub fn routes(&self) -> &BTreeMap<Arc<str>, Arc<RouteMetrics>> {
-        &self.routes
+        self.routes.metrics()
+    }
+
+    pub fn route_count(&self) -> usize {
+        self.routes.count()
     }
 
     fn all(&self) -> impl Iterator<Item = &Arc<Listener>> {
@@ -87,21 +88,28 @@ impl Listeners {
             .collect()
     }
 
-    /// Gives each listener a new snapshot, starts the new listeners, and drains those that
-    /// `settings` lacks.
+    /// Gives each listener a new snapshot, starts the new listeners, and drains those that the
+    /// settings lack.
     pub async fn configure(
         &mut self,
-        settings: &Config,
-        routes: impl Iterator<Item = config::Route>,
+        change: &RouteChange<'_>,
+        context: RouteContext<'_>,
         mut sockets: NewSockets,
-        pools: &Registry,
-        certificates: &Certificates,
     ) {
-        let configs = self.compile(settings, routes, pools, certificates);
+        let settings = context.settings;
+        self.routes.update(change, context);
         access::set_format(settings.access_log.format);
         let mut previous = std::mem::take(&mut self.by_port);
-        for (listener, config) in settings.listeners.iter().zip(configs) {
-            let port = u16::from(listener.port);
+        for tables in self.routes.tables() {
+            let port = u16::from(tables.listener.port);
+            let running = previous.get(&port).map(|it| it.listener.config.load_full());
+            let config = ListenerConfig::new(
+                &tables.listener,
+                settings,
+                context.pools,
+                running.as_deref(),
+            )
+            .with_routes(tables, context.certificates);
             if let Some(accepting) = previous.remove(&port) {
                 accepting.listener.config.store(Arc::new(config));
                 self.by_port.insert(port, accepting);
@@ -122,72 +130,17 @@ impl Listeners {
         }
     }
 
-    /// Makes a snapshot for each listener of `settings`. Each route is dropped once it has been
-    /// added, so that the next can use its memory.
-    fn compile(
-        &mut self,
-        settings: &Config,
-        routes: impl Iterator<Item = config::Route>,
-        pools: &Registry,
-        certificates: &Certificates,
-    ) -> Vec<ListenerConfig> {
-        let mut configs = Vec::new();
-        for listener in &settings.listeners {
-            let previous = self
-                .get(listener.port.into())
-                .map(|running| running.config.load_full());
-            configs.push(ListenerConfig::new(
-                listener,
-                settings,
-                pools,
-                previous.as_deref(),
-            ));
-        }
-        let mut all_metrics = BTreeMap::new();
-        let mut tls_routes = Vec::new();
-        for route in routes {
-            let metrics = self.metrics_of(&route);
-            let metrics = all_metrics.entry(metrics.name.clone()).or_insert(metrics);
-            for config in &mut configs {
-                config.add_route(&route, metrics, pools);
-            }
-            if route.tls.is_some() {
-                tls_routes.push(config::Route {
-                    rules: Vec::new(),
-                    ..route
-                });
+    /// Like [`Self::configure`], for a change that leaves the settings as they are.
+    pub fn patch(&mut self, change: &RouteChange, context: RouteContext) {
+        self.routes.update(change, context);
+        for tables in self.routes.tables() {
+            if let Some(listener) = self.get(tables.listener.port.into()) {
+                let config = ListenerConfig::clone(&listener.config.load());
+                listener
+                    .config
+                    .store(Arc::new(config.with_routes(tables, context.certificates)));
             }
         }
-        self.routes = all_metrics;
-        for (listener, config) in settings.listeners.iter().zip(&mut configs) {
-            config.configure_tls(listener, &tls_routes, certificates);
-        }
-        configs
-    }
-
-    /// Adds routes without `tls` behind all others, in a copy of each snapshot.
-    pub fn append_routes(&mut self, routes: &[config::Route], pools: &Registry) {
-        let mut configs: Vec<_> = self
-            .all()
-            .map(|listener| ListenerConfig::clone(&listener.config.load()))
-            .collect();
-        for route in routes {
-            let metrics = self.metrics_of(route);
-            for config in &mut configs {
-                config.add_route(route, &metrics, pools);
-            }
-            self.routes.insert(metrics.name.clone(), metrics);
-        }
-        for (listener, config) in self.all().zip(configs) {
-            listener.config.store(Arc::new(config));
-        }
-    }
-
-    fn metrics_of(&self, route: &config::Route) -> Arc<RouteMetrics> {
-        self.routes
-            .get(route.name.as_str())
-            .cloned()
-            .unwrap_or_else(|| RouteMetrics::new(&route.name))
     }
 
     /// Makes every connection check whether it should move to a worker with fewer clients.
@@ -204,7 +157,7 @@ impl Listeners {
                 .metrics
                 .collect(&listener.config.load().name, metrics);
         }
-        for route in self.routes.values() {
+        for route in self.routes().values() {
             route.collect(metrics);
         }
     }
@@ -215,7 +168,7 @@ impl Listeners {
             .all()
             .filter_map(|listener| Some(listener.config.load().egress.as_ref()?.metrics.clone()));
         let mut traffic = BTreeMap::from_iter(unrouted_traffic());
-        for route in self.routes.values().cloned().chain(forward_proxies) {
+        for route in self.routes().values().cloned().chain(forward_proxies) {
             let counts = route.response_counts();
             if counts.responses > 0 {
                 let sum = traffic.entry(route.name.to_string()).or_default();

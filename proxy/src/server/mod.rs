@@ -25,7 +25,7 @@ use tokio::sync::Notify;
 pub use self::balance::{Rebalancer, max_leaving};
 pub use self::connection::Connection;
 pub use self::listener::{Drain, Listener};
-pub use self::listeners::{Listeners, NewSockets};
+pub use self::listeners::Listeners;
 use self::moves::MoveQueue;
 pub use self::moves::{Frozen, MoveFuture, Mover};
 pub use self::snapshot::ClientSnapshot;

@@ -11,7 +11,7 @@ use tokio::task::LocalSet;
 use tracing::{debug, info, warn};
 
 use super::api::Api;
-use super::config::{ConfigState, ConfigStore};
+use super::config::{ConfigState, ConfigStore, FileReader};
 use super::discovery::Discovery;
 use super::metrics::PodMetrics;
 use super::releases::Releases;
@@ -61,13 +61,14 @@ fn start(options: Options, mode: StartMode) -> Result<Supervisor> {
     let state_dir = open_state_dir(&options)?;
     let mut releases = Releases::new(state_dir, Release::of(File::open(OWN_BINARY)?)?);
     debug!(?mode, release = %releases.own().short(), "starting the supervisor");
+    let mut file_reader = FileReader::default();
     let Inherited {
         parts,
         mut sockets,
         processes,
     } = match mode {
         StartMode::Resume => Handoff::inherit()?,
-        _ => first_state(&options, &mut releases, mode)?,
+        _ => first_state(&options, &mut releases, &mut file_reader, mode)?,
     };
     let state_dir = releases.state_dir();
     // Other releases look for the shared counters under this name in the handoff.
@@ -82,6 +83,7 @@ fn start(options: Options, mode: StartMode) -> Result<Supervisor> {
         releases,
         sockets,
         config,
+        file_reader,
         discovery: Discovery::new(parts.discovered),
         workers,
         upgrades: parts.upgrades,
@@ -116,7 +118,12 @@ fn open_state_dir(options: &Options) -> Result<StateDir> {
 
 /// Builds the state of a supervisor that has no predecessor. If the proxy had been upgraded before
 /// a restart, this executes that release instead and does not return.
-fn first_state(options: &Options, releases: &mut Releases, mode: StartMode) -> Result<Inherited> {
+fn first_state(
+    options: &Options,
+    releases: &mut Releases,
+    file_reader: &mut FileReader,
+    mode: StartMode,
+) -> Result<Inherited> {
     let state_dir = releases.state_dir();
     let mut sockets = Sockets::default();
     sockets.get_or_open("lock", || Ok(state_dir.lock()?.into()))?;
@@ -131,7 +138,7 @@ fn first_state(options: &Options, releases: &mut Releases, mode: StartMode) -> R
         }
     };
     let parts = Parts {
-        config: ConfigState::load(&options.source, releases.state_dir())?,
+        config: ConfigState::load(&options.source, releases.state_dir(), file_reader)?,
         discovered: Discovered::default(),
         workers: WorkersState::default(),
         upgrades: Upgrades::new(boot_release),

@@ -7,7 +7,7 @@ use tracing::debug;
 
 use super::api::{Command, Refusal, Reply};
 use super::clock::now;
-use super::config::{self, ParsedConfig};
+use super::config;
 use super::workers::{FullConfig, PatchMessage};
 use super::{Source, Supervisor};
 use crate::os::memory::EagerPurge;
@@ -18,6 +18,7 @@ impl Supervisor {
             Command::Status(reply) => reply.send(Ok(self.status())),
             Command::Memory(reply) => reply.send(Ok(self.workers.memory_in_use())),
             Command::Metrics(reply) => {
+                self.metrics.merge(self.discovery.take_metrics());
                 let status = self.status();
                 let memory = self.workers.memory_in_use();
                 reply.send(Ok(self.metrics.render(&self.config, &status, &memory)));
@@ -48,7 +49,10 @@ impl Supervisor {
     /// Reads the config file again, if the config comes from a file.
     pub(super) fn reload_file(&mut self) {
         if let Source::File(path) = &self.options.source
-            && let Err(cause) = config::read_file(path).and_then(|file| self.replace_config(file))
+            && let Err(cause) = self
+                .file_reader
+                .read(path)
+                .and_then(|file| self.replace_config(file))
         {
             self.config.record_refusal(&cause);
         }
@@ -70,13 +74,13 @@ impl Supervisor {
         let _purge = EagerPurge::begin();
         config::check_level(&published.config, self.config_level())
             .context("a worker runs an older release")?;
-        let parsed = ParsedConfig::new(published)?;
+        let parsed = self.config.parse(published)?;
         self.sockets
             .set_listeners(self.options.bind, &parsed.ports())?;
         self.config.replace(parsed);
         self.apply_settings();
         // The whole config carries the results, so they need no message of their own.
-        self.discovery.take_changed();
+        self.discovery.take_news();
         let config = FullConfig::new(&self.config, &self.discovery, &self.sockets);
         Ok(self.workers.send_full_config(&config)?)
     }
@@ -91,16 +95,22 @@ impl Supervisor {
         self.discovery.configure(settings);
     }
 
-    /// Applies a patch. One that changes only endpoints costs no more than its own size, however
-    /// large the config is.
+    /// Applies a patch. That costs no more than its own size, however large the config is.
     fn patch_config(&mut self, patch: &ConfigPatch) -> Result<(), Refusal> {
         // Requests that finish during a shutdown still need current endpoints.
         if !patch.is_endpoints_only() {
             self.check_is_not_stopping()?;
         }
-        patch.check().context("cannot read the patch")?;
+        if patch.level() > self.config_level() {
+            let reason = "a worker runs an older release, which needs the whole config";
+            return Err(Refusal::Invalid(reason.into()));
+        }
+        patch
+            .check(&self.config.settings().listeners)
+            .context("cannot read the patch")?;
         let message = PatchMessage::new(patch).context("cannot pass the patch on")?;
-        if !self.config.apply_patch(patch)? {
+        let boot_level = self.releases.config_level(self.upgrades.boot_release());
+        if !self.config.apply_patch(patch, boot_level)? {
             return Err(Refusal::Conflict);
         }
         let config = FullConfig::new(&self.config, &self.discovery, &self.sockets);
@@ -130,7 +140,7 @@ impl Supervisor {
 
     /// Returns the lowest config level among the supervisor, its workers, and the target of an
     /// upgrade in progress.
-    fn config_level(&mut self) -> ConfigLevel {
+    pub(super) fn config_level(&mut self) -> ConfigLevel {
         let target = self.upgrades.in_progress().map(|upgrade| &upgrade.release);
         let releases = self.workers.slots().releases().chain(target);
         releases

@@ -96,7 +96,7 @@ impl PodMetrics {
         &self.totals
     }
 
-    /// Adds what a worker has counted.
+    /// Adds what a worker, or a part of the supervisor, has counted.
     pub fn merge(&mut self, counts: Metrics) {
         self.totals.merge(counts);
         self.has_new_counts = true;

@@ -32,14 +32,15 @@ use std::future::poll_fn;
 use std::time::Duration;
 
 use anyhow::Result;
+use rota_protocol::config::ConfigLevel;
 use rota_protocol::release::Release;
 use tracing::{debug, info};
 
 use self::api::Api;
 pub use self::boot::main;
 use self::clock::{Time, now};
-use self::config::ConfigStore;
-use self::discovery::Discovery;
+use self::config::{ConfigStore, FileReader};
+use self::discovery::{Discovery, News};
 use self::metrics::PodMetrics;
 pub use self::options::{Options, PodOptions, Source};
 use self::releases::Releases;
@@ -53,6 +54,7 @@ struct Supervisor {
     releases: Releases,
     sockets: Sockets,
     config: ConfigStore,
+    file_reader: FileReader,
     discovery: Discovery,
     workers: Workers,
     upgrades: Upgrades,
@@ -116,8 +118,12 @@ impl Supervisor {
     /// Tells the workers of any change in DNS, in health or in the number of slots.
     fn share_discovered(&mut self) {
         self.discovery.set_slots(self.workers.slot_count());
-        if self.discovery.take_changed() {
-            self.workers.send_discovered(self.discovery.results());
+        match self.discovery.take_news() {
+            News::Health(changes) if changes.is_empty() => {}
+            News::Health(changes) if self.config_level() >= ConfigLevel::SECOND => {
+                self.workers.send_health(changes);
+            }
+            _ => self.workers.send_discovered(self.discovery.results()),
         }
     }
 
@@ -164,6 +170,7 @@ impl Supervisor {
     /// to be handled first.
     async fn hand_off(&mut self, release: &Release) -> Result<Signal> {
         self.config.save_if_changed();
+        self.metrics.merge(self.discovery.take_metrics());
         let parts = Parts {
             config: self.config.export(),
             discovered: self.discovery.results().clone(),

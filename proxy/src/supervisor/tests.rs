@@ -7,7 +7,7 @@ use rota_protocol::{decode, yaml};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::config::read_file;
+use super::config::FileReader;
 use super::upgrade::Handoff;
 use crate::ipc::{ToSupervisor, ToWorker};
 use crate::os::state::Record;
@@ -31,7 +31,10 @@ fn a_config_of_version_1_is_read_in_full() {
         include_str!("../../tests/released/v1/filters.yaml"),
     ] {
         std::fs::write(folder.path().join("config"), sample).unwrap();
-        let config = read_file(&folder.path().join("config")).unwrap().config;
+        let config = FileReader::default()
+            .read(&folder.path().join("config"))
+            .unwrap()
+            .config;
         let whole = Config::read(&serde_json::to_value(&config).unwrap()).unwrap();
         assert_eq!(Config::read_lenient(&config).unwrap(), (whole, Vec::new()));
     }

@@ -17,18 +17,19 @@ pub struct WeightedRoundRobin<T> {
 
 impl<T> WeightedRoundRobin<T> {
     /// Takes items with their weights, and skips those of weight zero.
-    pub fn new(items: impl IntoIterator<Item = (T, u32)>) -> Self {
+    pub fn new(items: impl IntoIterator<Item = (T, impl Into<u64>)>) -> Self {
         let items: Vec<_> = items
             .into_iter()
-            .filter(|(_, weight)| *weight > 0)
+            .map(|(item, weight)| (item, weight.into()))
+            .filter(|(_, weight): &(T, u64)| *weight > 0)
             .collect();
         let divisor = items
             .iter()
-            .fold(0, |divisor, (_, weight)| gcd(divisor, u64::from(*weight)));
+            .fold(0, |divisor, (_, weight)| gcd(divisor, *weight));
         let mut total = 0;
         let mut ranges = SmallVec::with_capacity(items.len());
         for (item, weight) in items {
-            total += u64::from(weight) / divisor;
+            total += weight / divisor;
             ranges.push((total, item));
         }
         let ideal_stride = (total as f64 * 0.618) as u64;

@@ -6,27 +6,24 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rota_protocol::config::{Certificate, Config, ConfigPatch, Document, PrivateKey, Route};
+use rota_protocol::config::{Certificate, Config, ConfigPatch, Document, PrivateKey};
 use rota_protocol::control::PublishedConfig;
 use rota_protocol::decode::FieldError;
 use tracing::{debug, warn};
 
 use super::Worker;
+use crate::exchange::{RouteChange, RouteContext};
 use crate::ipc::{Discovered, ToSupervisor};
-use crate::os::memory::{self, EagerPurge};
-use crate::server::NewSockets;
+use crate::os::memory::EagerPurge;
 
 /// How long a new worker waits for its pools' `min` connections before it accepts clients anyway.
 const MAX_WARM_UP: Duration = Duration::from_secs(1);
 
-/// What a worker keeps of its config for the next patch. The pools keep their own part.
-pub struct AppliedConfig {
-    /// Has the names of the certificates, but not their contents.
-    settings: Config,
-    routes: Document,
-    /// Whether every route has been understood, and has its pools.
-    serves_all_routes: bool,
-}
+/// Stands for a certificate in the worker's settings, which need only its name.
+const BLANK: Certificate = Certificate {
+    chain: String::new(),
+    key: PrivateKey(String::new()),
+};
 
 impl Worker {
     pub(super) async fn configure(
@@ -46,15 +43,14 @@ impl Worker {
 
     pub(super) async fn patch_config(&mut self, patch: &ConfigPatch) {
         if !patch.is_endpoints_only() {
-            let result = self.apply_patch(patch).await;
+            let result = self.apply_patch(patch);
             self.report_config(result, patch.revision.clone()).await;
-            memory::trim();
             return;
         }
         // Endpoints change often, and concern no route. A worker that has refused the latest config
         // still needs them for its older one.
         self.patch_pools(patch);
-        if self.config.is_some() {
+        if self.settings.is_some() {
             self.report_config(Ok(()), patch.revision.clone()).await;
         }
     }
@@ -67,22 +63,22 @@ impl Worker {
         discovered: Discovered,
         sockets: BTreeMap<u16, OwnedFd>,
     ) -> Result<()> {
-        self.config = None;
+        self.settings = None;
         let mut settings = Config::read_settings_lenient(&document)?;
         let sockets = self.listeners.register(&settings.listeners, sockets)?;
 
         let mut problems = Vec::new();
         let endpoints = document.read_endpoints_lenient(&mut problems);
         let pools = document.read_pools_lenient(&mut problems);
-        self.pools.configure(
+        let pools = self.pools.configure(
             pools,
             endpoints,
             take(&mut settings.backend_addresses),
             discovered,
         );
         log_problems(problems);
-        let routes = document.into_routes();
-        self.certificates
+        let certificates = self
+            .certificates
             .configure(take_certificates(&mut settings));
         self.idle_transfer.note_config(&mut self.pools);
 
@@ -93,40 +89,53 @@ impl Worker {
             let timeout = MAX_WARM_UP.min(settings.rollout.ready_timeout.get() / 4);
             let _ = tokio::time::timeout(timeout, self.pools.warm_up()).await;
         }
-        let mut config = AppliedConfig {
-            settings,
-            routes,
-            serves_all_routes: false,
+        let change = RouteChange {
+            removed: 0..self.listeners.route_count(),
+            added: document.routes(),
+            pools,
+            certificates,
         };
-        self.rebuild_routes(&mut config, sockets).await;
-        self.config = Some(config);
+        let context = RouteContext {
+            settings: &settings,
+            pools: &self.pools,
+            certificates: &self.certificates,
+        };
+        self.listeners.configure(&change, context, sockets).await;
+        self.settings = Some(settings);
         if is_first {
             self.server.counters.mark_started(self.server.own_counters);
         }
         Ok(())
     }
 
-    /// Touches only the pools that the patch names. The routes are one table, which is rebuilt
-    /// unless it only grows.
-    async fn apply_patch(&mut self, patch: &ConfigPatch) -> Result<()> {
-        let mut config = self
-            .config
+    /// Touches only what the patch names, and the routes that refer to it.
+    fn apply_patch(&mut self, patch: &ConfigPatch) -> Result<()> {
+        let mut settings = self
+            .settings
             .take()
             .context("it has refused the config that this patch is for")?;
-        let only_adds = config.serves_all_routes
-            && patch.routes.start == config.routes.route_count()
-            && patch
-                .pools
-                .keys()
-                .all(|name| self.pools.get(name).is_none());
-        config.routes.splice_routes(&patch.routes)?;
-        self.patch_pools(patch);
-        if only_adds && let Some(routes) = self.read_appendable_routes(&config, patch) {
-            self.listeners.append_routes(&routes, &self.pools);
-        } else {
-            self.rebuild_routes(&mut config, NewSockets::new()).await;
+        let removed = patch.routes.range(self.listeners.route_count())?;
+        let certificates = patch.read_certificates()?;
+        for (name, certificate) in &certificates {
+            match certificate {
+                Some(_) => settings.certificates.insert(name.clone(), BLANK),
+                None => settings.certificates.remove(name),
+            };
         }
-        self.config = Some(config);
+        self.patch_pools(patch);
+        let change = RouteChange {
+            removed,
+            added: patch.routes.added.iter().map(|text| &**text).collect(),
+            pools: patch.pools.keys().cloned().collect(),
+            certificates: self.certificates.apply_patch(certificates),
+        };
+        let context = RouteContext {
+            settings: &settings,
+            pools: &self.pools,
+            certificates: &self.certificates,
+        };
+        self.listeners.patch(&change, context);
+        self.settings = Some(settings);
         Ok(())
     }
 
@@ -134,42 +143,6 @@ impl Worker {
         let changes = patch.read_backends_lenient();
         log_problems(changes.problems);
         self.pools.apply_patch(changes.pools, changes.endpoints);
-    }
-
-    /// Returns `None` if one of the added routes is not understood, or changes the certificates.
-    fn read_appendable_routes(
-        &self,
-        config: &AppliedConfig,
-        patch: &ConfigPatch,
-    ) -> Option<Vec<Route>> {
-        let has_pool = |name: &str| self.pools.get(name).is_some();
-        let read = |text: &_| {
-            config
-                .settings
-                .read_route(text, &has_pool)
-                .ok()
-                .filter(|route| route.tls.is_none())
-        };
-        patch.routes.added.iter().map(|text| read(text)).collect()
-    }
-
-    async fn rebuild_routes(&mut self, config: &mut AppliedConfig, sockets: NewSockets) {
-        let mut problems = Vec::new();
-        let has_pool = |name: &str| self.pools.get(name).is_some();
-        let routes = config
-            .settings
-            .read_routes_lenient(&config.routes, has_pool, &mut problems);
-        self.listeners
-            .configure(
-                &config.settings,
-                routes,
-                sockets,
-                &self.pools,
-                &self.certificates,
-            )
-            .await;
-        config.serves_all_routes = problems.is_empty();
-        log_problems(problems);
     }
 
     async fn report_config(&self, result: Result<()>, revision: String) {
@@ -186,14 +159,10 @@ impl Worker {
 
 /// Takes the certificates out of `settings`, and leaves their names for checking routes.
 fn take_certificates(settings: &mut Config) -> BTreeMap<String, Certificate> {
-    let blank = Certificate {
-        chain: String::new(),
-        key: PrivateKey(String::new()),
-    };
     let names = settings
         .certificates
         .keys()
-        .map(|name| (name.clone(), blank.clone()))
+        .map(|name| (name.clone(), BLANK))
         .collect();
     std::mem::replace(&mut settings.certificates, names)
 }

@@ -12,11 +12,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rota_protocol::config::WorkerRollout;
+use rota_protocol::config::{Config, WorkerRollout};
 use rustix::net::RecvFlags;
 use tracing::{debug, warn};
 
-use self::config::AppliedConfig;
 use self::reports::MetricsReporter;
 use crate::exchange;
 use crate::ipc::counters::{SharedCounters, WorkerCounters};
@@ -83,8 +82,9 @@ struct Worker {
     listeners: Listeners,
     pools: Registry,
     certificates: Certificates,
-    /// `None` unless the worker serves the latest config that it has been sent.
-    config: Option<AppliedConfig>,
+    /// The config without its routes, pools and endpoints, and with only the names of its
+    /// certificates. `None` unless the worker serves the latest config that it has been sent.
+    settings: Option<Config>,
     moves: Arc<Moves>,
     receiver: Receiver,
     /// When a draining worker begins to ask the clients that have not moved to reconnect.
@@ -115,7 +115,7 @@ impl Worker {
             server,
             pools: Registry::new(slot),
             certificates: Certificates::default(),
-            config: None,
+            settings: None,
             moves,
             close_from: None,
             rollout: WorkerRollout::default(),
@@ -174,6 +174,11 @@ impl Worker {
                 self.patch_config(&change.into_owned().into()).await
             }
             ToWorker::Discovered(discovered) => self.pools.set_discovered(discovered.into_owned()),
+            ToWorker::Health(changes) => {
+                for change in &changes {
+                    self.pools.set_health(change);
+                }
+            }
             ToWorker::MoveOffer(offer) => self.receiver.receive(offer, descriptors),
             ToWorker::MoveDecision { id, is_accepted } => {
                 self.moves.decide(id, is_accepted);

@@ -3,6 +3,7 @@
 
 mod access_log;
 mod addresses;
+mod changes;
 mod clients;
 mod compression;
 mod config;

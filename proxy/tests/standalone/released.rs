@@ -4,6 +4,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::Ordering::SeqCst;
 
 use rota_protocol::config::{Config, ConfigLevel, Lower, Withheld};
 use rota_protocol::control::UpgradePhase;
@@ -13,7 +14,10 @@ use rustix::process::Signal;
 use rustls::HandshakeKind;
 use serde_json::{Value, json};
 
-use crate::harness::{Backend, Load, Peer, Proxy, binary, digest_of, eventually, released, signal};
+use crate::changes::switchable_backend;
+use crate::harness::{
+    Backend, Ca, Load, Peer, Proxy, binary, digest_of, eventually, released, signal,
+};
 use crate::pod::Pod;
 use crate::scenario::{Scenario, echoes};
 
@@ -146,6 +150,80 @@ fn each_release_starts_a_pod_on_the_config_that_the_other_has_saved() {
 
     pod.start(released, true);
     assert_eq!(pod.proxy.status().config_revision, "changed by the new");
+}
+
+#[test]
+fn it_restarts_with_a_patched_certificate_or_else_with_the_revision_before() {
+    let Some(released) = released() else { return };
+    let mut pod = Pod::new();
+    let renew = |pod: &Pod| {
+        let certificate = Ca::new().issue("test");
+        let certificates = json!({"test": certificate});
+        pod.proxy
+            .patch(json!({"certificates": certificates}))
+            .unwrap();
+        certificate.chain
+    };
+    let running = |pod: &Pod| {
+        let published = json!(
+            pod.proxy
+                .call(async |client| client.config().await)
+                .unwrap()
+        );
+        let chain = &published["config"]["certificates"]["test"]["chain"];
+        [&published["revision"], chain].map(|it| it.as_str().unwrap().to_owned())
+    };
+    pod.start(binary(), false);
+    pod.publish("1");
+    eventually("the config is saved", || {
+        pod.saved_in("state") == ["config.json.gz"]
+    });
+    let before = running(&pod);
+    let chain = renew(&pod);
+    pod.crash();
+
+    // It cannot read the journal's line, and does not claim that revision.
+    pod.start(released, false);
+    assert_eq!(running(&pod), before);
+    pod.crash();
+    pod.start(binary(), false);
+    assert_eq!(running(&pod), ["1+".into(), chain]);
+
+    // A rollback saves the config whole.
+    let chain = renew(&pod);
+    let old = Release::of(File::open(released).unwrap()).unwrap();
+    pod.proxy
+        .request_upgrade(&old, None, UpgradePhase::Complete);
+    pod.crash();
+    pod.start(released, false);
+    assert_eq!(running(&pod), ["1++".into(), chain]);
+}
+
+#[test]
+fn its_worker_under_a_new_supervisor_learns_of_health_and_gets_no_certificate_in_a_patch() {
+    let Some(released) = released() else { return };
+    let (backend, is_sick) = switchable_backend();
+    let check = json!({"interval": "20ms", "expectBody": "a"});
+    let proxy = Proxy::to(backend.address, json!({"pool": {"healthCheck": check}}));
+    let old = Release::of(File::open(released).unwrap()).unwrap();
+    proxy.executable(&format!("state/releases/{old}"), released, "");
+    proxy.request_upgrade(&old, Some(1), UpgradePhase::Held);
+    assert_eq!(digest_of(proxy.ready_workers(1)[0]), old);
+
+    for (sick, status) in [(true, 503), (false, 200)] {
+        is_sick.store(sick, SeqCst);
+        eventually("the worker knows the health", || {
+            proxy.get("/").status() == status
+        });
+    }
+    let certificates = json!({"test": Ca::new().issue("test")});
+    let refusal = proxy
+        .patch(json!({"certificates": certificates}))
+        .unwrap_err();
+    assert!(
+        refusal.to_string().contains("needs the whole config"),
+        "{refusal}"
+    );
 }
 
 #[test]

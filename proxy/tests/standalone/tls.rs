@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 
 use crate::harness::{Backend, Ca, H2, Peer, Proxy, binary, eventually, https};
 
-fn presents(peer: &Peer, certificate: &Certificate) -> bool {
+pub fn presents(peer: &Peer, certificate: &Certificate) -> bool {
     peer.tls().peer_certificates() == Some(&certificate.load().unwrap().cert)
 }
 
-fn route(host: &str, certificate: &str) -> Value {
+pub fn route(host: &str, certificate: &str) -> Value {
     json!({
         "name": host,
         "hosts": [host],

@@ -30,6 +30,8 @@ pub struct Outline {
     pub routes: Vec<RawJson>,
     pub pools: BTreeMap<String, RawJson>,
     pub digest: String,
+    /// A digest of `settings` without the certificates: of all that a patch cannot change.
+    fixed_digest: String,
     /// What was removed for an older release.
     pub withheld: Withheld,
     /// The versions for older releases. Each is made when the first pod needs it.
@@ -37,7 +39,10 @@ pub struct Outline {
 }
 
 impl Outline {
-    fn new(settings: Config, routes: Vec<RawJson>, pools: BTreeMap<String, RawJson>) -> Self {
+    fn new(mut settings: Config, routes: Vec<RawJson>, pools: BTreeMap<String, RawJson>) -> Self {
+        let certificates = take(&mut settings.certificates);
+        let fixed_digest = fingerprint(RawJson::of(&settings).get().as_bytes());
+        settings.certificates = certificates;
         let settings_json = RawJson::of(&settings);
         let mut parts: Vec<_> = [&settings_json]
             .into_iter()
@@ -51,6 +56,7 @@ impl Outline {
             routes,
             pools,
             digest,
+            fixed_digest,
             withheld: Withheld::default(),
             lowered: Mutex::default(),
         }

@@ -58,8 +58,8 @@ impl Snapshot {
         }
     }
 
-    /// Builds the patch that turns `base` into this config. Returns None if the settings or the
-    /// certificates differ, since a patch cannot change those.
+    /// Builds the patch that turns `base` into this config. Returns None if the settings differ,
+    /// since a patch cannot change those.
     pub fn patch_from(&self, base: &Self) -> Option<ConfigPatch> {
         let old = &base.config.outline;
         let new = &self.config.outline;
@@ -69,15 +69,21 @@ impl Snapshot {
             routes: RouteSplice::default(),
             pools: BTreeMap::new(),
             endpoints: BTreeMap::new(),
+            certificates: BTreeMap::new(),
         };
         // Most changes are to endpoints. Their cost must not grow with the routes and pools.
         let only_endpoints_differ = Arc::ptr_eq(old, new) || old.digest == new.digest;
         if !only_endpoints_differ {
-            if old.settings != new.settings {
+            if old.fixed_digest != new.fixed_digest {
                 return None;
             }
             patch.routes = splice(&old.routes, &new.routes);
-            patch.pools = changed_pools(&old.pools, &new.pools);
+            patch.pools = changed_entries(&old.pools, &new.pools, RawJson::to_raw);
+            patch.certificates = changed_entries(
+                &old.settings.certificates,
+                &new.settings.certificates,
+                |certificate| RawJson::of(certificate).to_raw(),
+            );
         }
         for (name, list) in self.config.endpoints.changes_from(&base.config.endpoints) {
             let json = list.map(|list| list.json.to_raw());
@@ -105,15 +111,16 @@ fn splice(old: &[RawJson], new: &[RawJson]) -> RouteSplice {
     }
 }
 
-/// Returns each pool that was added or changed, and None for each that was removed.
-fn changed_pools(
-    old: &BTreeMap<String, RawJson>,
-    new: &BTreeMap<String, RawJson>,
+/// Returns each entry that was added or changed, and None for each that was removed.
+fn changed_entries<T: PartialEq>(
+    old: &BTreeMap<String, T>,
+    new: &BTreeMap<String, T>,
+    encode: impl Fn(&T) -> Box<RawValue>,
 ) -> BTreeMap<String, Option<Box<RawValue>>> {
     let changed = new
         .iter()
-        .filter(|(name, pool)| old.get(*name) != Some(pool))
-        .map(|(name, pool)| (name.clone(), Some(pool.to_raw())));
+        .filter(|(name, entry)| old.get(*name) != Some(entry))
+        .map(|(name, entry)| (name.clone(), Some(encode(entry))));
     let removed = old
         .keys()
         .filter(|name| !new.contains_key(*name))

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::de::{Error as _, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -15,6 +15,7 @@ use super::{Config, ConfigPatch, RouteSplice};
 
 const ROUTES: &str = "routes";
 const POOLS: &str = "pools";
+const CERTIFICATES: &str = "certificates";
 const ENDPOINTS: &str = "endpoints";
 
 type Entries = BTreeMap<String, Box<RawValue>>;
@@ -95,11 +96,6 @@ impl Document {
         )
     }
 
-    /// Drops every section except the routes.
-    pub fn into_routes(mut self) -> Self {
-        Self(self.0.remove_entry(ROUTES).into_iter().collect())
-    }
-
     /// Applies `patch`. On an error, the document is unchanged.
     pub fn apply_patch(&mut self, patch: &ConfigPatch) -> serde_json::Result<()> {
         // The first splice splits up the text of all routes. An empty splice at the start changes
@@ -107,7 +103,11 @@ impl Document {
         if !patch.routes.is_empty() || patch.routes.start > 0 {
             self.splice_routes(&patch.routes)?;
         }
-        for (section, changes) in [(POOLS, &patch.pools), (ENDPOINTS, &patch.endpoints)] {
+        for (section, changes) in [
+            (POOLS, &patch.pools),
+            (ENDPOINTS, &patch.endpoints),
+            (CERTIFICATES, &patch.certificates),
+        ] {
             for (name, text) in changes {
                 self.edit_entries(section, |entries| {
                     match text {
@@ -120,8 +120,7 @@ impl Document {
         Ok(())
     }
 
-    pub fn splice_routes(&mut self, splice: &RouteSplice) -> serde_json::Result<()> {
-        let RouteSplice { start, removed, .. } = *splice;
+    fn splice_routes(&mut self, splice: &RouteSplice) -> serde_json::Result<()> {
         let mut routes = match self.0.remove(ROUTES) {
             Some(Section::Items(routes)) => routes,
             other => other
@@ -130,21 +129,11 @@ impl Document {
                 .map(RawValue::to_owned)
                 .collect(),
         };
-        let result = match start.checked_add(removed) {
-            Some(end) if end <= routes.len() => {
-                routes.splice(start..end, splice.added.iter().cloned());
-                Ok(())
-            }
-            _ => Err(serde_json::Error::custom(format!(
-                "there are not {removed} routes from {start} on"
-            ))),
-        };
+        let result = splice.range(routes.len()).map(|range| {
+            routes.splice(range, splice.added.iter().cloned());
+        });
         self.0.insert(ROUTES.into(), Section::Items(routes));
         result
-    }
-
-    pub fn route_count(&self) -> usize {
-        self.routes().len()
     }
 
     fn edit_entries(&mut self, section: &str, edit: impl FnOnce(&mut Entries)) {
@@ -180,12 +169,19 @@ impl Document {
         self.pools().into_keys().collect()
     }
 
-    pub(super) fn routes(&self) -> Vec<&RawValue> {
+    pub fn routes(&self) -> Vec<&RawValue> {
         self.0.get(ROUTES).map(Section::items).unwrap_or_default()
     }
 
     pub(super) fn pools(&self) -> BTreeMap<String, &RawValue> {
         self.0.get(POOLS).map(Section::entries).unwrap_or_default()
+    }
+
+    pub fn certificates(&self) -> BTreeMap<String, &RawValue> {
+        self.0
+            .get(CERTIFICATES)
+            .map(Section::entries)
+            .unwrap_or_default()
     }
 
     pub(super) fn endpoints(&self) -> BTreeMap<String, &RawValue> {

@@ -12,7 +12,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{
-    Config, ConfigPatch, Document, Endpoint, Match, Pool, Route, RouteOutline, RouteTls, Rule,
+    Certificate, Config, ConfigPatch, Document, Endpoint, Listener, Match, Pool, Route,
+    RouteOutline, RouteTls, Rule,
 };
 use crate::decode::{FieldError, strict};
 
@@ -32,9 +33,13 @@ impl Config {
         config.endpoints = document.read_endpoints_lenient(&mut problems);
         config.pools = document.read_pools_lenient(&mut problems).collect();
         let has_pool = |pool: &str| config.pools.contains_key(pool);
-        config.routes = config
-            .read_routes_lenient(document, has_pool, &mut problems)
-            .collect();
+        let mut routes = Vec::new();
+        for (index, text) in document.routes().into_iter().enumerate() {
+            let (route, problem) = config.read_route_lenient(text, index, &has_pool, |_| {});
+            routes.push(route);
+            problems.extend(problem);
+        }
+        config.routes = routes;
         Ok((config, problems))
     }
 
@@ -50,39 +55,33 @@ impl Config {
         Ok(config)
     }
 
-    /// Reads the routes of `document`, and checks them against this config's listeners and
-    /// certificates. A route that is not understood keeps its matches, and its rules are
-    /// unavailable.
-    pub fn read_routes_lenient(
-        &self,
-        document: &Document,
-        has_pool: impl Fn(&str) -> bool,
-        problems: &mut Vec<FieldError>,
-    ) -> impl Iterator<Item = Route> {
-        document
-            .routes()
-            .into_iter()
-            .enumerate()
-            .filter_map(move |(index, text)| {
-                let error = match self.read_route(text, &has_pool) {
-                    Ok(route) => return Some(route),
-                    Err(error) => error.within(format_args!("routes[{index}]")),
-                };
-                let route = unavailable_route(text, &error);
-                problems.push(error);
-                route
-            })
-    }
-
-    /// Decodes and checks one route.
-    pub fn read_route(
+    /// Reads the route at `index`, and checks it against this config's listeners and certificates. A
+    /// route that is not understood keeps its matches, its rules are unavailable, and the problem is
+    /// returned with it. The route must have a [`RouteOutline`].
+    ///
+    /// `before_check` can compile the route's regexes and keep them, so that the check compiles none.
+    pub fn read_route_lenient(
         &self,
         text: &RawValue,
+        index: usize,
         has_pool: &dyn Fn(&str) -> bool,
-    ) -> Result<Route, FieldError> {
-        let route = decode(text)?;
-        self.check_route(&route, has_pool)?;
-        Ok(route)
+        before_check: impl FnOnce(&Route),
+    ) -> (Route, Option<FieldError>) {
+        let read = decode(text).and_then(|route| {
+            before_check(&route);
+            self.check_route(&route, has_pool)?;
+            Ok(route)
+        });
+        match read {
+            Ok(route) => (route, None),
+            Err(error) => {
+                let error = error.within(format_args!("routes[{index}]"));
+                (
+                    unavailable_route(text, &error).unwrap_or_default(),
+                    Some(error),
+                )
+            }
+        }
     }
 }
 
@@ -115,12 +114,37 @@ impl Document {
 }
 
 impl ConfigPatch {
-    /// Fails if the patched config would be rejected.
-    pub fn check(&self) -> Result<(), FieldError> {
+    /// Fails if a config with these `listeners` would be rejected once it is patched.
+    pub fn check(&self, listeners: &[Listener]) -> Result<(), FieldError> {
+        let certificates = self.read_certificates()?;
+        for listener in listeners {
+            if let Some(name) = &listener.default_certificate
+                && let Some(None) = certificates.get(name)
+            {
+                let reason = format!(
+                    "it is the default certificate of the listener {}",
+                    listener.name
+                );
+                return Err(FieldError::new(format!("certificates.{name}"), reason));
+            }
+        }
         check_outlines(
             self.routes.added.iter().map(|text| &**text),
             self.routes.start,
         )
+    }
+
+    /// Decodes the certificates that the patch changes, without parsing their PEM. `None` marks one
+    /// that is removed.
+    pub fn read_certificates(&self) -> Result<BTreeMap<String, Option<Certificate>>, FieldError> {
+        let mut certificates = BTreeMap::new();
+        for (name, text) in &self.certificates {
+            let decoded = text.as_deref().map(decode).transpose();
+            let certificate =
+                decoded.map_err(|error| error.within(format_args!("certificates.{name}")))?;
+            certificates.insert(name.clone(), certificate);
+        }
+        Ok(certificates)
     }
 
     /// Decodes the pools and endpoints that the patch changes.

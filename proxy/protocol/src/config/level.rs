@@ -25,7 +25,7 @@ impl ConfigLevel {
     /// Release 0.1.0, which does not report a level.
     pub const FIRST: Self = Self(1);
     /// Release 0.2.0.
-    const SECOND: Self = Self(2);
+    pub const SECOND: Self = Self(2);
     pub const CURRENT: Self = Self::SECOND;
 
     /// Reads the level of a proxy binary without running it. The level is one byte in an ELF

@@ -1,13 +1,22 @@
 //! Reads a config strictly, and checks that its parts are consistent with each other.
 
 use serde_json::Value;
+use tracing::debug;
 
-use super::{Config, Listener, MAX_LISTENERS, Pool, Route, Rule, check_host};
+use super::{Certificate, Config, Listener, MAX_LISTENERS, Pool, Route, Rule, check_host};
 use crate::decode::{FieldError, strict};
 
 impl Config {
     /// Reads a config that a person may have written. Anything unknown or inconsistent is an error.
     pub fn read(value: &Value) -> Result<Self, FieldError> {
+        Self::read_trusting(value, |_| false)
+    }
+
+    /// Like [`Self::read`], but does not parse the certificates for which `is_valid` holds.
+    pub fn read_trusting(
+        value: &Value,
+        is_valid: impl Fn(&Certificate) -> bool,
+    ) -> Result<Self, FieldError> {
         let config: Self = strict(value)?;
         config.check_settings()?;
         for (index, route) in config.routes.iter().enumerate() {
@@ -19,9 +28,12 @@ impl Config {
             checked.map_err(|error| error.within(format_args!("pools.{name}")))?;
         }
         for (name, certificate) in &config.certificates {
-            certificate
-                .load()
-                .map_err(|reason| FieldError::new(format!("certificates.{name}"), reason))?;
+            if !is_valid(certificate) {
+                debug!(name, "checking a certificate");
+                certificate
+                    .load()
+                    .map_err(|reason| FieldError::new(format!("certificates.{name}"), reason))?;
+            }
         }
         Ok(config)
     }

@@ -9,14 +9,13 @@ use rota_protocol::config::{self, Cidr, Config, HeaderBuffers, ListenerProtocol,
 use rota_protocol::inspect::{Explanation, Matched, Outcome};
 use rustls::ServerConfig;
 
+use super::route_set::ListenerTables;
 use super::rule::{Routed, Rule};
 use crate::exchange::{Failure, LocalResponse};
-use crate::filter::email_script_rule;
 use crate::ipc::BackendInfo;
 use crate::net::tls::Certificates;
 use crate::policy::egress::Egress;
 use crate::routing::RouteTable;
-use crate::telemetry::metrics::RouteMetrics;
 use crate::upstream::pool::{Pool, Registry};
 
 /// A request that has been through Rota this often is in a loop.
@@ -76,50 +75,12 @@ impl ListenerConfig {
         }
     }
 
-    /// Adds the rules of `route`, if it is attached to this listener.
-    pub fn add_route(
-        &mut self,
-        route: &config::Route,
-        metrics: &Arc<RouteMetrics>,
-        pools: &Registry,
-    ) {
-        if self.egress.is_some() || !is_attached(route, &self.name) {
-            return;
-        }
-        // A route that hides email addresses also serves the script that shows them again.
-        let hides_emails = |rule: &config::Rule| {
-            rule.html
-                .as_ref()
-                .is_some_and(|html| html.obfuscate_emails && !html.dry_run)
-        };
-        let script = route
-            .rules
-            .iter()
-            .position(hides_emails)
-            .map(|index| (index, email_script_rule()));
-        let rules = route
-            .rules
-            .iter()
-            .enumerate()
-            .chain(script.iter().map(|(index, rule)| (*index, rule)))
-            .map(|(index, rule)| (&rule.r#match, Rule::new(route, index, rule, metrics, pools)));
-        self.rules
-            .insert(&route.hosts, route.single_label_wildcards, rules);
-    }
-
-    /// Sets up TLS on an HTTPS listener. `routes` are all those that have `tls`.
-    pub fn configure_tls(
-        &mut self,
-        listener: &config::Listener,
-        routes: &[config::Route],
-        certificates: &Certificates,
-    ) {
-        if listener.protocol == ListenerProtocol::Https {
-            let routes = routes
-                .iter()
-                .filter(|route| is_attached(route, &listener.name));
-            self.tls = Some(certificates.server_config(listener, routes));
-        }
+    /// Takes the listener's rules, and its certificates if it serves HTTPS.
+    pub fn with_routes(mut self, tables: &ListenerTables, certificates: &Certificates) -> Self {
+        self.rules = tables.rules.clone();
+        self.tls = (tables.listener.protocol == ListenerProtocol::Https)
+            .then(|| certificates.server_config(tables.certificates.clone()));
+        self
     }
 
     /// A forward proxy trusts no `X-Forwarded-For`.
@@ -205,8 +166,4 @@ fn head_limits(buffers: &HeaderBuffers) -> HeadLimits {
             config::Accounting::Nginx => Accounting::Nginx,
         },
     }
-}
-
-fn is_attached(route: &config::Route, listener: &String) -> bool {
-    route.listeners.is_empty() || route.listeners.contains(listener)
 }

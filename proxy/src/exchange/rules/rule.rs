@@ -274,7 +274,7 @@ impl Action {
         });
         Self::Forward {
             targets: WeightedRoundRobin::new(weighted),
-            // Every change of a route rebuilds all rules. From a fixed start, the first pool would
+            // Every change of a route rebuilds its rules. From a fixed start, the first pool would
             // get the first request each time.
             turn: Arc::new(AtomicU64::new(fastrand::u64(..u64::MAX / 2))),
             rewrite: Rewrite::of(rule),

@@ -1,9 +1,9 @@
 //! Loads the certificates of a worker, and builds the TLS server config of each listener.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_protocol::config::{self, Certificate};
+use rota_protocol::config::Certificate;
 use rustls::ServerConfig;
 use rustls::client::verify_server_name;
 use rustls::crypto::CryptoProvider;
@@ -49,42 +49,52 @@ impl LoadedCertificate {
 }
 
 impl Certificates {
-    /// Replaces all certificates. An unchanged certificate is not parsed again.
-    pub fn configure(&mut self, certificates: BTreeMap<String, Certificate>) {
-        let mut previous = std::mem::take(&mut self.loaded);
-        for (name, source) in certificates {
-            let loaded = match previous.remove(&name) {
-                Some(loaded) if loaded.source == source => loaded,
-                _ => LoadedCertificate::new(&name, source),
+    /// Replaces all certificates, and returns the names of those that have come, gone or changed.
+    pub fn configure(&mut self, certificates: BTreeMap<String, Certificate>) -> BTreeSet<String> {
+        let all = self.loaded.keys().map(|name| (name.clone(), None));
+        let mut changes: BTreeMap<_, _> = all.collect();
+        changes.extend(
+            certificates
+                .into_iter()
+                .map(|(name, source)| (name, Some(source))),
+        );
+        self.apply_patch(changes)
+    }
+
+    /// Like [`Self::configure`], for only some certificates. `None` removes one. An unchanged
+    /// certificate is not parsed again.
+    pub fn apply_patch(
+        &mut self,
+        changes: BTreeMap<String, Option<Certificate>>,
+    ) -> BTreeSet<String> {
+        let mut changed = BTreeSet::new();
+        for (name, source) in changes {
+            if self.loaded.get(&name).map(|loaded| &loaded.source) == source.as_ref() {
+                continue;
+            }
+            match source {
+                Some(source) => self
+                    .loaded
+                    .insert(name.clone(), LoadedCertificate::new(&name, source)),
+                None => self.loaded.remove(&name),
             };
-            self.loaded.insert(name, loaded);
+            changed.insert(name);
         }
+        changed
     }
 
     pub fn set_ticket_keys(&self, keys: &[TicketKey]) {
         self.ticketer.set_keys(keys);
     }
 
-    /// Builds the config of an HTTPS listener that serves `routes`. If two routes have a
-    /// certificate for the same host, the earlier route wins.
-    pub fn server_config<'a>(
-        &self,
-        listener: &config::Listener,
-        routes: impl Iterator<Item = &'a config::Route>,
-    ) -> Arc<ServerConfig> {
-        let mut table = SniTable::new(self.get(listener.default_certificate.as_deref()));
-        for route in routes {
-            if let Some(tls) = &route.tls
-                && let Some(key) = self.get(tls.certificate.as_deref())
-            {
-                table.insert(&route.hosts, key);
-            }
-        }
+    /// Builds the config of an HTTPS listener that serves the certificates of `table`.
+    pub fn server_config(&self, table: SniTable<CertifiedKey>) -> Arc<ServerConfig> {
         let resolver = Arc::new(SniResolver(table));
         build_config(&key_exchange::FAST, resolver, self.ticketer.clone())
     }
 
-    fn get(&self, name: Option<&str>) -> Option<Arc<CertifiedKey>> {
+    /// Returns `None` unless `name` is that of a valid certificate.
+    pub fn get(&self, name: Option<&str>) -> Option<Arc<CertifiedKey>> {
         self.loaded.get(name?)?.key.clone()
     }
 }

@@ -63,11 +63,8 @@ impl Destination {
 
     /// Replaces the pool's endpoints.
     pub fn set_addresses(&self, addresses: Vec<SocketAddr>) {
-        let endpoint = |address| EndpointConfig {
-            target: Target::plain(address),
-            weight: 1,
-            status: EndpointStatus::Ready,
-        };
+        let endpoint =
+            |address| EndpointConfig::new(Target::plain(address), 1, EndpointStatus::Ready);
         let endpoints = addresses.into_iter().map(endpoint).collect();
         self.pool
             .set_endpoints(Some(endpoints), WorkerSlot::default());

@@ -1,11 +1,12 @@
 //! Reads the config file of a proxy that runs without Kubernetes.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use rota_protocol::config::{Config, Document};
+use rota_protocol::config::{Certificate, CheckedRegex, Config, Document};
 use rota_protocol::control::{MAX_MESSAGE_SIZE, PublishedConfig};
 use rota_protocol::decode::FieldError;
 use rota_protocol::release::fingerprint;
@@ -24,18 +25,51 @@ const PEM_FIELDS: [(&str, &str, &str); 5] = [
     ("pools", "/tls/clientCertificate", "key"),
 ];
 
-/// Reads and validates a config file. Its revision is a digest of its content.
-pub fn read_file(path: &Path) -> Result<PublishedConfig> {
-    let read = || {
-        let mut config = parse_yaml(&read_bounded(path)?)?;
-        inline_pem_files(&mut config, path.parent().unwrap_or(path))?;
-        check_filters(&Config::read(&config)?)?;
-        anyhow::Ok(PublishedConfig {
-            revision: fingerprint(config.to_string().as_bytes()),
-            config: Document::of(&config),
-        })
-    };
-    read().with_context(|| path.display().to_string())
+/// Reads config files. It remembers the regexes and certificates of the last valid one, and checks
+/// only those that differ.
+#[derive(Default)]
+pub struct FileReader {
+    regexes: Vec<CheckedRegex>,
+    /// Their digests.
+    certificates: HashSet<String>,
+}
+
+impl FileReader {
+    /// Reads and validates a config file. Its revision is a digest of its content.
+    pub fn read(&mut self, path: &Path) -> Result<PublishedConfig> {
+        let mut read = || {
+            let mut config = parse_yaml(&read_bounded(path)?)?;
+            inline_pem_files(&mut config, path.parent().unwrap_or(path))?;
+            self.check(&config)?;
+            anyhow::Ok(PublishedConfig {
+                revision: fingerprint(config.to_string().as_bytes()),
+                config: Document::of(&config),
+            })
+        };
+        read().with_context(|| path.display().to_string())
+    }
+
+    fn check(&mut self, value: &Value) -> Result<(), FieldError> {
+        // While these are held, reading the config does not compile them again.
+        let regexes = items(&value["routes"])
+            .flat_map(|route| items(&route["rules"]))
+            .filter_map(|rule| CheckedRegex::new(rule["match"]["pathRegex"].as_str()?).ok())
+            .collect();
+        let is_valid = |certificate: &_| self.certificates.contains(&digest(certificate));
+        let config = Config::read_trusting(value, is_valid)?;
+        check_filters(&config)?;
+        self.regexes = regexes;
+        self.certificates = config.certificates.values().map(digest).collect();
+        Ok(())
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn digest(Certificate { chain, key }: &Certificate) -> String {
+    fingerprint(chain.as_bytes()) + &fingerprint(key.0.as_bytes())
 }
 
 fn parse_yaml(text: &[u8]) -> Result<Value> {

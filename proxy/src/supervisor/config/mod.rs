@@ -19,7 +19,7 @@ use rota_protocol::control::PublishedConfig;
 use rota_protocol::pod::{BOOT_CONFIG, BOOT_DIR, BOOT_OUTGROWN};
 use tracing::{debug, error, info, warn};
 
-pub use self::file::read_file;
+pub use self::file::FileReader;
 pub use self::parsed::{ParsedConfig, dns_name};
 use self::saved::ConfigSaver;
 use super::clock::{Time, now};
@@ -40,9 +40,13 @@ pub struct ConfigState {
 
 impl ConfigState {
     /// Reads the first config of a supervisor that has no predecessor.
-    pub fn load(source: &Source, state_dir: &StateDir) -> Result<Self> {
+    pub fn load(
+        source: &Source,
+        state_dir: &StateDir,
+        file_reader: &mut FileReader,
+    ) -> Result<Self> {
         let (published, trusted_from) = match source {
-            Source::File(path) => (read_file(path)?, Time::ZERO),
+            Source::File(path) => (file_reader.read(path)?, Time::ZERO),
             Source::Pod(_) => load_pod_config(state_dir)?,
         };
         Ok(Self {
@@ -100,7 +104,7 @@ impl ConfigStore {
             .pod()
             .map(|pod| ConfigSaver::new(state_dir.saved_config(), pod.memory_dir.clone()));
         Ok(Self {
-            current: ParsedConfig::new(state.published)?,
+            current: ParsedConfig::new(state.published, None)?,
             error: state.error,
             trusted_from: state.trusted_from,
             changed_at: state.changed_at,
@@ -153,6 +157,11 @@ impl ConfigStore {
         redaction::redact(self.published()).context("cannot show the config")
     }
 
+    /// Checks a whole config that is to replace the current one.
+    pub fn parse(&self, published: PublishedConfig) -> Result<ParsedConfig> {
+        ParsedConfig::new(published, Some(&self.current))
+    }
+
     pub fn replace(&mut self, config: ParsedConfig) {
         info!(revision = config.published.revision, "took a new config");
         self.current = config;
@@ -166,8 +175,9 @@ impl ConfigStore {
     }
 
     /// Applies a patch and appends it to the journal. Returns false if the patch is for another
-    /// revision. In that case, and after an error, nothing has changed.
-    pub fn apply_patch(&mut self, patch: &ConfigPatch) -> Result<bool> {
+    /// revision. In that case, and after an error, nothing has changed. `boot_level` is that of the
+    /// release that a restarted container begins with.
+    pub fn apply_patch(&mut self, patch: &ConfigPatch, boot_level: ConfigLevel) -> Result<bool> {
         let is_applied = self
             .current
             .apply_patch(patch)
@@ -186,12 +196,13 @@ impl ConfigStore {
             routes_added = patch.routes.added.len(),
             pools = patch.pools.len(),
             services = patch.endpoints.len(),
+            certificates = patch.certificates.len(),
             "applied a config patch"
         );
         self.trusted_from = Time::ZERO;
         self.changed_at = now();
         if let Some(saver) = &mut self.saver {
-            saver.on_patch(patch, now());
+            saver.on_patch(patch, boot_level, now());
         }
         Ok(true)
     }

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
-use rota_protocol::config::{Backend, Certificate, Config, ConfigPatch, Host, MAX_WORKERS, Pool};
+use rota_protocol::config::{
+    Backend, Certificate, Config, ConfigPatch, Document, Host, MAX_WORKERS, Pool,
+};
 use rota_protocol::control::PublishedConfig;
+use tracing::debug;
 
 /// A config that this release accepts, as text and partly parsed.
 pub struct ParsedConfig {
@@ -18,10 +21,18 @@ pub struct ParsedConfig {
 }
 
 impl ParsedConfig {
-    pub fn new(published: PublishedConfig) -> Result<Self> {
+    /// Does not parse the certificates that `previous` has too.
+    pub fn new(published: PublishedConfig, previous: Option<&Self>) -> Result<Self> {
         let document = &published.config;
         let mut settings = Config::read_settings_lenient(document)?;
-        let certificate_expiries = expiries(std::mem::take(&mut settings.certificates));
+        let mut certificate_expiries = previous
+            .map(|it| it.expiries_shared_with(document))
+            .unwrap_or_default();
+        for (name, certificate) in std::mem::take(&mut settings.certificates) {
+            if !certificate_expiries.contains_key(&name) {
+                certificate_expiries.extend(expiry_entry(name, &certificate));
+            }
+        }
         // The workers report the pools and endpoints that they cannot read.
         let mut ignored_problems = Vec::new();
         settings.endpoints = document.read_endpoints_lenient(&mut ignored_problems);
@@ -36,6 +47,15 @@ impl ParsedConfig {
         })
     }
 
+    /// Returns the expiries of the certificates that `document` has with the same text.
+    fn expiries_shared_with(&self, document: &Document) -> BTreeMap<String, u64> {
+        let [old, new] = [&self.published.config, document].map(Document::certificates);
+        let mut expiries = self.certificate_expiries.clone();
+        expiries
+            .retain(|name, _| old.get(name).map(|it| it.get()) == new.get(name).map(|it| it.get()));
+        expiries
+    }
+
     /// Returns the ports of the listeners.
     pub fn ports(&self) -> Vec<u16> {
         let listeners = self.settings.listeners.iter();
@@ -43,9 +63,15 @@ impl ParsedConfig {
     }
 
     /// Applies a patch to the text and to the parsed parts. The result is as for [`patch_text`].
-    pub(super) fn apply_patch(&mut self, patch: &ConfigPatch) -> serde_json::Result<bool> {
+    pub(super) fn apply_patch(&mut self, patch: &ConfigPatch) -> Result<bool> {
+        let certificates = patch.read_certificates()?;
         if !patch_text(&mut self.published, patch)? {
             return Ok(false);
+        }
+        for (name, certificate) in certificates {
+            self.certificate_expiries.remove(&name);
+            self.certificate_expiries
+                .extend(certificate.and_then(|it| expiry_entry(name, &it)));
         }
         let changes = patch.read_backends_lenient();
         for (name, pool) in changes.pools {
@@ -97,14 +123,10 @@ fn is_tracked(pool: &Pool) -> bool {
             .any(|backend| dns_name(backend).is_some())
 }
 
-fn expiries(certificates: BTreeMap<String, Certificate>) -> BTreeMap<String, u64> {
-    certificates
-        .into_iter()
-        .filter_map(|(name, certificate)| {
-            let expiry = certificate.expiry()?.duration_since(UNIX_EPOCH).ok()?;
-            Some((name, expiry.as_secs()))
-        })
-        .collect()
+fn expiry_entry(name: String, certificate: &Certificate) -> Option<(String, u64)> {
+    debug!(name, "reading a certificate's expiry");
+    let expiry = certificate.expiry()?.duration_since(UNIX_EPOCH).ok()?;
+    Some((name, expiry.as_secs()))
 }
 
 #[cfg(test)]
@@ -124,7 +146,7 @@ mod tests {
         let new = json!([{"address": "10.0.0.2:1"}]);
         let before = config_with(json!({"changed": old, "emptied": old, "kept": old}));
         let published = serde_json::from_value(json!({"revision": "1", "config": before}));
-        let mut config = ParsedConfig::new(published.unwrap()).unwrap();
+        let mut config = ParsedConfig::new(published.unwrap(), None).unwrap();
         let lists = json!({"changed": new, "emptied": null});
         let change = json!({"base": "1", "revision": "2", "endpoints": lists});
         let patch = ConfigPatch::from(serde_json::from_value::<EndpointChange>(change).unwrap());
@@ -147,7 +169,7 @@ mod tests {
             before["routes"] = json!([{"name": "a", "rules": []}]);
             let before = json!({"revision": "1", "config": before});
             let published = serde_json::from_value(before.clone()).unwrap();
-            let mut config = ParsedConfig::new(published).unwrap();
+            let mut config = ParsedConfig::new(published, None).unwrap();
             let patch = json!({
                 "base": "1",
                 "revision": "2",

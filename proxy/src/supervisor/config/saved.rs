@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rota_protocol::config::{Config, ConfigPatch};
+use rota_protocol::config::{Config, ConfigLevel, ConfigPatch};
 use rota_protocol::control::{EndpointChange, PublishedConfig};
 use rota_protocol::pod;
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,10 @@ const MAX_JOURNAL_SIZE: u64 = 4 << 20;
 enum JournalEntry<'a> {
     #[serde(rename = "amendment")]
     Patch(Cow<'a, ConfigPatch>),
+    /// A patch that changes certificates. Release 0.1.0 would apply the rest of it and take its
+    /// revision, but stops reading at this unknown name.
+    #[serde(rename = "withCertificates")]
+    WithCertificates(Cow<'a, ConfigPatch>),
     /// What release 0.1.0 writes for a patch that changes only endpoints.
     #[serde(rename = "endpoints")]
     Endpoints(EndpointChange),
@@ -38,7 +42,7 @@ enum JournalEntry<'a> {
 impl JournalEntry<'_> {
     fn into_patch(self) -> ConfigPatch {
         match self {
-            Self::Patch(patch) => patch.into_owned(),
+            Self::Patch(patch) | Self::WithCertificates(patch) => patch.into_owned(),
             Self::Endpoints(change) => change.into(),
         }
     }
@@ -75,11 +79,19 @@ impl ConfigSaver {
     }
 
     /// Appends a patch to the journal. If that fails, or the journal has no saved config to apply
-    /// to, the whole config is saved soon instead.
-    pub fn on_patch(&mut self, patch: &ConfigPatch, now: Time) {
-        let entry = JournalEntry::Patch(Cow::Borrowed(patch));
+    /// to, the whole config is saved soon instead. So it is if a restart may fall back to a release,
+    /// of `boot_level`, that cannot read the patch.
+    pub fn on_patch(&mut self, patch: &ConfigPatch, boot_level: ConfigLevel, now: Time) {
+        let entry = if patch.certificates.is_empty() {
+            JournalEntry::Patch(Cow::Borrowed(patch))
+        } else {
+            JournalEntry::WithCertificates(Cow::Borrowed(patch))
+        };
         let size = append(&journal_path(&self.path), &entry);
-        if size.is_ok_and(|size| size < MAX_JOURNAL_SIZE) && self.path.exists() {
+        if size.is_ok_and(|size| size < MAX_JOURNAL_SIZE)
+            && self.path.exists()
+            && patch.level() <= boot_level
+        {
             self.save_by(now + MAX_JOURNAL_AGE);
         } else {
             self.save_by(now + SAVE_DELAY);
@@ -172,6 +184,30 @@ mod tests {
         let file = yaml::documents(sample).unwrap().remove(0);
         assert_eq!(strict::<Vec<ToWorker>>(&file["orders"]).err(), None);
         assert_eq!(strict::<Vec<JournalEntry>>(&file["journal"]).err(), None);
+    }
+
+    #[test]
+    fn a_certificate_is_saved_whole_at_once_only_if_the_boot_release_cannot_read_its_patch() {
+        let patch = serde_json::from_value(json!({
+            "base": "1",
+            "revision": "2",
+            "routes": {"start": 0, "removed": 0, "added": []},
+            "pools": {},
+            "endpoints": {},
+            "certificates": {"web": null},
+        }));
+        let patch: ConfigPatch = patch.unwrap();
+        for (boot_level, delay) in [
+            (ConfigLevel::FIRST, SAVE_DELAY),
+            (ConfigLevel::CURRENT, MAX_JOURNAL_AGE),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join(pod::BOOT_CONFIG);
+            fs::write(&path, "").unwrap();
+            let mut saver = ConfigSaver::new(path, None);
+            saver.on_patch(&patch, boot_level, Time::ZERO);
+            assert_eq!(saver.save_at(), Some(Time::ZERO + delay));
+        }
     }
 
     #[test]

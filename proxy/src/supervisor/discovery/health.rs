@@ -1,18 +1,21 @@
 //! Keeps one [`Probe`] running for each endpoint of each pool that has a health check.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use rota_protocol::config::{Config, PoolsByService};
+use rota_protocol::config::{Config, Pool, PoolsByService};
 use tracing::debug;
 
 use super::probe::Probe;
 use super::task::{Task, UpdateSender};
 use super::turns::{PoolTurns, Turns};
-use crate::ipc::Discovered;
+use crate::ipc::{Discovered, HealthChange};
+use crate::telemetry::metrics::Metrics;
 use crate::upstream::pool::{EndpointResolver, EndpointStatus};
 
 /// The running probes of one pool.
 struct PoolProbes {
+    /// What the pool is listed with in `pools_by_service`.
+    settings: Pool,
     by_target_id: HashMap<String, (Probe, Task)>,
     turns: PoolTurns,
 }
@@ -36,53 +39,60 @@ impl HealthChecks {
         }
     }
 
-    /// Runs exactly the probes that `config` asks for, and drops the results of all others.
-    pub fn sync(&mut self, config: &Config, results: &mut Discovered) {
-        let mut previous = std::mem::take(&mut self.probes);
-        self.pools_by_service = PoolsByService::default();
-        for (name, pool) in &config.pools {
-            if pool.health_check.is_some() {
-                self.pools_by_service.add(name, pool);
-                let running = previous.remove(name);
-                self.sync_pool(config, results, name, running);
-            }
-        }
-        results
-            .unhealthy
-            .retain(|pool, _| self.probes.contains_key(pool));
+    /// Runs exactly the probes that `config` asks for, and drops the results of all others. Returns
+    /// the dropped results, as changes to healthy.
+    pub fn sync(&mut self, config: &Config, results: &mut Discovered) -> Vec<HealthChange> {
+        let known = self.probes.keys().chain(results.unhealthy.keys());
+        let pools = config.pools.keys().chain(known).cloned().collect();
+        self.sync_pools(config, results, pools)
     }
 
-    /// Like [`Self::sync`], when only the endpoints of `services` have changed. Returns whether
-    /// that changed `results`.
-    pub fn sync_services<'a>(
+    /// Like [`Self::sync`], when only `pools` or their endpoints have changed.
+    pub fn sync_pools(
         &mut self,
         config: &Config,
         results: &mut Discovered,
-        services: impl IntoIterator<Item = &'a String>,
-    ) -> bool {
-        let mut is_changed = false;
-        for name in self.pools_by_service.of(services) {
-            let running = self.probes.remove(&name);
-            is_changed |= self.sync_pool(config, results, &name, running);
+        pools: BTreeSet<String>,
+    ) -> Vec<HealthChange> {
+        let mut dropped = Vec::new();
+        for name in pools {
+            self.sync_probes(config, results, &name);
+            dropped.extend(self.stale_results(results, name));
         }
-        is_changed
+        for change in &dropped {
+            results.set_health(change);
+        }
+        dropped
     }
 
-    /// Gives each endpoint of a pool a probe, reusing the unchanged ones in `running`. Returns
-    /// whether an unhealthy endpoint has left the pool.
-    fn sync_pool(
-        &mut self,
-        config: &Config,
-        results: &mut Discovered,
-        name: &str,
-        running: Option<PoolProbes>,
-    ) -> bool {
+    /// Returns the pools with a health check that use any of `services`.
+    pub fn pools_using<'a>(&self, services: impl Iterator<Item = &'a String>) -> BTreeSet<String> {
+        self.pools_by_service.of(services)
+    }
+
+    pub fn collect(&self, metrics: &mut Metrics) {
+        self.turns.collect(metrics);
+    }
+
+    /// Returns whether the endpoint of `change` is still checked.
+    pub fn is_running(&self, change: &HealthChange) -> bool {
+        let pool = self.probes.get(&change.pool);
+        pool.is_some_and(|pool| pool.by_target_id.contains_key(&change.target_id))
+    }
+
+    /// Gives each endpoint of a pool a probe, and keeps those that are unchanged running.
+    fn sync_probes(&mut self, config: &Config, results: &Discovered, name: &str) {
+        let running = self.probes.remove(name);
+        if let Some(running) = &running {
+            self.pools_by_service.remove(name, &running.settings);
+        }
         let Some(pool) = config.pools.get(name) else {
-            return false;
+            return;
         };
         let Some(check) = &pool.health_check else {
-            return false;
+            return;
         };
+        self.pools_by_service.add(name, pool);
         let resolver = EndpointResolver {
             services: &config.endpoints,
             rules: &config.backend_addresses,
@@ -90,15 +100,9 @@ impl HealthChecks {
         };
         let (mut running, turns) = match running {
             Some(running) => (running.by_target_id, running.turns),
-            None => (HashMap::new(), self.turns.for_pool()),
+            None => (HashMap::new(), self.turns.for_pool(name)),
         };
-        let PoolProbes {
-            by_target_id: probes,
-            turns,
-        } = self.probes.entry(name.to_owned()).or_insert(PoolProbes {
-            by_target_id: HashMap::new(),
-            turns,
-        });
+        let mut probes = HashMap::new();
         for (endpoint, backend) in resolver.resolve(name, pool, |_, _| {}) {
             let probe = Probe::new(check, &endpoint.target, backend);
             let task = match running.remove(&endpoint.target.id) {
@@ -117,16 +121,22 @@ impl HealthChecks {
             };
             probes.insert(endpoint.target.id.clone(), (probe, task));
         }
-
-        let Some(unhealthy) = results.unhealthy.get_mut(name) else {
-            return false;
+        let probes = PoolProbes {
+            settings: pool.clone(),
+            by_target_id: probes,
+            turns,
         };
-        let count = unhealthy.len();
-        unhealthy.retain(|target_id| probes.contains_key(target_id));
-        let is_changed = unhealthy.len() < count;
-        if unhealthy.is_empty() {
-            results.unhealthy.remove(name);
-        }
-        is_changed
+        self.probes.insert(name.to_owned(), probes);
+    }
+
+    /// Returns a change to healthy for each unhealthy endpoint of a pool that is no longer checked.
+    fn stale_results(&self, results: &Discovered, pool: String) -> Vec<HealthChange> {
+        let unhealthy = results.unhealthy.get(&pool).into_iter().flatten();
+        let changes = unhealthy.map(|target_id| HealthChange {
+            pool: pool.clone(),
+            target_id: target_id.clone(),
+            is_healthy: true,
+        });
+        changes.filter(|change| !self.is_running(change)).collect()
     }
 }

@@ -19,13 +19,23 @@ use self::health::HealthChecks;
 use self::lookups::Lookups;
 use self::task::Update;
 use super::config::dns_name;
-use crate::ipc::Discovered;
+use crate::ipc::{Discovered, HealthChange};
+use crate::telemetry::metrics::Metrics;
+
+/// What the workers have not been told yet.
+pub enum News {
+    /// Nothing but these changes, if there are any.
+    Health(Vec<HealthChange>),
+    /// The workers need all results.
+    All,
+}
 
 /// The lookup and health check tasks, and their results.
 pub struct Discovery {
     results: Discovered,
-    /// Whether `results` differs from what the workers were last sent.
+    /// Whether `results` differs from what the workers were last sent by more than `health_changes`.
     is_changed: bool,
+    health_changes: Vec<HealthChange>,
     lookups: Lookups,
     health_checks: HealthChecks,
     updates: mpsc::UnboundedReceiver<Update>,
@@ -38,6 +48,7 @@ impl Discovery {
         Self {
             results,
             is_changed: false,
+            health_changes: Vec::new(),
             lookups: Lookups::new(sender.clone()),
             health_checks: HealthChecks::new(sender),
             updates,
@@ -48,10 +59,14 @@ impl Discovery {
         &self.results
     }
 
-    /// Returns whether the results have changed since the last call. The caller then sends them to
-    /// the workers.
-    pub fn take_changed(&mut self) -> bool {
-        std::mem::take(&mut self.is_changed)
+    /// Returns how the results have changed since the last call. The caller then tells the workers.
+    pub fn take_news(&mut self) -> News {
+        let changes = std::mem::take(&mut self.health_changes);
+        if std::mem::take(&mut self.is_changed) {
+            News::All
+        } else {
+            News::Health(changes)
+        }
     }
 
     pub fn set_slots(&mut self, slots: u32) {
@@ -72,22 +87,20 @@ impl Discovery {
 
     /// Starts and stops tasks to match `config`, and drops the results of those that stop.
     pub fn configure(&mut self, config: &Config) {
-        let before = self.results.clone();
-        self.sync_tasks(config);
-        self.is_changed |= self.results != before;
+        self.is_changed |= self.lookups.sync(config, &mut self.results);
+        let dropped = self.health_checks.sync(config, &mut self.results);
+        self.health_changes.extend(dropped);
     }
 
-    /// Like [`Self::configure`], after `patch` has been applied to `config`. For a change of
-    /// endpoints it visits only the pools that use them.
+    /// Like [`Self::configure`], after `patch` has been applied to `config`. It visits only the
+    /// pools that the patch changes, or whose endpoints it changes.
     pub fn on_patch(&mut self, config: &Config, patch: &ConfigPatch) {
-        if patch.is_endpoints_only() {
-            let services = patch.endpoints.keys();
-            self.is_changed |=
-                self.health_checks
-                    .sync_services(config, &mut self.results, services);
-        } else {
-            self.configure(config);
-        }
+        let results = &mut self.results;
+        self.is_changed |= self.lookups.sync_pools(config, results, patch.pools.keys());
+        let mut pools = self.health_checks.pools_using(patch.endpoints.keys());
+        pools.extend(patch.pools.keys().cloned());
+        let dropped = self.health_checks.sync_pools(config, results, pools);
+        self.health_changes.extend(dropped);
     }
 
     /// Waits for updates from the tasks, and applies all that have arrived. Cancelling the wait
@@ -95,22 +108,30 @@ impl Discovery {
     pub async fn receive_updates(&mut self, config: &Config) {
         let mut updates = Vec::new();
         self.updates.recv_many(&mut updates, usize::MAX).await;
-        let before = self.results.clone();
-        let mut has_effect = false;
+        // A task may have sent its update just before it was stopped.
         for update in updates {
-            has_effect |= update.apply(&mut self.results);
-        }
-        if has_effect {
-            // New addresses need health checks, and a task that has stopped may have sent an
-            // update.
-            self.sync_tasks(config);
-            self.is_changed |= self.results != before;
+            match update {
+                Update::Health(change) => {
+                    if self.health_checks.is_running(&change) && self.results.set_health(&change) {
+                        self.health_changes.push(change);
+                    }
+                }
+                Update::Lookup { name, addresses } => {
+                    if let Some(pools) = self.lookups.record(name, addresses, &mut self.results) {
+                        self.health_checks
+                            .sync_pools(config, &mut self.results, pools);
+                        self.is_changed = true;
+                    }
+                }
+            }
         }
     }
 
-    fn sync_tasks(&mut self, config: &Config) {
-        self.lookups.sync(config, &mut self.results);
-        self.health_checks.sync(config, &mut self.results);
+    /// Returns what has been counted since the last call.
+    pub fn take_metrics(&self) -> Metrics {
+        let mut metrics = Metrics::new();
+        self.health_checks.collect(&mut metrics);
+        metrics
     }
 
     /// Returns the status of each pool that has something to report.

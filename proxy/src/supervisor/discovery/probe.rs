@@ -16,6 +16,7 @@ use tracing::{debug, info, warn};
 
 use super::task::{Update, UpdateSender};
 use super::turns::PoolTurns;
+use crate::ipc::HealthChange;
 use crate::upstream::pool::{DialError, Target};
 
 /// How much of a response body is searched for `expectBody`.
@@ -62,7 +63,7 @@ impl Probe {
             if let Err(error) = &result
                 && let Some(DialError::Exhausted(_)) = error.downcast_ref()
             {
-                debug!(pool, %backend, "skipping a health check: {error}");
+                turns.report_skipped(error);
                 continue;
             }
             if result.is_ok() == is_healthy {
@@ -80,11 +81,11 @@ impl Probe {
                 Ok(()) => info!(pool, %backend, "healthy again"),
                 Err(cause) => warn!(pool, %backend, "unhealthy: {cause:#}"),
             }
-            let _ = updates.send(Update::Health {
+            let _ = updates.send(Update::Health(HealthChange {
                 pool: pool.clone(),
                 target_id: self.target.id.clone(),
                 is_healthy,
-            });
+            }));
         }
     }
 

@@ -84,8 +84,8 @@ impl PatchMessage {
         })
     }
 
-    /// Sends the patch to every worker. A worker that refused its config cannot patch routes or
-    /// pools, so all then get the whole `config` instead. Such a worker can still take endpoints.
+    /// Sends the patch to every worker. A worker that refused its config can patch only
+    /// endpoints, so for any other patch all then get the whole `config` instead.
     pub(super) fn broadcast(
         &self,
         config: &FullConfig,
@@ -100,9 +100,9 @@ impl PatchMessage {
     }
 }
 
-pub fn broadcast_discovered(discovered: &Discovered, processes: &mut ProcessTable) {
-    debug!("sending the workers new results of DNS lookups and health checks");
-    match Packet::new(&ToWorker::Discovered(Cow::Borrowed(discovered)), Vec::new()) {
+/// Sends the workers new results of DNS lookups or health checks.
+pub fn broadcast_results(message: &ToWorker, processes: &mut ProcessTable) {
+    match Packet::new(message, Vec::new()) {
         Ok(packet) => processes.broadcast_config(&packet),
         Err(cause) => error!("cannot tell the workers of a change in DNS or health: {cause}"),
     }

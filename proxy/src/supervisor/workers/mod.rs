@@ -16,6 +16,7 @@ mod slots;
 mod table;
 mod watchdog;
 
+use std::borrow::Cow;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
@@ -23,6 +24,7 @@ use anyhow::Result;
 use rota_protocol::config::{Config, WorkerRollout};
 use rota_protocol::control::{Crash, WorkerStatus};
 use rota_protocol::inspect::Memory;
+use tracing::debug;
 
 pub use self::config_messages::{FullConfig, PatchMessage};
 use self::cpus::CpuPlanner;
@@ -38,7 +40,7 @@ use self::watchdog::Watchdog;
 use super::clock::Time;
 use super::options::Options;
 use crate::ipc::counters::SharedCounters;
-use crate::ipc::{Discovered, Query};
+use crate::ipc::{Discovered, HealthChange, Query, ToWorker};
 use crate::net::tls::TicketKeys;
 use crate::os::cpu::PinningStatus;
 use crate::os::state::StateDir;
@@ -179,7 +181,17 @@ impl Workers {
     }
 
     pub fn send_discovered(&mut self, discovered: &Discovered) {
-        config_messages::broadcast_discovered(discovered, &mut self.processes);
+        debug!("sending the workers all results of DNS lookups and health checks");
+        let message = ToWorker::Discovered(Cow::Borrowed(discovered));
+        config_messages::broadcast_results(&message, &mut self.processes);
+    }
+
+    pub fn send_health(&mut self, changes: Vec<HealthChange>) {
+        debug!(
+            count = changes.len(),
+            "sending the workers changes of health"
+        );
+        config_messages::broadcast_results(&ToWorker::Health(changes), &mut self.processes);
     }
 
     /// Does the periodic work that is due: rotates ticket keys, checks the CPUs and pings workers.

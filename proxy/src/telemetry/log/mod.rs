@@ -4,10 +4,12 @@
 pub mod access;
 mod escape;
 mod sink;
+mod throttle;
 
 use std::time::{Duration, Instant};
 
 pub use self::sink::{STDERR, STDOUT};
+pub use self::throttle::Throttle;
 use crate::telemetry::metrics::{Metric, Metrics};
 
 const DROPPED: Metric = Metric::counter(

@@ -5,21 +5,17 @@ use slab::Slab;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::endpoint::Endpoint;
+use super::tier::{Positions, Tier};
 use super::{EndpointStatus, LeaseOptions};
-use crate::upstream::round_robin::WeightedRoundRobin;
 
+#[derive(Default)]
 pub struct Balancer {
-    /// The usable endpoints, in the order of preference. Ejected endpoints come last instead of
-    /// being left out, so that ejection never empties a pool.
-    tiers: Vec<Tier>,
-    /// The position in the round robin.
-    turn: u64,
-}
-
-/// The keys of the endpoints that have the same [`Rank`].
-struct Tier {
-    keys: Vec<usize>,
-    round_robin: WeightedRoundRobin<usize>,
+    /// The usable endpoints, in the order of preference. No tier is empty. Ejected endpoints come
+    /// last instead of being left out, so that ejection never empties a pool.
+    tiers: Vec<(Rank, Tier)>,
+    /// The rank and weight that each endpoint has in `tiers`, by its key.
+    placed: Vec<Option<(Rank, u32)>>,
+    positions: Positions,
 }
 
 /// An endpoint with a lower rank is preferred.
@@ -37,36 +33,54 @@ pub struct Choice<'a> {
 }
 
 impl Balancer {
-    pub fn new() -> Self {
-        // Workers start at different turns, so that they do not all begin with the same endpoint.
-        Self {
-            tiers: Vec::new(),
-            turn: fastrand::u32(..).into(),
+    /// Moves one endpoint to where its status, weight and ejection put it. The cost does not depend
+    /// on the number of endpoints.
+    pub fn update(&mut self, key: usize, endpoint: &Endpoint) {
+        let rank = Rank {
+            is_ejected: endpoint.ejected_until.is_some(),
+            status: endpoint.config.status,
+        };
+        let is_usable = rank.status < EndpointStatus::Unhealthy;
+        let new = is_usable.then_some((rank, endpoint.config.weight));
+        if self.placed.len() <= key {
+            self.placed.resize(key + 1, None);
+        }
+        let old = std::mem::replace(&mut self.placed[key], new);
+        if old == new {
+            return;
+        }
+        if let Some((rank, weight)) = old
+            && let Ok(index) = self.find_tier(rank)
+        {
+            let (_, tier) = &mut self.tiers[index];
+            tier.remove(key, weight, &mut self.positions);
+            if tier.keys().is_empty() {
+                self.tiers.remove(index);
+            }
+        }
+        if let Some((rank, weight)) = new {
+            let index = self.find_tier(rank).unwrap_or_else(|index| {
+                self.tiers.reserve_exact(1);
+                self.tiers.insert(index, (rank, Tier::new()));
+                index
+            });
+            let (_, tier) = &mut self.tiers[index];
+            tier.insert(key, weight, &mut self.positions);
         }
     }
 
-    /// Sorts the usable endpoints into tiers.
-    pub fn rebuild(&mut self, endpoints: &Slab<Endpoint>) {
-        let mut ranked = Vec::new();
-        for (key, endpoint) in endpoints {
-            let rank = Rank {
-                is_ejected: endpoint.ejected_until.is_some(),
-                status: endpoint.config.status,
-            };
-            if rank.status < EndpointStatus::Unhealthy {
-                ranked.push((rank, key));
-            }
-        }
-        ranked.sort_unstable();
-        self.tiers = ranked
-            .chunk_by(|(left, _), (right, _)| left == right)
-            .map(|tier| Tier::new(tier.iter().map(|&(_, key)| key).collect(), endpoints))
-            .collect();
+    fn find_tier(&self, rank: Rank) -> Result<usize, usize> {
+        self.tiers.binary_search_by_key(&rank, |(rank, _)| *rank)
     }
 
     /// Returns the key of every endpoint that could be chosen, the preferred ones first.
     pub fn usable(&self) -> impl Iterator<Item = usize> {
-        self.tiers.iter().flat_map(|tier| tier.keys.iter().copied())
+        self.tiers.iter().flat_map(|(_, tier)| tier.keys()).copied()
+    }
+
+    /// Returns the status of the endpoints that are chosen first.
+    pub fn best_status(&self) -> Option<EndpointStatus> {
+        self.tiers.first().map(|(rank, _)| rank.status)
     }
 
     /// Chooses from the best tier that has an endpoint which has not failed the request yet.
@@ -88,41 +102,31 @@ impl Balancer {
         let untried_tier = self
             .tiers
             .iter()
-            .find(|tier| tier.keys.iter().any(is_untried));
-        let tier = untried_tier.or(self.tiers.first())?;
-        let mut candidates = tier
-            .keys
-            .iter()
-            .copied()
-            .filter(|key| untried_tier.is_none() || is_untried(key));
+            .position(|(_, tier)| tier.keys().iter().any(is_untried));
+        let (_, tier) = self.tiers.get_mut(untried_tier.unwrap_or(0))?;
+        let is_candidate = |key: &usize| untried_tier.is_none() || is_untried(key);
         let best = if let Some(hash) = options.hash {
+            let candidates = tier.keys().iter().copied().filter(is_candidate);
             let scored = candidates.map(|key| (hash_score(hash, &endpoints[key]), key));
             let (_, key) = scored.max_by(|(left, _), (right, _)| left.total_cmp(right))?;
             key
         } else if !options.avoid.is_empty() {
-            let count = candidates.clone().count();
-            candidates.nth(fastrand::usize(..count))?
+            // The tier has a candidate, so this takes about one draw for each avoided endpoint at
+            // worst.
+            let mut draws = std::iter::from_fn(|| fastrand::choice(tier.keys()).copied());
+            draws.find(is_candidate)?
         } else {
-            self.turn += 1;
-            let next = *tier.round_robin.pick(|| self.turn)?;
+            let next = tier.next_in_turn()?;
             if algorithm == Algorithm::RoundRobin {
                 next
             } else {
-                less_loaded(next, &tier.keys, endpoints)
+                less_loaded(next, tier.keys(), endpoints)
             }
         };
         Some(Choice {
             best,
-            tier: &tier.keys,
+            tier: tier.keys(),
         })
-    }
-}
-
-impl Tier {
-    fn new(keys: Vec<usize>, endpoints: &Slab<Endpoint>) -> Self {
-        let weights = keys.iter().map(|&key| (key, endpoints[key].config.weight));
-        let round_robin = WeightedRoundRobin::new(weights);
-        Self { keys, round_robin }
     }
 }
 

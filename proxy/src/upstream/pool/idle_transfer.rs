@@ -151,10 +151,7 @@ impl State {
         debug!(pool = &*self.name, %backend, "no endpoint matches a transferred connection");
         // A forward proxy may not have looked up its destination yet. If the address is among the
         // results, this endpoint comes back into use.
-        self.endpoints.insert(Endpoint::new(EndpointConfig {
-            target: Target::unknown(info),
-            weight: 1,
-            status: EndpointStatus::Removed,
-        }))
+        let config = EndpointConfig::new(Target::unknown(info), 1, EndpointStatus::Removed);
+        self.endpoints.insert(Endpoint::new(config))
     }
 }

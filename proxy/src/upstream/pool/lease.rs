@@ -168,7 +168,7 @@ impl Lease {
     pub(super) fn note_resumed(&self) {
         let mut state = self.pool.state.lock();
         state.dispatch(self.key);
-        state.maintenance.wake_by_ref();
+        state.schedule.waker(self.key).wake_by_ref();
     }
 
     /// Ends the lease, and keeps `connection` for another request.

@@ -3,40 +3,29 @@
 //! idle connection or sends bytes on it.
 
 use std::sync::{Arc, Weak};
-use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use tracing::debug;
 
 use super::lease::{Lease, LeaseKind};
 use super::limits::Limits;
+use super::schedule::Wakeups;
 use super::state::State;
 use super::{DialError, Shared, Target};
-
-/// A [`Notify`] that can serve as a [`Waker`], so that idle sockets wake the task.
-#[derive(Default)]
-struct NotifyWaker(Notify);
-
-impl Wake for NotifyWaker {
-    fn wake(self: Arc<Self>) {
-        self.0.notify_one();
-    }
-}
 
 impl Shared {
     /// Creates a pool's state, and spawns a maintenance task that ends when the state is dropped.
     pub(super) fn start(name: &str, limits: Limits) -> Arc<Self> {
         let name = Arc::<str>::from(name);
-        let waker = Arc::new(NotifyWaker::default());
-        let state = State::new(name.clone(), limits, Waker::from(waker.clone()));
+        let wakeups = Arc::new(Wakeups::default());
+        let state = State::new(name.clone(), limits, wakeups.clone());
         let shared = Arc::new(Self {
             name,
             state: Mutex::new(state),
         });
-        tokio::spawn(run(Arc::downgrade(&shared), waker));
+        tokio::spawn(run(Arc::downgrade(&shared), wakeups));
         shared
     }
 
@@ -44,7 +33,7 @@ impl Shared {
     pub(super) fn maintain(self: &Arc<Self>) -> Option<Instant> {
         let mut state = self.state.lock();
         let to_dial = state.sweep();
-        let next_sweep = state.next_sweep;
+        let next_sweep = state.schedule.next_visit();
         let connect_timeout = state.limits.connect_timeout;
         drop(state);
         for (key, target) in to_dial {
@@ -68,10 +57,10 @@ impl Drop for Shared {
     }
 }
 
-async fn run(shared: Weak<Shared>, waker: Arc<NotifyWaker>) {
+async fn run(shared: Weak<Shared>, wakeups: Arc<Wakeups>) {
     // The task must not keep the pool alive while it sleeps.
     while let Some(next_sweep) = shared.upgrade().map(|shared| shared.maintain()) {
-        let woken = waker.0.notified();
+        let woken = wakeups.task.notified();
         match next_sweep {
             Some(deadline) => {
                 let _ = timeout_at(deadline, woken).await;
@@ -102,16 +91,17 @@ impl State {
             .any(|(_, endpoint)| endpoint.dialling_ahead > 0)
     }
 
-    /// Does all that is due, and sets `next_sweep`. Returns the key and target of an endpoint for
+    /// Does all that is due, and plans the next visits. Returns the key and target of an endpoint for
     /// each connection to dial.
     fn sweep(&mut self) -> Vec<(usize, Arc<Target>)> {
         let now = Instant::now();
-        self.end_expired_ejections(now);
-        // A planned sweep is never postponed. Otherwise a busy pool, whose connections are hardly
-        // ever idle, would have to wake this task again for each connection that it gets back.
-        let mut next_sweep = self.next_sweep.filter(|&planned| planned > now);
+        let all = self.endpoints.iter().map(|(key, _)| key);
+        let mut keys = self.schedule.take_due(now, all);
+        keys.retain(|&key| self.endpoints.contains(key));
+        for &key in &keys {
+            self.end_expired_ejection(key, now);
+        }
         let mut to_dial = Vec::new();
-        let keys: Vec<_> = self.endpoints.iter().map(|(key, _)| key).collect();
         for key in keys {
             let next_expiry = self.sweep_connections(key);
             let endpoint = &mut self.endpoints[key];
@@ -119,27 +109,22 @@ impl State {
                 to_dial.push((key, endpoint.config.target.clone()));
             }
             let next_dial = endpoint.next_dial_ahead(&self.limits);
-            let deadlines = [next_sweep, next_expiry, next_dial, endpoint.ejected_until];
-            next_sweep = deadlines.into_iter().flatten().min();
+            let deadlines = [next_expiry, next_dial, endpoint.ejected_until];
             if endpoint.can_be_deleted() {
                 self.endpoints.remove(key);
+            } else if let Some(time) = deadlines.into_iter().flatten().min() {
+                self.schedule.visit_by(key, time);
             }
         }
-        self.next_sweep = next_sweep;
         to_dial
     }
 
-    fn end_expired_ejections(&mut self, now: Instant) {
-        let mut has_ended_any = false;
-        for (_, endpoint) in &mut self.endpoints {
-            if endpoint.end_expired_ejection(now) {
-                let backend = endpoint.config.target.address;
-                debug!(pool = &*self.name, %backend, "an endpoint's ejection has ended");
-                has_ended_any = true;
-            }
-        }
-        if has_ended_any {
-            self.rebalance();
+    fn end_expired_ejection(&mut self, key: usize, now: Instant) {
+        let endpoint = &mut self.endpoints[key];
+        if endpoint.end_expired_ejection(now) {
+            let backend = endpoint.config.target.address;
+            debug!(pool = &*self.name, %backend, "an endpoint's ejection has ended");
+            self.rerank(key);
         }
     }
 
@@ -149,7 +134,7 @@ impl State {
         let keep_idle = self.keeps_idle_connections(key);
         let limits = &self.limits;
         let endpoint = &mut self.endpoints[key];
-        let surplus = endpoint.sweep_idle(keep_idle, limits, &self.maintenance);
+        let surplus = endpoint.sweep_idle(keep_idle, limits, self.schedule.waker(key));
         let h1_expiry = endpoint.next_expiry(limits);
 
         let min = endpoint.min(limits).max(limits.is_early_drain.into());

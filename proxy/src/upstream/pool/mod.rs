@@ -26,11 +26,13 @@ mod pipelines;
 mod queue;
 mod registry;
 mod resolver;
+mod schedule;
 mod snapshot;
 mod state;
 mod target;
 #[cfg(test)]
 mod tests;
+mod tier;
 mod transport;
 mod usage;
 
@@ -102,6 +104,11 @@ impl Pool {
     pub fn set_endpoints(&self, endpoints: Option<Vec<EndpointConfig>>, slot: WorkerSlot) {
         let limits = Limits::new(&self.settings, slot);
         self.shared.state.lock().configure(endpoints, limits);
+    }
+
+    /// Applies the result of one endpoint's health check.
+    fn set_health(&self, target_id: &str, is_healthy: bool) {
+        self.shared.state.lock().set_health(target_id, is_healthy);
     }
 
     /// Marks a pool that has left the config. It still serves requests that reach it, but keeps no

@@ -115,7 +115,7 @@ impl State {
             if is_avoided || !endpoint.queue.is_empty() {
                 continue;
             }
-            if let Some(permit) = endpoint.permit(options, &self.limits, &self.maintenance) {
+            if let Some(permit) = endpoint.permit(options, &self.limits, self.schedule.waker(key)) {
                 self.counters.count_attempt(options, permit.is_reused());
                 return Decision::Grant(Reservation::new(key, endpoint, permit));
             }
@@ -130,7 +130,7 @@ impl State {
     /// Decides on the request at the front of an endpoint's queue.
     fn decide_for_endpoint(&mut self, key: usize, options: &LeaseOptions) -> Decision {
         let endpoint = &mut self.endpoints[key];
-        let Some(permit) = endpoint.permit(options, &self.limits, &self.maintenance) else {
+        let Some(permit) = endpoint.permit(options, &self.limits, self.schedule.waker(key)) else {
             return Decision::Wait(QueueId::Endpoint(key));
         };
         self.counters.count_attempt(options, permit.is_reused());
@@ -225,9 +225,14 @@ impl State {
 
     /// Decides again on every queued request, in the order of arrival.
     pub fn requeue(&mut self) {
+        if self.queue.waiting == 0 {
+            return;
+        }
         let mut ids = Vec::new();
-        for (_, endpoint) in &mut self.endpoints {
-            ids.extend(std::mem::take(&mut endpoint.queue));
+        for (_, waiter) in &self.queue.waiters {
+            if let (QueueId::Endpoint(key), None) = (waiter.queue, &waiter.result) {
+                ids.extend(std::mem::take(&mut self.endpoints[key].queue));
+            }
         }
         ids.extend(std::mem::take(&mut self.queue.pool_queue));
         ids.sort_by_key(|&id| self.queue.waiters[id].queued_at);

@@ -1,6 +1,6 @@
 //! A worker's pools, by name. A pool outlives config changes, and so do its connections.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::idle_transfer::IdleTransfer;
 use super::{DrainStage, EndpointResolver, EndpointStatus, IdleSender, Pool, WorkerSlot};
-use crate::ipc::Discovered;
+use crate::ipc::{Discovered, HealthChange};
 
 #[derive(Default)]
 pub struct Registry {
@@ -19,6 +19,8 @@ pub struct Registry {
     pools_by_service: PoolsByService,
     rules: BackendAddresses,
     discovered: Discovered,
+    /// The names of the pools with a backend whose DNS name has not been looked up yet.
+    awaiting_dns: BTreeSet<String>,
     /// Whether the previous worker is about to send its idle connections.
     expects_transfer: bool,
     /// Set once this worker is draining.
@@ -54,29 +56,35 @@ impl Registry {
         &self.discovered
     }
 
-    /// Applies a whole config, and retires the pools that are not in it.
+    /// Applies a whole config, and retires the pools that are not in it. Returns the names of the
+    /// pools that have come, gone or changed.
     pub fn configure(
         &mut self,
         pools: impl Iterator<Item = (String, config::Pool)>,
         services: BTreeMap<String, Vec<Endpoint>>,
         rules: BackendAddresses,
         discovered: Discovered,
-    ) {
+    ) -> BTreeSet<String> {
         self.services = services;
         self.rules = rules;
         self.discovered = discovered;
         self.pools_by_service = PoolsByService::default();
         let mut old_pools = std::mem::take(&mut self.pools);
+        let mut changed = BTreeSet::new();
         for (name, settings) in pools {
             let previous = old_pools.remove(&name);
+            if previous.as_ref().is_none_or(|it| it.settings != settings) {
+                changed.insert(name.clone());
+            }
             self.insert(name, settings, previous);
         }
-        for pool in old_pools.values() {
+        for (name, pool) in old_pools {
             pool.retire();
+            changed.insert(name);
         }
-        for pool in self.pools.values() {
-            self.update_endpoints(pool);
-        }
+        self.awaiting_dns.clear();
+        self.update_endpoints(self.pools.values().cloned().collect());
+        changed
     }
 
     /// Updates only these `pools`, and the pools that use one of these `services`. `None` removes a
@@ -102,12 +110,12 @@ impl Registry {
             if let Some(settings) = settings {
                 self.insert(name, settings, previous);
             } else if let Some(previous) = previous {
+                self.awaiting_dns.remove(&name);
                 previous.retire();
             }
         }
-        for pool in affected.iter().filter_map(|name| self.pools.get(name)) {
-            self.update_endpoints(pool);
-        }
+        let affected = affected.iter().filter_map(|name| self.pools.get(name));
+        self.update_endpoints(affected.cloned().collect());
     }
 
     /// Adds a pool, which takes over from `previous`. Keeps `previous` if its settings are equal.
@@ -134,9 +142,22 @@ impl Registry {
     /// Applies new results of DNS lookups and health checks, to only the pools that they affect.
     pub fn set_discovered(&mut self, discovered: Discovered) {
         let old = std::mem::replace(&mut self.discovered, discovered);
-        for pool in self.pools.values() {
-            if is_affected(pool, &old, &self.discovered) {
-                self.update_endpoints(pool);
+        let affected = self
+            .all()
+            .filter(|pool| is_affected(pool, &old, &self.discovered));
+        self.update_endpoints(affected.cloned().collect());
+    }
+
+    /// Applies the result of one endpoint's health check, without visiting other endpoints.
+    pub fn set_health(&mut self, change: &HealthChange) {
+        if self.discovered.set_health(change)
+            && let Some(pool) = self.pools.get(&change.pool)
+        {
+            if self.awaiting_dns.contains(&change.pool) {
+                // Whether requests wait for the lookup depends on the other endpoints.
+                self.update_endpoints(vec![pool.clone()]);
+            } else {
+                pool.set_health(&change.target_id, change.is_healthy);
             }
         }
     }
@@ -171,7 +192,18 @@ impl Registry {
         }
     }
 
-    fn update_endpoints(&self, pool: &Pool) {
+    fn update_endpoints(&mut self, pools: Vec<Arc<Pool>>) {
+        for pool in pools {
+            if self.resolve_endpoints(&pool) {
+                self.awaiting_dns.insert(pool.name().into());
+            } else {
+                self.awaiting_dns.remove(pool.name());
+            }
+        }
+    }
+
+    /// Gives a pool its endpoints. Returns whether a DNS lookup may still add to them.
+    fn resolve_endpoints(&self, pool: &Pool) -> bool {
         let resolver = EndpointResolver {
             services: &self.services,
             rules: &self.rules,
@@ -184,13 +216,15 @@ impl Registry {
         let has_ready = endpoints
             .iter()
             .any(|endpoint| endpoint.status == EndpointStatus::Ready);
+        let is_pending = resolver.is_pending(&pool.settings);
         // Waiting for a DNS lookup that is about to finish is better than a 503 or a backup.
-        let is_known = has_ready || !resolver.is_pending(&pool.settings);
+        let is_known = has_ready || !is_pending;
         let slot = WorkerSlot {
             index: self.slot,
             count: self.discovered.slots,
         };
         pool.set_endpoints(is_known.then_some(endpoints), slot);
+        is_pending
     }
 }
 

@@ -34,6 +34,27 @@ pub struct EndpointConfig {
     pub target: Arc<Target>,
     pub weight: u32,
     pub status: EndpointStatus,
+    pub(super) status_when_healthy: EndpointStatus,
+}
+
+impl EndpointConfig {
+    pub fn new(target: Arc<Target>, weight: u32, status: EndpointStatus) -> Self {
+        Self {
+            target,
+            weight,
+            status,
+            status_when_healthy: status,
+        }
+    }
+
+    pub(super) fn with_health(mut self, is_healthy: bool) -> Self {
+        self.status = if is_healthy {
+            self.status_when_healthy
+        } else {
+            EndpointStatus::Unhealthy
+        };
+        self
+    }
 }
 
 /// The sources of backends' addresses, and the rules that those addresses must pass.
@@ -71,16 +92,9 @@ impl EndpointResolver<'_> {
                 if !seen.insert(target.id.clone()) {
                     continue;
                 }
-                let status = if unhealthy.is_some_and(|ids| ids.contains(&target.id)) {
-                    EndpointStatus::Unhealthy
-                } else {
-                    status_when_healthy(backend, &endpoint)
-                };
-                let config = EndpointConfig {
-                    target,
-                    weight,
-                    status,
-                };
+                let is_healthy = !unhealthy.is_some_and(|ids| ids.contains(&target.id));
+                let status = status_when_healthy(backend, &endpoint);
+                let config = EndpointConfig::new(target, weight, status).with_health(is_healthy);
                 resolved.push((config, backend));
             }
         }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use slab::Slab;
-use tokio::time::Instant;
 use tracing::debug;
 
 use super::balance::Balancer;
@@ -15,6 +14,7 @@ use super::idle_transfer::IdleTransfer;
 use super::lease::LeaseKind;
 use super::limits::{Expected, Limits};
 use super::queue::Queue;
+use super::schedule::{Schedule, Wakeups};
 use super::usage::Counters;
 use super::{Connection, DrainStage, EndpointConfig, EndpointStatus, Outcome, Target};
 
@@ -25,6 +25,9 @@ pub struct State {
     configured_limits: Limits,
     /// A key stays valid for as long as a lease has it, even once the endpoint has left the pool.
     pub endpoints: Slab<Endpoint>,
+    /// The key of each endpoint that is in the pool, by its target's id. It is filled at the first
+    /// change of health after a change of endpoints.
+    keys_by_id: HashMap<String, usize>,
     pub balancer: Balancer,
     pub queue: Queue,
     pub counters: Counters,
@@ -34,28 +37,28 @@ pub struct State {
     pub expected: Expected,
     /// Set once this worker is draining.
     pub idle_transfer: Option<IdleTransfer>,
-    /// Wakes the maintenance task.
+    /// Has the maintenance task visit every endpoint.
     pub maintenance: Waker,
-    /// When the maintenance task runs next, unless it is woken sooner.
-    pub next_sweep: Option<Instant>,
+    pub schedule: Schedule,
 }
 
 impl State {
-    pub fn new(name: Arc<str>, limits: Limits, maintenance: Waker) -> Self {
+    pub fn new(name: Arc<str>, limits: Limits, wakeups: Arc<Wakeups>) -> Self {
         Self {
             name,
             limits,
             configured_limits: limits,
             endpoints: Slab::new(),
-            balancer: Balancer::new(),
+            keys_by_id: HashMap::new(),
+            balancer: Balancer::default(),
             queue: Queue::default(),
             counters: Counters::default(),
             awaits_endpoints: true,
             is_retired: false,
             expected: Expected::None,
             idle_transfer: None,
-            maintenance,
-            next_sweep: None,
+            maintenance: wakeups.clone().into(),
+            schedule: Schedule::new(wakeups),
         }
     }
 
@@ -68,6 +71,7 @@ impl State {
     }
 
     fn replace_endpoints(&mut self, configs: Vec<EndpointConfig>) {
+        self.keys_by_id = HashMap::new();
         let mut configs: HashMap<_, _> = configs
             .into_iter()
             .map(|config| (config.target.id.clone(), config))
@@ -88,6 +92,22 @@ impl State {
         self.endpoints.reserve_exact(configs.len());
         for config in configs.into_values() {
             self.endpoints.insert(Endpoint::new(config));
+        }
+    }
+
+    /// Applies the result of one endpoint's health check.
+    pub fn set_health(&mut self, target_id: &str, is_healthy: bool) {
+        if self.keys_by_id.is_empty() {
+            for (key, Endpoint { config, .. }) in &self.endpoints {
+                if config.status != EndpointStatus::Removed {
+                    self.keys_by_id.insert(config.target.id.clone(), key);
+                }
+            }
+        }
+        if let Some(&key) = self.keys_by_id.get(target_id) {
+            let endpoint = &mut self.endpoints[key];
+            endpoint.update(&endpoint.config.clone().with_health(is_healthy));
+            self.rerank(key);
         }
     }
 
@@ -112,12 +132,27 @@ impl State {
         }
     }
 
-    /// Ranks the endpoints again, and has queued requests choose again. Call this whenever an
-    /// endpoint's status, weight or ejection has changed.
+    /// Ranks the endpoints again, and has queued requests choose again. Call this when any of
+    /// them may have changed.
     pub fn rebalance(&mut self) {
-        self.balancer.rebuild(&self.endpoints);
+        for (key, endpoint) in &self.endpoints {
+            self.balancer.update(key, endpoint);
+        }
         self.requeue();
         self.maintenance.wake_by_ref();
+    }
+
+    /// Like [`Self::rebalance`], when only one endpoint's status or ejection has changed.
+    pub fn rerank(&mut self, key: usize) {
+        let best_before = self.balancer.best_status();
+        self.balancer.update(key, &self.endpoints[key]);
+        self.requeue();
+        // The best status decides which of the other endpoints keep their idle connections.
+        if self.balancer.best_status() == best_before {
+            self.schedule.waker(key).wake_by_ref();
+        } else {
+            self.maintenance.wake_by_ref();
+        }
     }
 
     /// Returns the endpoints that a request could go to, the preferred ones first.
@@ -145,8 +180,9 @@ impl State {
         if status == EndpointStatus::Ready {
             return true;
         }
-        let best = self.balancer.usable().next();
-        best.is_some_and(|best| status <= self.endpoints[best].config.status)
+        self.balancer
+            .best_status()
+            .is_some_and(|best| status <= best)
     }
 
     /// Records how a request has ended. Returns whether that has ejected the endpoint.
@@ -154,7 +190,7 @@ impl State {
         let is_ejected = self.endpoints[key].record_outcome(outcome, &self.limits);
         if is_ejected {
             self.counters.ejections += 1;
-            self.rebalance();
+            self.rerank(key);
         }
         is_ejected
     }
@@ -162,8 +198,9 @@ impl State {
     /// Ends a lease, and passes what it held to the requests in the queue.
     pub fn release(&mut self, key: usize, kind: LeaseKind, connection: Option<Connection>) {
         let endpoint = &mut self.endpoints[key];
-        if let Some(time) = endpoint.release(kind, connection, &self.limits, &self.maintenance) {
-            self.sweep_no_later_than(time);
+        let waker = self.schedule.waker(key);
+        if let Some(time) = endpoint.release(kind, connection, &self.limits, waker) {
+            self.schedule.visit_by(key, time);
         }
         self.dispatch(key);
         // This follows the dispatch, so that a queued request can keep the pipeline going.
@@ -171,14 +208,7 @@ impl State {
             self.endpoints[key].close_pipeline_if_empty(pipeline);
         }
         if !self.keeps_idle_connections(key) {
-            self.maintenance.wake_by_ref();
-        }
-    }
-
-    fn sweep_no_later_than(&mut self, time: Instant) {
-        if self.next_sweep.is_none_or(|planned| time < planned) {
-            self.next_sweep = Some(time);
-            self.maintenance.wake_by_ref();
+            self.schedule.waker(key).wake_by_ref();
         }
     }
 }

@@ -211,6 +211,28 @@ impl Proxy {
         });
     }
 
+    /// Sends a patch that has these fields, and waits until every worker has applied it.
+    pub fn patch(&self, fields: Value) -> Result<(), Error> {
+        let base = self.status().config_revision;
+        let revision = format!("{base}+");
+        let empty = json!({
+            "base": base,
+            "revision": revision,
+            "routes": {"start": 0, "removed": 0, "added": []},
+            "pools": {},
+            "endpoints": {},
+        });
+        let patch = serde_json::from_value(merged(empty, fields)).unwrap();
+        self.call(async |client| client.patch_config(&patch).await)?;
+        self.until("every worker has the patch", |status| {
+            status
+                .workers
+                .iter()
+                .all(|worker| worker.config_revision == revision)
+        });
+        Ok(())
+    }
+
     /// Runs a subcommand on this proxy's state folder.
     pub fn command(&self, name: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Output {
         Command::new(binary())

@@ -214,6 +214,9 @@ fn hundreds_of_hung_endpoints_leave_the_supervisor_descriptors_to_check_a_health
         checks.load(SeqCst) > 100
     });
     assert_eq!(hung.accepted(), 4);
+    proxy.wait_for_metric(r#"rota_health_checks_delayed_total{limit="pool"} 246"#);
+    proxy.wait_for_log("a health check waits for its turn: the limit for one pool is 4 at a time");
+    assert!(proxy.log().matches("waits for its turn").count() < 100);
     assert!(proxy.status().pools.is_empty() && !proxy.log().contains("unhealthy"));
     assert_eq!(proxy.get("/").text(), "ok");
 }

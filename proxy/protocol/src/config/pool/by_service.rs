@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::Pool;
 use crate::config::CLUSTER_ADDRESSES;
@@ -6,38 +6,29 @@ use crate::config::CLUSTER_ADDRESSES;
 /// An index from each Service port to the names of the pools that use it. With it, a change of
 /// endpoints needs to update only the pools that it affects.
 #[derive(Default)]
-pub struct PoolsByService(BTreeMap<Box<str>, Vec<Box<str>>>);
+pub struct PoolsByService(BTreeSet<(Box<str>, Box<str>)>);
 
 impl PoolsByService {
     pub fn add(&mut self, name: &str, pool: &Pool) {
-        for service in services(pool) {
-            let pools = self
-                .0
-                .entry(service.into())
-                .or_insert_with(|| Vec::with_capacity(1));
-            pools.push(name.into());
-        }
+        self.0
+            .extend(services(pool).map(|service| (service.into(), name.into())));
     }
 
     pub fn remove(&mut self, name: &str, pool: &Pool) {
         for service in services(pool) {
-            let Some(pools) = self.0.get_mut(service) else {
-                continue;
-            };
-            pools.retain(|pool| **pool != *name);
-            if pools.is_empty() {
-                self.0.remove(service);
-            }
+            self.0.remove(&(service.into(), name.into()));
         }
     }
 
     /// Returns the names of the pools that use any of `services`.
     pub fn of<'a>(&self, services: impl IntoIterator<Item = &'a String>) -> BTreeSet<String> {
-        let pools = services
-            .into_iter()
-            .filter_map(|service| self.0.get(service.as_str()))
-            .flatten();
-        pools.map(|pool| pool.to_string()).collect()
+        let mut pools = BTreeSet::new();
+        for service in services {
+            let from_first = self.0.range((service.as_str().into(), Box::default())..);
+            let entries = from_first.take_while(|(key, _)| **key == **service);
+            pools.extend(entries.map(|(_, pool)| pool.to_string()));
+        }
+        pools
     }
 }
 

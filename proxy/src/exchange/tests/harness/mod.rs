@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use rota_http::h1::Decoder;
-use rota_protocol::config::Config;
+use rota_protocol::config::{Config, Document};
 use rota_protocol::inspect::PoolStats;
 use serde_json::{Value, json};
 
@@ -19,8 +19,9 @@ pub use self::backend::{Backend, H2Peer};
 pub use self::client::ScriptedClient;
 pub use self::peer::Peer;
 pub use self::response::Response;
-use crate::exchange::{Exchange, ListenerConfig};
+use crate::exchange::{Exchange, ListenerConfig, RouteChange, RouteContext, RouteSet};
 use crate::ipc::Discovered;
+use crate::net::tls::Certificates;
 use crate::telemetry::metrics::RouteMetrics;
 use crate::upstream::pool::Registry;
 
@@ -74,9 +75,22 @@ impl Proxy {
             },
         );
         pools.stop_expecting();
-        let metrics = RouteMetrics::new("site");
-        let mut listener = ListenerConfig::new(&config.listeners[0], &config, &pools, None);
-        listener.add_route(&config.routes[0], &metrics, &pools);
+        let certificates = &Certificates::default();
+        let mut routes = RouteSet::default();
+        routes.update(
+            &RouteChange {
+                added: Document::of(&config).routes(),
+                ..RouteChange::default()
+            },
+            RouteContext {
+                settings: &config,
+                pools: &pools,
+                certificates,
+            },
+        );
+        let metrics = routes.metrics()["site"].clone();
+        let listener = ListenerConfig::new(&config.listeners[0], &config, &pools, None)
+            .with_routes(&routes.tables()[0], certificates);
         Self {
             config: Arc::new(listener),
             backend,

@@ -85,6 +85,7 @@ impl Endpoint {
         }
         self.config.weight = config.weight;
         self.config.status = config.status;
+        self.config.status_when_healthy = config.status_when_healthy;
     }
 
     /// Returns the number of requests that are in flight or queued for this endpoint.

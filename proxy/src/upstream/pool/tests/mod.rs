@@ -7,6 +7,7 @@ mod ejection;
 mod endpoints;
 mod http2;
 mod idle;
+mod large;
 mod per_client;
 mod pipelines;
 mod queue;
@@ -67,11 +68,8 @@ fn start<const N: usize>(json: Value) -> (Arc<Pool>, [Backend; N]) {
 
 fn endpoint(pool: &Pool, host: u8, status: EndpointStatus) -> EndpointConfig {
     let transport = Transport::new(&pool.settings);
-    EndpointConfig {
-        target: Target::new(address(host), &config::Backend::default(), &transport),
-        weight: 1,
-        status,
-    }
+    let target = Target::new(address(host), &config::Backend::default(), &transport);
+    EndpointConfig::new(target, 1, status)
 }
 
 fn set_statuses(pool: &Pool, statuses: impl IntoIterator<Item = (u8, EndpointStatus)>) {

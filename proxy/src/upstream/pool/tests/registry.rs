@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::*;
-use crate::ipc::Discovered;
+use crate::ipc::{Discovered, HealthChange};
 use crate::upstream::pool::Registry;
 
 fn service(hosts: &[u8]) -> Vec<Endpoint> {
@@ -80,6 +80,42 @@ async fn an_endpoint_that_fails_its_health_check_gets_no_requests() {
     });
     assert_eq!(hosts_in_use(&pool), [2]);
     assert_eq!(pool.usage().unhealthy, [address(1)].into());
+}
+
+fn set_health(registry: &mut Registry, host: u8, is_healthy: bool) {
+    registry.set_health(&HealthChange {
+        pool: "web".into(),
+        target_id: address(host).to_string(),
+        is_healthy,
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backup_that_recovers_is_a_backup_again_and_health_outlasts_a_patch() {
+    let mut registry = Registry::new(0);
+    let backends = json!([{"service": "web"}, {"address": "192.0.2.2:80", "backup": true}]);
+    let pool = configure(&mut registry, json!({"backends": backends}));
+    set_health(&mut registry, 2, false);
+    set_health(&mut registry, 2, true);
+    assert_eq!(hosts_in_use(&pool), [1]);
+    set_health(&mut registry, 1, false);
+    assert_eq!(hosts_in_use(&pool), [2]);
+
+    let services = [("web".to_owned(), Some(service(&[1, 3, 4])))];
+    registry.apply_patch(BTreeMap::new(), services.into());
+    set_health(&mut registry, 4, false);
+    assert_eq!(hosts_in_use(&pool), [3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_wait_for_a_dns_lookup_once_the_only_known_endpoint_is_unhealthy() {
+    let mut registry = Registry::new(0);
+    let backends = json!([{"address": "web.example:80"}, {"service": "web"}]);
+    let pool = configure(&mut registry, json!({"backends": backends}));
+    set_health(&mut registry, 1, false);
+    let id = queued(&pool, &get());
+    set_health(&mut registry, 1, true);
+    assert!(poll(&pool, id).is_some());
 }
 
 #[tokio::test(start_paused = true)]
