@@ -1,4 +1,5 @@
-//! `make bench` and `make soak`: the figures of docs/performance.md.
+//! `make bench` and `make soak`: the figures of docs/performance.md, and the proxy's in
+//! docs/scale.md.
 
 mod comparison;
 mod configs;
@@ -11,6 +12,7 @@ mod latency;
 mod paced;
 mod report;
 mod rewriting;
+mod scale;
 mod server;
 mod soak;
 mod spread;
@@ -77,6 +79,7 @@ const PARTS: &[(&str, Part)] = &[
     ("first response", transfers::report_first_responses),
     ("large bodies", transfers::report_large_bodies),
     ("long-lived connections", lasting::report),
+    ("scale", scale::report),
 ];
 
 fn main() -> Result<()> {
