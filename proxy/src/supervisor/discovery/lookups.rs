@@ -110,6 +110,24 @@ impl Lookups {
         Some(pools.clone())
     }
 
+    /// Returns the DNS names of a pool's backends.
+    pub fn names_of(&self, pool: &str) -> &[String] {
+        self.names_by_pool.get(pool).map_or(&[], Vec::as_slice)
+    }
+
+    /// Returns the pool of each name that has been looked up, and has no address.
+    pub fn unresolved_pools<'a>(
+        &'a self,
+        results: &'a Discovered,
+    ) -> impl Iterator<Item = &'a String> {
+        let unresolved = results
+            .names
+            .iter()
+            .filter(|(_, addresses)| addresses.is_empty());
+        let lookups = unresolved.filter_map(|(name, _)| self.tasks.get(name));
+        lookups.flat_map(|lookup| &lookup.pools)
+    }
+
     fn add(&mut self, pool: &str, name: String) {
         let mut lookup = self.tasks.remove(&name).unwrap_or_else(|| Lookup {
             pools: BTreeSet::new(),

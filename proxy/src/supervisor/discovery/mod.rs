@@ -18,7 +18,6 @@ use tracing::debug;
 use self::health::HealthChecks;
 use self::lookups::Lookups;
 use self::task::Update;
-use super::config::dns_name;
 use crate::ipc::{Discovered, HealthChange};
 use crate::telemetry::metrics::Metrics;
 
@@ -136,12 +135,21 @@ impl Discovery {
 
     /// Returns the status of each pool that has something to report.
     pub fn pool_statuses(&self, config: &Config) -> BTreeMap<String, PoolStatus> {
+        // The reply to every patch has these, so pools without trouble must cost next to nothing.
+        let slots = self.results.slots;
+        let raised = config
+            .pools
+            .iter()
+            .filter(|(_, pool)| slots > pool.connections.max.get());
+        let troubled = self
+            .results
+            .unhealthy
+            .keys()
+            .chain(self.lookups.unresolved_pools(&self.results));
+        let troubled = troubled.filter_map(|name| config.pools.get_key_value(name));
         let mut statuses = BTreeMap::new();
-        for (name, pool) in &config.pools {
-            let status = self.pool_status(name, pool);
-            if status != PoolStatus::default() {
-                statuses.insert(name.clone(), status);
-            }
+        for (name, pool) in BTreeMap::from_iter(raised.chain(troubled)) {
+            statuses.insert(name.clone(), self.pool_status(name, pool));
         }
         statuses
     }
@@ -149,7 +157,7 @@ impl Discovery {
     fn pool_status(&self, name: &str, pool: &Pool) -> PoolStatus {
         let slots = self.results.slots;
         let unhealthy = self.results.unhealthy.get(name).into_iter().flatten();
-        let names = pool.backends.iter().filter_map(dns_name);
+        let names = self.lookups.names_of(name).iter().cloned();
         let has_no_address =
             |name: &String| self.results.names.get(name).is_some_and(Vec::is_empty);
         PoolStatus {
