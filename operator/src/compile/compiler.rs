@@ -17,7 +17,7 @@ use tracing::debug;
 
 use super::backends::Backends;
 use super::fleet::{FleetState, Previous, Shared};
-use super::routes::{Candidates, HostOwners};
+use super::routes::{Candidates, HostOwners, RegexSizes};
 use crate::model::{
     BackendResult, Changes, CoreObjects, Fleet, Model, ObjectId, Results, RouteResult,
     StatusHistory, is_api_service,
@@ -31,6 +31,7 @@ pub struct Compiler {
     /// The host owners that the cluster has on record, by fleet. Used by the first compile only.
     recorded_owners: BTreeMap<String, HostOwners>,
     self_signed: Certificate,
+    regex_sizes: RegexSizes,
 }
 
 /// Everything that one compile reads.
@@ -53,6 +54,7 @@ impl Compiler {
             fleets: BTreeMap::new(),
             recorded_owners,
             self_signed,
+            regex_sizes: RegexSizes::default(),
         }
     }
 
@@ -148,13 +150,10 @@ impl Compiler {
             }
         }
         for fleet in self.fleets.values().chain(fleets.values()) {
-            stale.extend(
-                fleet
-                    .refusals
-                    .keys()
-                    .filter_map(|key| self.backends.origin_id(key)),
-            );
+            let backends = fleet.refusals.keys().chain(fleet.pools.capped.keys());
+            stale.extend(backends.filter_map(|key| self.backends.origin_id(key)));
         }
+        self.regex_sizes.forget_unused();
         self.routes = routes;
         self.fleets = fleets;
     }
@@ -190,6 +189,7 @@ impl Compiler {
             core: input.core,
             backends: &self.backends,
             self_signed: &self.self_signed,
+            regex_sizes: &self.regex_sizes,
             now: input.now,
         };
         FleetState::compile(fleet, candidates, shared, &previous)
@@ -220,7 +220,12 @@ impl Results for Compiler {
             .fleets
             .values()
             .filter_map(|fleet| fleet.refusals.get(key));
+        let capped = self
+            .fleets
+            .values()
+            .filter_map(|fleet| fleet.pools.capped.get(key));
         Some(BackendResult {
+            caps: capped.flat_map(|pool| pool.diagnostics.clone()).collect(),
             diagnostics: backend
                 .diagnostics
                 .iter()

@@ -6,15 +6,21 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use rota_protocol::config::{BackendAddresses, Certificate, Config};
+use rota_protocol::control::MAX_MESSAGE_SIZE;
 use tracing::debug;
 
 use super::backends::Backends;
 use super::certificates::self_signed::SELF_SIGNED;
 use super::certificates::{Certificates, secret_of};
-use super::encoded::{EncodedConfig, EndpointLists, RawJson};
-use super::routes::{self, Candidates, HostOwner, HostOwners, HostRegistry, Target, Usage};
+use super::encoded::{EncodedConfig, EndpointLists, RawJson, encoded_size};
+use super::pools::Pools;
+use super::routes::{self, Candidates, Cost, Cuts, HostOwner, HostOwners, HostRegistry, RegexSizes, Target, Usage};
 use crate::model::{CoreObjects, Diagnostic, Fleet, FleetSettings, Listener, Origin};
 use crate::resources::Key;
+
+/// The bytes of a config that are kept free for the cluster's own addresses, the self-signed
+/// certificate, and the message around the config.
+const RESERVED_SIZE: usize = 1 << 20;
 
 pub struct FleetState {
     pub origin: Arc<Origin>,
@@ -27,9 +33,8 @@ pub struct FleetState {
     pub(super) refusals: BTreeMap<Key, Vec<Diagnostic>>,
     /// When a released host or a certificate next expires, or a certificate becomes valid.
     pub(super) deadline: Option<Timestamp>,
-    /// The backends in the config.
-    backends: BTreeSet<Key>,
-    /// Whether one of those backends has an `address`. The proxy then needs the list of the
+    pub(super) pools: Pools,
+    /// Whether one of the pools has an `address`. The proxy then needs the list of the
     /// cluster's own addresses.
     has_address: bool,
     /// The address ranges that endpoints are filtered by. Here `require_allow` is set for any fleet
@@ -46,6 +51,7 @@ pub struct Shared<'a> {
     pub core: &'a CoreObjects,
     pub backends: &'a Backends,
     pub self_signed: &'a Certificate,
+    pub regex_sizes: &'a RegexSizes,
     pub now: Timestamp,
 }
 
@@ -79,25 +85,35 @@ impl FleetState {
             let config = (previous.running_config)();
             config.map(|config| config.certificates).unwrap_or_default()
         };
-        let mut certificates = Certificates::new(core, now, running_certificates);
-        let default_certificates = settings
-            .as_mut()
-            .and_then(|settings| certificates.serve_defaults(&mut settings.listeners));
-
         let mut admitted = candidates.admit(fleet, core, previous.owners);
-        let mut registry = HostRegistry::new(&fleet.tenancy);
         let claims = routes::claimed_hosts(&admitted);
-        registry.restore_in_use(previous.owners, previous.served, &claims);
-        registry.restore_released(previous.owners, core, now);
-        let target = Target {
-            fleet,
-            listeners: settings
-                .as_ref()
-                .map(|settings| settings.listeners.as_slice()),
-            backends,
-            self_signed: shared.self_signed,
+        let mut cuts = Cuts::new();
+        // A config that turns out too large for a pod is built again, with fewer routes.
+        let (attached, certificates, default_certificates) = loop {
+            let mut certificates = Certificates::new(core, now, running_certificates);
+            let default_certificates = settings
+                .as_mut()
+                .and_then(|settings| certificates.serve_defaults(&mut settings.listeners));
+            let mut registry = HostRegistry::new(&fleet.tenancy);
+            registry.restore_in_use(previous.owners, previous.served, &claims);
+            registry.restore_released(previous.owners, core, now);
+            let own_size = settings.as_ref().map_or(0, size_of_settings) + certificates.size();
+            let target = Target {
+                fleet,
+                listeners: settings
+                    .as_ref()
+                    .map(|settings| settings.listeners.as_slice()),
+                backends,
+                self_signed: shared.self_signed,
+                regex_sizes: shared.regex_sizes,
+                room: MAX_MESSAGE_SIZE.saturating_sub(RESERVED_SIZE + own_size),
+                cuts: &cuts,
+            };
+            let mut attached = routes::attach(target, &mut admitted, registry, &mut certificates);
+            if !attached.usage.cut_to_fit(&mut cuts) {
+                break (attached, certificates, default_certificates);
+            }
         };
-        let attached = routes::attach(target, &mut admitted, registry, &mut certificates);
 
         let expiries = attached.owners.values().filter_map(HostOwner::expiry);
         let deadline = expiries.chain(certificates.next_change()).min();
@@ -120,11 +136,11 @@ impl FleetState {
                 require_allow: fleet.tenancy.has_tenants(),
                 ..ranges.unwrap_or_default()
             },
-            backends: attached.backends,
+            pools: Pools::new(fleet, attached.backends, backends),
             usage: attached.usage,
         };
         let rules = backends.address_rules(&state.ranges);
-        state.refusals = backends.refusals(fleet.name(), rules, state.backends.iter());
+        state.refusals = backends.refusals(fleet.name(), rules, state.pools.keys());
         if let Some(settings) = settings {
             let config = with_listeners(settings, &attached.self_signed_listeners, certificates);
             state.config = Some(state.encode(config, attached.routes, backends));
@@ -132,7 +148,7 @@ impl FleetState {
         debug!(
             fleet = fleet.name(),
             admitted_routes = admitted.len(),
-            backends = state.backends.len(),
+            pools = state.pools.keys().len(),
             has_config = state.config.is_some(),
             "compiled a fleet"
         );
@@ -147,8 +163,9 @@ impl FleetState {
         backends: &Backends,
     ) -> EncodedConfig {
         settings.backend_addresses.require_allow = self.ranges.require_allow && self.has_address;
-        let pools = self.backends.iter().filter_map(|key| {
+        let pools = self.pools.keys().filter_map(|key| {
             let (name, json) = backends.get(key)?.pool()?;
+            let json = self.pools.capped.get(key).map_or(json, |pool| &pool.json);
             Some((name.to_owned(), json.clone()))
         });
         let rules = backends.address_rules(&self.ranges);
@@ -166,7 +183,7 @@ impl FleetState {
     }
 
     /// Puts the endpoints of the `changed` backends and the cluster's addresses into the config.
-    /// Returns false if the routes must be attached again, because a quota may admit other routes.
+    /// Returns false if the routes must be attached again, because a limit may apply differently.
     pub(super) fn update_endpoints(
         &mut self,
         backends: &Backends,
@@ -192,30 +209,34 @@ impl FleetState {
             endpoints.update(cluster.clone());
         }
         let rules = backends.address_rules(&self.ranges);
-        let used = || changed.iter().filter(|key| self.backends.contains(key));
-        for key in used() {
-            for list in backends
-                .get(key)
-                .into_iter()
-                .flat_map(|backend| backend.lists())
-            {
+        let mut used = Vec::new();
+        for key in changed {
+            let (Some(backend), Some(count)) = (backends.get(key), self.pools.endpoints_of(key))
+            else {
+                continue;
+            };
+            let mut old_cost = Cost::of_endpoints(count);
+            let mut new_cost = Cost::of_endpoints(backend.endpoint_count());
+            for list in backend.lists() {
                 let Some(old) = self.counted_lists.get(&list.name) else {
                     continue;
                 };
-                if !self.usage.resize(&key.namespace, old.size(), list.size()) {
-                    debug!(
-                        fleet,
-                        key.namespace, "endpoints took a namespace over its quota"
-                    );
-                    return false;
-                }
+                old_cost.bytes += old.size();
+                new_cost.bytes += list.size();
                 self.counted_lists.update(list.clone());
                 endpoints.update(rules.filter(list));
             }
+            if !self.usage.resize(&key.namespace, old_cost, new_cost)
+                || !self.pools.recount(key, backend)
+            {
+                debug!(fleet, key.namespace, "endpoints changed what a limit allows");
+                return false;
+            }
             self.refusals.remove(key);
+            used.push(key);
         }
         self.refusals
-            .extend(backends.refusals(fleet, rules, used()));
+            .extend(backends.refusals(fleet, rules, used.into_iter()));
         true
     }
 }
@@ -232,6 +253,12 @@ fn running_settings(fleet: &Fleet, previous: &Previous) -> Option<FleetSettings>
         listeners.push(Listener::of_fleet(&fleet.origin, index, listener, secret));
     }
     Some(FleetSettings { config, listeners })
+}
+
+fn size_of_settings(settings: &FleetSettings) -> usize {
+    let listeners = settings.listeners.iter();
+    let listeners = listeners.map(|listener| encoded_size(&listener.config));
+    encoded_size(&settings.config) + listeners.sum::<usize>()
 }
 
 /// Returns a config with the settings, listeners and certificates, and nothing else.

@@ -42,6 +42,8 @@ pub struct ParentResult {
 
 pub struct BackendResult {
     pub diagnostics: Vec<Diagnostic>,
+    /// The settings that a fleet has capped. The backend is served with the capped values.
+    pub caps: Vec<Diagnostic>,
     /// The DNS names among the backend's addresses, as a supervisor reports them.
     pub dns_names: Vec<String>,
 }

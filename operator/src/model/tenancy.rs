@@ -3,7 +3,7 @@
 use rota_protocol::config::MaxBodySize;
 
 use super::{ANY_HOST, CoreObjects, host_and_wildcards};
-use crate::resources::{HostAssignments, HostOwnership, Key, NamespaceSelector};
+use crate::resources::{HostAssignments, HostOwnership, Key, NamespaceLimits, NamespaceSelector};
 
 /// A fleet's rules for all of its routes. They apply even if the rest of its spec is unusable.
 pub struct Tenancy {
@@ -12,6 +12,7 @@ pub struct Tenancy {
     pub selector: Option<NamespaceSelector>,
     pub ownership: HostOwnership,
     pub assignments: HostAssignments,
+    pub limits: NamespaceLimits,
     pub default_max_body_size: Option<MaxBodySize>,
 }
 

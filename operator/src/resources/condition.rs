@@ -88,6 +88,7 @@ pub enum Reason {
     NoAddress,
     AsWritten,
     RaisedToWorkers,
+    Capped,
     // ProxyFleet
     RolledOut,
     Serving,

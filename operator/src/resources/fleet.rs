@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::labels::annotation_keys;
 use super::{
     BackendRanges, CertificateRef, DNS_LABEL, FleetStatus, HostAssignment, HostAssignments,
-    HostOwnership, NamespaceSelector, OBJECT_NAME, PodSettings, string_schema,
+    HostOwnership, NamespaceLimits, NamespaceSelector, OBJECT_NAME, PodSettings, string_schema,
 };
 
 /// The release that the fleet runs, its workers and its listeners.
@@ -149,6 +149,8 @@ pub struct FleetSpec {
     #[schemars(with = "Vec<HostAssignment>", length(max = 8192))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["host"]))]
     pub host_assignments: HostAssignments,
+    #[serde(default)]
+    pub namespace_limits: NamespaceLimits,
     #[serde(default)]
     pub backend_addresses: BackendRanges,
     /// The largest request body for a rule without maxBodySize, or an Ingress without

@@ -14,6 +14,7 @@ mod condition;
 mod fleet;
 mod fleet_status;
 mod labels;
+mod limits;
 mod pod;
 mod policy;
 mod pool;
@@ -29,6 +30,7 @@ pub use condition::{
 };
 pub use fleet::*;
 pub use fleet_status::*;
+pub use limits::NamespaceLimits;
 pub use pod::*;
 pub use policy::*;
 pub use pool::{PoolSpec, PoolStatus, UpstreamPool};

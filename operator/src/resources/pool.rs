@@ -101,9 +101,10 @@ pub struct PoolStatus {
     /// the pool.
     pub observed_generation: i64,
     /// Ready means that the objects that tls refers to are usable, every backend was found and is
-    /// allowed, and there is at least one endpoint. The other conditions come from the pods that
-    /// serve the pool. Healthy means that no endpoint fails the health check. Resolved means that
-    /// every DNS name has an address. WithinMax means that connections.max did not have to be
+    /// allowed, and there is at least one endpoint. WithinLimits is present only while it is false:
+    /// a fleet's namespaceLimits have capped a setting. The other conditions come from the pods
+    /// that serve the pool. Healthy means that no endpoint fails the health check. Resolved means
+    /// that every DNS name has an address. WithinMax means that connections.max did not have to be
     /// raised.
     #[schemars(length(max = 32))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

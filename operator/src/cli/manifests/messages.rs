@@ -25,7 +25,7 @@ pub struct Messages {
 
 /// The reasons that are warnings; all others are errors. `PoolUnusable` can be a warning because
 /// its cause, such as a bad CA or certificate, is reported as an error of the pool.
-const WARNINGS: [Reason; 14] = [
+const WARNINGS: [Reason; 15] = [
     Reason::UnsupportedAnnotation,
     Reason::InvalidAnnotation,
     Reason::CanaryUnused,
@@ -33,6 +33,7 @@ const WARNINGS: [Reason; 14] = [
     Reason::ServiceNotFound,
     Reason::NoEndpoints,
     Reason::AddressRefused,
+    Reason::Capped,
     Reason::FleetNotFound,
     Reason::CertificateNotFound,
     Reason::CertificateMismatch,
@@ -62,7 +63,7 @@ impl Messages {
             }
         }
         for (key, pool) in &output.reports.pools {
-            for problem in &pool.problems {
+            for problem in pool.problems.iter().chain(&pool.caps) {
                 self.add(&catalog.location(&UpstreamPool::kind(&()), key), problem);
             }
         }

@@ -12,7 +12,8 @@ use rota_protocol::config::BackendAddresses;
 use tracing::debug;
 
 use self::addresses::{AddressRules, cluster_address_list};
-use self::resolve::{RefusalCache, ResolvedBackend};
+use self::resolve::RefusalCache;
+pub use self::resolve::ResolvedBackend;
 use self::services::ServiceIndex;
 use super::encoded::EndpointList;
 use crate::model::{CoreObjects, Diagnostic, Model, ObjectId};

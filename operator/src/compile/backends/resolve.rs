@@ -9,9 +9,12 @@ use rota_protocol::config::{self, Address, Host, Pool};
 use super::addresses::AddressRules;
 use super::services::{Destination, ServiceIndex, list_name};
 use super::tls;
-use crate::compile::encoded::{EndpointList, RawJson, size_of_entry};
+use crate::compile::encoded::{EndpointList, RawJson};
 use crate::model::{Backend, BackendSpec, CoreObjects, Diagnostic};
 use crate::resources::{Reason, ServiceRef};
+
+/// What a DNS name counts as. Only the pods know how many addresses it has.
+const ENDPOINTS_PER_DNS_NAME: usize = 8;
 
 pub struct ResolvedBackend {
     pub backend: Arc<Backend>,
@@ -137,6 +140,11 @@ impl ResolvedBackend {
         Some((&self.backend.name, self.json.as_ref()?))
     }
 
+    /// Returns the pool as it was written, or `None` if its object cannot be read.
+    pub fn settings(&self) -> Option<&Pool> {
+        Some(&self.backend.spec.as_ref().ok()?.pool)
+    }
+
     pub fn is_invalid(&self) -> bool {
         self.diagnostics
             .iter()
@@ -152,14 +160,14 @@ impl ResolvedBackend {
             })
     }
 
-    /// Returns the name and size of each entry that the backend adds to a config: its pool, and its
-    /// lists of endpoints.
-    pub fn entry_sizes(&self) -> impl Iterator<Item = (&str, usize)> {
-        let pool = self
-            .pool()
-            .map(|(name, json)| (name, size_of_entry(name, json)));
-        let lists = self.lists().map(|list| (list.name.as_str(), list.size()));
-        pool.into_iter().chain(lists)
+    /// Returns how many endpoints a worker keeps for the pool. Pools that share a Service each have
+    /// their own.
+    pub fn endpoint_count(&self) -> usize {
+        let counts = self.addresses.iter().map(|(_, addresses)| match addresses {
+            Addresses::List(list) => list.endpoints.len(),
+            Addresses::One(_) => 1,
+        });
+        counts.sum::<usize>() + self.dns_names.len() * ENDPOINTS_PER_DNS_NAME
     }
 
     /// Reports the addresses that `fleet` will not connect to, at most one for each of the pool's

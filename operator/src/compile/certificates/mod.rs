@@ -10,6 +10,7 @@ use rota_protocol::config;
 use rota_protocol::release::fingerprint;
 
 use self::self_signed::SELF_SIGNED;
+use super::encoded::encoded_size;
 use crate::model::{Certificate, CoreObjects, Diagnostic, KeyPair, Listener};
 use crate::resources::{Key, Reason};
 
@@ -206,6 +207,14 @@ impl<'a> Certificates<'a> {
     /// Returns when one of the certificates that were checked next becomes valid or expires.
     pub fn next_change(&self) -> Option<Timestamp> {
         self.next_change.get()
+    }
+
+    /// Returns the bytes that the certificates served so far take in a config.
+    pub fn size(&self) -> usize {
+        let entries = self.served.iter();
+        entries
+            .map(|(name, pair)| encoded_size(&(name, &pair.certificate)))
+            .sum()
     }
 
     pub fn into_served(self) -> ByName {

@@ -28,6 +28,11 @@ impl RawJson {
         (*self.0).to_owned()
     }
 
+    /// `T` must be the type that this was made of.
+    pub fn decode<T: DeserializeOwned>(&self) -> T {
+        serde_json::from_str(self.get()).expect("it was encoded from a config")
+    }
+
     /// Returns this `T` without the fields that a release of `level` cannot read. If there are
     /// none, the result shares the text.
     pub(super) fn lowered<T: Lower + Serialize + DeserializeOwned>(
@@ -35,7 +40,7 @@ impl RawJson {
         level: ConfigLevel,
         withheld: &mut Withheld,
     ) -> Self {
-        let mut part: T = serde_json::from_str(self.get()).expect("it was encoded from a config");
+        let mut part: T = self.decode();
         part.lower(level, withheld);
         let lowered = Self::of(&part);
         if lowered == *self {

@@ -142,8 +142,7 @@ impl EncodedConfig {
     }
 
     pub fn decode(&self) -> Config {
-        serde_json::from_str(RawJson::of(&self.to_document()).get())
-            .expect("it was encoded from a config")
+        RawJson::of(&self.to_document()).decode()
     }
 }
 

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use rota_protocol::config;
 
+use super::cost::Cost;
 use super::owners::{HostOwners, HostRegistry};
 use super::placement::Placement;
-use super::quota::{Quotas, SharedEntry, Usage};
+use super::quota::{Quotas, SharedCosts, SharedEntry};
+use super::regex_sizes::RegexSizes;
+use super::usage::{Cuts, Usage};
 use super::reservations::Reservations;
 use crate::compile::backends::Backends;
 use crate::compile::certificates::self_signed::SELF_SIGNED;
@@ -28,6 +31,10 @@ pub struct Target<'a> {
     pub backends: &'a Backends,
     /// Served if the fleet needs a self-signed certificate and has none yet.
     pub self_signed: &'a config::Certificate,
+    pub regex_sizes: &'a RegexSizes,
+    /// The bytes of the config that are left for the namespaces.
+    pub room: usize,
+    pub cuts: &'a Cuts,
 }
 
 /// What one fleet serves.
@@ -51,6 +58,14 @@ struct PendingTls {
     invalid_certificate: Option<Selected>,
 }
 
+/// A route as the config has it, with what it brings into the config.
+struct Built<'a> {
+    route: config::Route,
+    backends: BTreeSet<Key>,
+    certificate: Option<Selected>,
+    shared_costs: SharedCosts<'a>,
+}
+
 struct Attacher<'a, 'c> {
     target: Target<'a>,
     registry: HostRegistry<'a>,
@@ -69,17 +84,21 @@ pub fn attach<'a, 'm: 'a>(
     registry: HostRegistry<'a>,
     certificates: &'a mut Certificates,
 ) -> Attached {
+    let usage = Usage::new(&target.fleet.tenancy.limits, target.room);
     let mut attacher = Attacher {
         target,
         registry,
         certificates,
         reservations: Reservations::new(target.listeners.unwrap_or_default()),
-        quotas: Quotas::new(&target.fleet.origin),
+        quotas: Quotas::new(&target.fleet.origin, target.cuts, usage),
         routes: Vec::new(),
         backends: BTreeSet::new(),
         pending_tls: Vec::new(),
     };
     for (index, placement) in placements.iter_mut().enumerate() {
+        // An earlier attempt may have turned out too large.
+        placement.diagnostics.clear();
+        placement.owned_hosts.clear();
         attacher.add(index, placement);
     }
     let mut pending_tls = std::mem::take(&mut attacher.pending_tls);
@@ -115,23 +134,22 @@ impl<'a> Attacher<'a, '_> {
         let reserved_size = self
             .reservations
             .max_size(placement.key, &placement.route.hosts);
-        if let Err(message) = self.quotas.charge(namespace, reserved_size, []) {
-            return placement.report("spec", Reason::NamespaceTooLarge, message);
+        if let Err(message) = self.quotas.charge_hosts(namespace, reserved_size) {
+            return placement.leave_out(message);
         }
-        let Some((route, backends, certificate)) = self.build_route(placement) else {
+        let Some(Built {
+            route,
+            backends,
+            certificate,
+            shared_costs,
+        }) = self.build_route(placement)
+        else {
             return;
         };
         let json = RawJson::of(&route);
-        let all_backends = self.target.backends;
-        let entries = backends
-            .iter()
-            .filter_map(|key| all_backends.get(key))
-            .flat_map(|backend| backend.entry_sizes())
-            .map(|(name, size)| (SharedEntry::PoolOrEndpoints(name), size))
-            .chain(certificate.iter().map(SharedEntry::certificate));
-        if let Err(message) = self.quotas.charge(namespace, json.get().len(), entries) {
-            let diagnostic = placement.diagnostic("spec", Reason::NamespaceTooLarge, message);
-            return placement.diagnostics.insert(0, diagnostic);
+        let cost = Cost::of_route(&route, &json);
+        if let Err(message) = self.quotas.charge_route(namespace, index, cost, shared_costs) {
+            return placement.leave_out(message);
         }
         self.backends.extend(backends);
         self.reservations.add_route(namespace, &route);
@@ -148,12 +166,8 @@ impl<'a> Attacher<'a, '_> {
         self.routes.push(json);
     }
 
-    /// Returns the route as the config has it, its backends and its certificate. Returns `None` if
-    /// the route is not served.
-    fn build_route(
-        &mut self,
-        placement: &mut Placement,
-    ) -> Option<(config::Route, BTreeSet<Key>, Option<Selected>)> {
+    /// Returns `None` if the route is not served.
+    fn build_route<'m: 'a>(&mut self, placement: &mut Placement<'m>) -> Option<Built<'a>> {
         let Target {
             fleet, backends, ..
         } = self.target;
@@ -171,10 +185,16 @@ impl<'a> Attacher<'a, '_> {
         // of its hosts must be left out.
         let listener_names = placement.find_listeners(&fleet.origin, listeners)?;
         let hosts = hosts?;
-        let (mut rules, used_backends) = placement.resolve_rules(backends);
-        for rule in rules.iter_mut().filter(|rule| !rule.pools.is_empty()) {
-            rule.max_body_size = rule.max_body_size.or(fleet.tenancy.default_max_body_size);
-        }
+        let regexes = self
+            .quotas
+            .measure_regexes(route.namespace(), &route.rules, self.target.regex_sizes)
+            .map_err(|message| placement.leave_out(message))
+            .ok()?;
+        let (rules, used_backends) = if regexes.errors.is_empty() {
+            placement.resolve_rules(fleet, backends)
+        } else {
+            (placement.invalidate_rules(&regexes.errors), BTreeSet::new())
+        };
         let certificate =
             placement.find_certificate(&fleet.origin, listeners, &hosts, self.certificates);
         let tls = route.tls.as_ref().map(|tls| config::RouteTls {
@@ -191,7 +211,17 @@ impl<'a> Attacher<'a, '_> {
             tls,
             rules,
         };
-        Some((route, used_backends, certificate))
+        let mut shared_costs = regexes.costs;
+        for backend in used_backends.iter().filter_map(|key| backends.get(key)) {
+            shared_costs.extend(SharedEntry::backend(backend));
+        }
+        shared_costs.extend(certificate.iter().map(SharedEntry::certificate));
+        Some(Built {
+            route,
+            backends: used_backends,
+            certificate,
+            shared_costs,
+        })
     }
 
     fn serve(&mut self, namespace: &'a str, route: &config::Route, certificate: Selected) {
@@ -291,8 +321,8 @@ impl<'a> Attacher<'a, '_> {
         for (namespace, hosts) in self.registry.unused_hosts() {
             let key = Key::new(namespace, UNUSED_HOSTS);
             for route in self.reservations.reserve(&key, &hosts, self.certificates) {
-                let size = RawJson::of(&route).get().len();
-                if self.quotas.charge(namespace, size, []).is_ok() {
+                let size = Cost::of_route(&route, &RawJson::of(&route)).bytes;
+                if self.quotas.charge_hosts(namespace, size).is_ok() {
                     routes.push(route);
                 }
             }

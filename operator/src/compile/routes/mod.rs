@@ -2,18 +2,24 @@
 //!
 //! `candidates` sorts the routes by age, and admits them to a fleet. `attach` then adds them one by
 //! one: `placement` finds a route's hosts, listeners and backends, `owners` says which namespace a
-//! host belongs to, and `quota` limits what a namespace adds. Last, `reservations` and `sni` keep
-//! requests for a namespace's host away from other namespaces' routes and certificates.
+//! host belongs to, and `quota` limits the `cost` that a namespace adds to the fleet's `usage`.
+//! Last, `reservations` and `sni` keep requests for a namespace's host away from other namespaces'
+//! routes and certificates.
 
 mod attach;
 mod candidates;
+mod cost;
 mod owners;
 mod placement;
 mod quota;
+mod regex_sizes;
 mod reservations;
 mod sni;
+mod usage;
 
 pub use self::attach::{Target, attach};
 pub use self::candidates::{Candidates, claimed_hosts};
 pub use self::owners::{HostOwner, HostOwners, HostRegistry};
-pub use self::quota::Usage;
+pub use self::cost::Cost;
+pub use self::regex_sizes::RegexSizes;
+pub use self::usage::{Cuts, Usage};

@@ -1,6 +1,6 @@
 //! Finds the hosts, listeners, certificate and backends that one route gets in one fleet.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use rota_protocol::config::{PoolRef, Rule, check_host};
@@ -8,7 +8,7 @@ use rota_protocol::config::{PoolRef, Rule, check_host};
 use super::owners::HostRegistry;
 use crate::compile::backends::Backends;
 use crate::compile::certificates::{Certificates, Selected};
-use crate::model::{ANY_HOST, Diagnostic, Listener, Origin, Route, unavailable_rule};
+use crate::model::{ANY_HOST, Diagnostic, Fleet, Listener, Origin, Route, unavailable_rule};
 use crate::resources::{Key, Reason};
 
 /// One route in one fleet, during a compile.
@@ -39,6 +39,12 @@ impl<'a> Placement<'a> {
         message: String,
     ) -> Diagnostic {
         Diagnostic::new(&self.route.origin, field, reason, message).in_parent(self.fleet)
+    }
+
+    /// Reports that the route is not served for lack of room. That comes before its other problems.
+    pub(super) fn leave_out(&mut self, message: String) {
+        let diagnostic = self.diagnostic("spec", Reason::NamespaceTooLarge, message);
+        self.diagnostics.insert(0, diagnostic);
     }
 
     pub(super) fn report(&mut self, field: impl Display, reason: Reason, message: String) {
@@ -150,12 +156,33 @@ impl<'a> Placement<'a> {
         selected
     }
 
+    /// Returns the rules of a route with regexes that do not compile. `errors` has the reasons, by
+    /// the index of the rule. Those rules match nothing, and the others respond with 503.
+    pub(super) fn invalidate_rules(&mut self, errors: &BTreeMap<usize, String>) -> Vec<Rule> {
+        let Some((index, why)) = errors.first_key_value() else {
+            return Vec::new();
+        };
+        let field = format_args!("spec.rules[{index}].match.pathRegex");
+        let diagnostic = self.diagnostic(field, Reason::Invalid, why.clone());
+        let reason = diagnostic.to_string();
+        self.diagnostics.insert(0, diagnostic);
+        let rules = self.route.rules.iter().enumerate();
+        rules
+            .filter(|(index, _)| !errors.contains_key(index))
+            .map(|(_, rule)| unavailable_rule(rule.r#match.clone(), &reason))
+            .collect()
+    }
+
     /// Returns the route's rules with the config names of their backends, and the backends' keys.
-    pub(super) fn resolve_rules(&mut self, backends: &Backends) -> (Vec<Rule>, BTreeSet<Key>) {
+    pub(super) fn resolve_rules(&mut self, fleet: &Fleet, backends: &Backends) -> (Vec<Rule>, BTreeSet<Key>) {
         let mut used = BTreeSet::new();
         let mut rules = Vec::new();
         for index in 0..self.route.rules.len() {
-            rules.push(self.resolve_rule(index, backends, &mut used));
+            let mut rule = self.resolve_rule(index, backends, &mut used);
+            if !rule.pools.is_empty() {
+                rule.max_body_size = rule.max_body_size.or(fleet.tenancy.default_max_body_size);
+            }
+            rules.push(rule);
         }
         (rules, used)
     }

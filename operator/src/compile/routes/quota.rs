@@ -1,98 +1,207 @@
-//! Limits each namespace's share of a fleet's config. If a config grew too large to send, no
-//! namespace's endpoints would reach the pods.
+//! Holds each namespace to the fleet's `namespaceLimits` while the routes are attached.
+//!
+//! Each error here is the message for the route that is left out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rota_protocol::config::Rule;
+use rota_protocol::control::MAX_MESSAGE_SIZE;
+
+use super::cost::{Cost, Limit};
+use super::regex_sizes::RegexSizes;
+use super::usage::{Cuts, Usage};
+use crate::compile::backends::ResolvedBackend;
 use crate::compile::certificates::Selected;
-use crate::compile::encoded::encoded_size;
+use crate::compile::encoded::{encoded_size, size_of_entry};
 use crate::model::Origin;
 
-/// An eighth of the largest control message.
-const QUOTA_MIB: usize = 8;
-const QUOTA: usize = QUOTA_MIB << 20;
+/// The operator compiles this many times `regexMemory` for one namespace, and then no more. So a
+/// route that is left out does not take the younger routes with it, and thousands of such routes do
+/// not hold up everyone's changes.
+const COMPILE_FACTOR: usize = 4;
+/// What a regex that is too large to compile counts towards that.
+const FAILED_COMPILE_SIZE: usize = 1 << 20;
 
-/// An entry of a config that several routes may share, by its name there. It counts only once.
+/// Something that several routes of a namespace may share. It counts only once.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum SharedEntry<'a> {
     PoolOrEndpoints(&'a str),
     Certificate(String),
+    Regex(&'a str),
 }
 
-impl SharedEntry<'_> {
-    /// Returns a certificate's entry and size.
-    pub fn certificate(selected: &Selected) -> (Self, usize) {
+pub type SharedCosts<'a> = BTreeMap<SharedEntry<'a>, Cost>;
+
+impl<'a> SharedEntry<'a> {
+    /// Returns the entries and costs of a backend's pool and its lists of endpoints.
+    pub fn backend(backend: &'a ResolvedBackend) -> impl Iterator<Item = (Self, Cost)> {
+        let pool = backend.pool().map(|(name, json)| {
+            let cost = Cost::of_bytes(size_of_entry(name, json))
+                + Cost::of_endpoints(backend.endpoint_count());
+            (Self::PoolOrEndpoints(name), cost)
+        });
+        let lists = backend.lists().map(|list| {
+            let cost = Cost::of_bytes(list.size());
+            (Self::PoolOrEndpoints(&list.name), cost)
+        });
+        pool.into_iter().chain(lists)
+    }
+
+    /// Returns a certificate's entry and cost.
+    pub fn certificate(selected: &Selected) -> (Self, Cost) {
         let size = encoded_size(&(&selected.name, &selected.pair.certificate));
-        (Self::Certificate(selected.name.clone()), size)
+        (
+            Self::Certificate(selected.name.clone()),
+            Cost::of_bytes(size),
+        )
     }
 }
 
-/// How much of one fleet's config each namespace takes.
+/// The regexes of one route.
 #[derive(Default)]
-pub struct Usage(BTreeMap<String, NamespaceUsage>);
-
-#[derive(Default)]
-struct NamespaceUsage {
-    bytes: usize,
-    is_exceeded: bool,
-}
-
-impl Usage {
-    /// Whether something of the namespace was left out for lack of room.
-    pub fn is_exceeded(&self, namespace: &str) -> bool {
-        self.0.get(namespace).is_some_and(|usage| usage.is_exceeded)
-    }
-
-    /// Changes the size of an entry that is already counted. Returns whether everything still fits.
-    pub fn resize(&mut self, namespace: &str, from: usize, to: usize) -> bool {
-        let Some(usage) = self.0.get_mut(namespace) else {
-            return false;
-        };
-        usage.bytes = usage.bytes + to - from;
-        usage.bytes <= QUOTA
-    }
+pub struct Regexes<'a> {
+    /// Those that the namespace has not been charged for yet.
+    pub costs: SharedCosts<'a>,
+    /// Why a regex does not compile, by the index of its rule.
+    pub errors: BTreeMap<usize, String>,
 }
 
 /// The [`Usage`] of one fleet, while its routes are being attached.
 pub struct Quotas<'a> {
     fleet: &'a Origin,
+    cuts: &'a Cuts,
     pub usage: Usage,
-    counted: BTreeSet<SharedEntry<'a>>,
+    /// By namespace.
+    counted: BTreeMap<&'a str, BTreeSet<SharedEntry<'a>>>,
+    /// By namespace: the regexes that were measured, whether or not their routes are served, and
+    /// the sum of their sizes.
+    measured: BTreeMap<&'a str, (BTreeSet<&'a str>, usize)>,
 }
 
 impl<'a> Quotas<'a> {
-    pub fn new(fleet: &'a Origin) -> Self {
+    pub fn new(fleet: &'a Origin, cuts: &'a Cuts, usage: Usage) -> Self {
         Self {
             fleet,
-            usage: Usage::default(),
-            counted: BTreeSet::new(),
+            cuts,
+            usage,
+            counted: BTreeMap::new(),
+            measured: BTreeMap::new(),
         }
     }
 
-    /// Counts `size` bytes, and those of the `shared` entries that are not counted yet. If they do
-    /// not all fit, counts nothing and returns a message for the route.
-    pub fn charge(
-        &mut self,
-        namespace: &str,
-        size: usize,
-        shared: impl IntoIterator<Item = (SharedEntry<'a>, usize)>,
-    ) -> Result<(), String> {
-        let new: BTreeMap<_, _> = shared
-            .into_iter()
-            .filter(|(entry, _)| !self.counted.contains(entry))
-            .collect();
-        let usage = self.usage.0.entry(namespace.to_owned()).or_default();
-        let total = usage.bytes + size + new.values().sum::<usize>();
-        if total > QUOTA {
-            usage.is_exceeded = true;
-            return Err(format!(
-                "left out of the {}, where the routes, certificates, pools and endpoints of the \
-                 namespace {namespace} may take {QUOTA_MIB} MiB: remove some, or move them to \
-                 another fleet",
-                self.fleet
-            ));
-        }
-        usage.bytes = total;
-        self.counted.extend(new.into_keys());
+    /// Counts the bytes of the routes that reserve a namespace's hosts, if they fit.
+    pub fn charge_hosts(&mut self, namespace: &str, bytes: usize) -> Result<(), String> {
+        let cost = Cost::of_bytes(bytes);
+        self.check(namespace, cost)?;
+        self.usage.add(namespace, cost, None);
         Ok(())
     }
+
+    /// Counts the route at `position` among the fleet's, and those of the `shared` entries that are
+    /// not counted yet. If they do not all fit, counts nothing.
+    pub fn charge_route(
+        &mut self,
+        namespace: &'a str,
+        position: usize,
+        own: Cost,
+        mut shared: SharedCosts<'a>,
+    ) -> Result<(), String> {
+        if let Some(counted) = self.counted.get(namespace) {
+            shared.retain(|entry, _| !counted.contains(entry));
+        }
+        let cost = own + shared.values().copied().sum();
+        self.check(namespace, cost)?;
+        let cut = self.cuts.get(namespace);
+        if cut.is_some_and(|cut| position >= cut.position) {
+            return Err(self.refuse(namespace, &fleet_is_full(namespace)));
+        }
+        self.usage.add(namespace, cost, Some(position));
+        let counted = self.counted.entry(namespace).or_default();
+        counted.extend(shared.into_keys());
+        Ok(())
+    }
+
+    /// Finds the compiled size of the regexes in `rules`. It stops as soon as they do not fit,
+    /// since compiling is slow.
+    pub fn measure_regexes(
+        &mut self,
+        namespace: &'a str,
+        rules: &'a [Rule],
+        sizes: &RegexSizes,
+    ) -> Result<Regexes<'a>, String> {
+        let mut regexes = Regexes::default();
+        let mut total = Cost::default();
+        for (index, rule) in rules.iter().enumerate() {
+            let Some(pattern) = rule.r#match.path_regex.as_deref() else {
+                continue;
+            };
+            let entry = SharedEntry::Regex(pattern);
+            let counted = self.counted.get(namespace);
+            if regexes.costs.contains_key(&entry)
+                || counted.is_some_and(|counted| counted.contains(&entry))
+            {
+                continue;
+            }
+            self.check_compile_work(namespace)?;
+            let size = sizes.get(pattern);
+            let (patterns, work) = self.measured.entry(namespace).or_default();
+            if patterns.insert(pattern) {
+                *work += *size.as_ref().unwrap_or(&FAILED_COMPILE_SIZE);
+            }
+            match size {
+                Ok(regex_bytes) => {
+                    let cost = Cost {
+                        regex_bytes,
+                        ..Cost::default()
+                    };
+                    total = total + cost;
+                    self.check(namespace, total)?;
+                    regexes.costs.insert(entry, cost);
+                }
+                Err(why) => {
+                    regexes.errors.insert(index, why);
+                }
+            }
+        }
+        Ok(regexes)
+    }
+
+    fn check_compile_work(&mut self, namespace: &str) -> Result<(), String> {
+        let limits = &self.usage.limits;
+        let work = self.measured.get(namespace).map_or(0, |(_, work)| *work);
+        if work <= COMPILE_FACTOR * limits.regex_memory.bytes() {
+            return Ok(());
+        }
+        let limit = Limit::RegexMemory.describe(limits, namespace);
+        let why = format!("older routes that are not served have used up the limit, and {limit}");
+        Err(self.refuse(namespace, &why))
+    }
+
+    /// Checks that `cost` fits in addition to what the namespace has.
+    fn check(&mut self, namespace: &str, cost: Cost) -> Result<(), String> {
+        let total = self.usage.of(namespace) + cost;
+        let limits = &self.usage.limits;
+        let cut = self.cuts.get(namespace);
+        let why = if let Some(limit) = total.exceeds(limits) {
+            limit.describe(limits, namespace)
+        } else if cut.is_some_and(|cut| total.bytes > cut.bytes) {
+            fleet_is_full(namespace)
+        } else {
+            return Ok(());
+        };
+        Err(self.refuse(namespace, &why))
+    }
+
+    fn refuse(&mut self, namespace: &str, why: &str) -> String {
+        self.usage.mark_exceeded(namespace);
+        format!("left out of the {}, where {why}", self.fleet)
+    }
+}
+
+fn fleet_is_full(namespace: &str) -> String {
+    format!(
+        "all namespaces together take more than the {} MiB that a pod accepts, and the namespace \
+         {namespace} is among the largest: remove some routes, or move them to another fleet",
+        MAX_MESSAGE_SIZE >> 20
+    )
 }

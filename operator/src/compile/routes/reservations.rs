@@ -83,11 +83,13 @@ impl<'a> Reservations<'a> {
         if hosts.is_empty() {
             return 0;
         }
-        let mut size = encoded_size(&reservation(key, self.0.keys().copied(), hosts));
+        // A comma follows each route.
+        let size_of = |route: Route| encoded_size(&route) + 1;
+        let mut size = size_of(reservation(key, self.0.keys().copied(), hosts));
         for (listener, served) in &self.0 {
             if let Some(table) = &served.sni {
                 let certificate = table.default.unwrap_or(SELF_SIGNED);
-                size += encoded_size(&certificate_reservation(key, listener, hosts, certificate));
+                size += size_of(certificate_reservation(key, listener, hosts, certificate));
             }
         }
         size

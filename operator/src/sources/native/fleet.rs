@@ -26,6 +26,7 @@ pub fn translate(
             selector: Some(spec.route_namespaces.clone()),
             ownership: spec.host_ownership,
             assignments: spec.host_assignments.clone(),
+            limits: spec.namespace_limits.clone(),
             default_max_body_size: spec.default_max_body_size,
         },
         Err(malformed) => read_tenancy_leniently(&malformed.spec),
@@ -48,6 +49,7 @@ fn read_tenancy_leniently(spec: &Value) -> Tenancy {
         },
         ownership: Deserialize::deserialize(&spec["hostOwnership"]).unwrap_or_default(),
         assignments: Deserialize::deserialize(&spec["hostAssignments"]).unwrap_or_default(),
+        limits: Deserialize::deserialize(&spec["namespaceLimits"]).unwrap_or_default(),
         default_max_body_size: Deserialize::deserialize(&spec["defaultMaxBodySize"]).ok(),
     }
 }

@@ -10,6 +10,8 @@ use crate::resources::{
     Attachment, Condition, Observation, PolicyStatus, PoolStatus, Problem, READY, RouteStatus,
 };
 
+const WITHIN_LIMITS: &str = "WithinLimits";
+
 /// Whether a HeaderBufferPolicy or a RolloutPolicy can be read.
 #[derive(Clone)]
 pub struct PolicyReport {
@@ -95,6 +97,8 @@ impl RouteReport {
 pub struct PoolReport {
     pub source: Arc<StoredPool>,
     pub problems: Vec<Problem>,
+    /// The settings that a fleet has capped. They do not keep the pool from being Ready.
+    pub caps: Vec<Problem>,
     /// The DNS names among the pool's backends, as a supervisor reports them.
     pub names: Vec<String>,
 }
@@ -108,6 +112,7 @@ impl PoolReport {
                 .iter()
                 .map(Diagnostic::to_problem)
                 .collect(),
+            caps: result.caps.iter().map(Diagnostic::to_problem).collect(),
             names: result.dns_names,
         }
     }
@@ -117,14 +122,18 @@ impl PoolReport {
         Some(&self.source.spec.as_ref().ok()?.0.pool)
     }
 
-    /// Returns the Ready condition followed by `health`, the conditions that come from the pods.
+    /// Returns the operator's own conditions followed by `health`, those that come from the pods.
     /// While `health` is unknown, the pool keeps those that it has.
     pub fn status(&self, observation: Observation, health: Option<Vec<Condition>>) -> PoolStatus {
         let current = &self.source.status.conditions;
         let mut conditions = vec![observation.ready(current, &self.problems)];
+        if let Some(Problem { reason, message }) = Problem::combine(&self.caps) {
+            conditions.push(observation.condition(current, WITHIN_LIMITS, false, reason, &message));
+        }
         conditions.extend(health.unwrap_or_else(|| {
-            let others = current.iter().filter(|condition| condition.r#type != READY);
-            others.cloned().collect()
+            let is_from_pods =
+                |condition: &&Condition| ![READY, WITHIN_LIMITS].contains(&&*condition.r#type);
+            current.iter().filter(is_from_pods).cloned().collect()
         }));
         PoolStatus {
             observed_generation: observation.generation,

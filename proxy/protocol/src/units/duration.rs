@@ -22,6 +22,11 @@ impl<const MIN: u64, const MAX: u64> BoundedDuration<MIN, MAX> {
         Self(Duration::from_secs(seconds))
     }
 
+    /// Returns the duration in the range that is nearest to `duration`.
+    pub fn clamped(duration: Duration) -> Self {
+        Self(duration.clamp(Duration::from_millis(MIN), Duration::from_millis(MAX)))
+    }
+
     pub const fn get(self) -> Duration {
         self.0
     }

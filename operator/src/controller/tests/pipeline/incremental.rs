@@ -47,7 +47,7 @@ fn describe_reports(output: &Output) -> BTreeMap<(Kind, Key), String> {
     let pools = pools.iter().map(|(key, entry)| {
         (
             (Kind::UpstreamPool, key.clone()),
-            format!("{:?}", (&entry.problems, &entry.names)),
+            format!("{:?}", (&entry.problems, &entry.caps, &entry.names)),
         )
     });
     let ingresses = ingresses.iter().map(|(key, entry)| {

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod backends;
+mod caps;
 mod certificates;
 mod hosts;
 mod incremental;

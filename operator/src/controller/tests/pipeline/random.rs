@@ -63,6 +63,10 @@ pub fn random_change(store: &mut Store, rng: &mut Rng, secrets: &[Value]) {
                 "hostOwnership": rng.rarely("Shared", "Namespace"),
                 "hostAssignments": rng.subset(&[json!({"host": "x.test", "namespace": "b"})]),
                 "routeNamespaces": rng.pick(&[json!({}), json!({}), selector, json!(7)]),
+                "namespaceLimits": {
+                    "warmConnections": rng.pick(&[4, 100]),
+                    "endpoints": rng.rarely(3, 100),
+                },
                 "backendAddresses": {"deny": rng.subset(&["10.0.0.1/32"])},
             });
             let fleet = rng.rarely(Value::Null, json!({"spec": spec}));
@@ -98,7 +102,9 @@ pub fn random_change(store: &mut Store, rng: &mut Rng, secrets: &[Value]) {
             let mut backends = rng.subset(&[backend(name), json!({"address": "10.0.0.1:80"})]);
             backends.push(rng.rarely(json!({}), backend(other)));
             let tls = rng.rarely(Some(json!({"clientCertificateRef": {"name": other}})), None);
-            let pool = json!({"spec": {"backends": backends, "tls": tls}});
+            let connections = json!({"min": rng.below(4)});
+            let spec = json!({"backends": backends, "tls": tls, "connections": connections});
+            let pool = json!({"spec": spec});
             set::<DynamicObject, StoredPool>(store, path, rng.rarely(Value::Null, pool));
         }
         11..=12 => {
