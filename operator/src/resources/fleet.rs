@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use kube::CustomResource;
 use rota_protocol::config::{
     self, AccessLog, Cidr, Config, Forward, ListenerProtocol, MAX_LISTENERS, MaxBodySize,
-    MaxConnections, ProxyProtocol, ShutdownDelay, Workers, body_size_schema,
+    MaxConnections, MetricSettings, ProxyProtocol, ShutdownDelay, Workers, body_size_schema,
 };
 use rota_protocol::units::{Port, Timeout};
 use schemars::JsonSchema;
@@ -169,6 +169,8 @@ pub struct FleetSpec {
     pub max_connections: MaxConnections,
     #[serde(default)]
     pub access_log: AccessLog,
+    #[serde(default)]
+    pub metrics: MetricSettings,
     #[serde(default)]
     pub ports: Ports,
     /// How long a pod keeps accepting connections after SIGTERM, while it reports not ready.

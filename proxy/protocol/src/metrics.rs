@@ -3,6 +3,7 @@
 //! A table describes itself, so a supervisor can merge metrics from a newer worker without knowing
 //! them. For that to work, the labels and columns of an existing metric must never change.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
@@ -140,6 +141,24 @@ impl Metrics {
             let merged = self.0.entry(name).or_insert(table);
             for (labels, numbers) in rows {
                 merged.add(labels, &numbers);
+            }
+        }
+    }
+
+    /// Replaces each value of `labels`, and adds up the rows that then have the same labels.
+    pub fn relabel(&mut self, labels: &[&str], new_value: impl Fn(&str) -> Cow<str>) {
+        for table in self.0.values_mut() {
+            for (values, numbers) in std::mem::take(&mut table.rows) {
+                let pairs = table.labels.iter().zip(values.split('\0'));
+                let values = pairs.map(|(label, value)| {
+                    if labels.contains(&label.as_str()) {
+                        new_value(value)
+                    } else {
+                        value.into()
+                    }
+                });
+                let values = values.collect::<Vec<_>>().join("\0");
+                table.add(values.into(), &numbers);
             }
         }
     }

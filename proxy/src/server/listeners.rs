@@ -153,9 +153,11 @@ impl Listeners {
     /// Moves what has been counted since the last call into `metrics`.
     pub fn collect(&self, metrics: &mut Metrics) {
         for listener in self.all() {
-            listener
-                .metrics
-                .collect(&listener.config.load().name, metrics);
+            let config = listener.config.load();
+            listener.metrics.collect(&config.name, metrics);
+            if let Some(egress) = &config.egress {
+                egress.metrics.collect(metrics);
+            }
         }
         for route in self.routes().values() {
             route.collect(metrics);

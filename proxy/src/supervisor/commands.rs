@@ -17,11 +17,12 @@ impl Supervisor {
         match command {
             Command::Status(reply) => reply.send(Ok(self.status())),
             Command::Memory(reply) => reply.send(Ok(self.workers.memory_in_use())),
-            Command::Metrics(reply) => {
+            Command::Metrics(pools, reply) => {
                 self.metrics.merge(self.discovery.take_metrics());
                 let status = self.status();
                 let memory = self.workers.memory_in_use();
-                reply.send(Ok(self.metrics.render(&self.config, &status, &memory)));
+                let text = self.metrics.render(&self.config, &status, &memory, &pools);
+                reply.send(Ok(text));
             }
             Command::Config(reply) => reply.send(self.config.redacted().map_err(Refusal::from)),
             Command::Query(query, reply) => {
@@ -89,6 +90,7 @@ impl Supervisor {
     pub(super) fn apply_settings(&mut self) {
         let settings = self.config.settings();
         self.workers.configure(settings);
+        self.metrics.set_detail(settings.metrics.detail);
         self.discovery.set_slots(self.workers.slot_count());
         self.discovery
             .set_listen_addresses(self.sockets.addresses());

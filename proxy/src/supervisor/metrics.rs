@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use rota_protocol::config::MetricDetail;
 use rota_protocol::control::Status;
 use rota_protocol::inspect::{Memory, Pools};
 
@@ -76,7 +77,10 @@ const ENDPOINTS: Metric = Metric::gauge("rota_pool_endpoints", "Endpoints, by th
 
 /// The counters of every worker that the pod has ever had.
 pub struct PodMetrics {
+    /// They are kept at the config's level of detail. Adding up finer totals for each scrape would
+    /// make a sum go down when a route is deleted.
     totals: Metrics,
+    detail: MetricDetail,
     /// When the series of deleted routes, pools and listeners were last removed.
     pruned_at: Time,
     /// Whether a worker has sent metrics since [`Self::prune_if_due`] was last called.
@@ -87,6 +91,7 @@ impl PodMetrics {
     pub fn new(totals: Metrics) -> Self {
         Self {
             totals,
+            detail: MetricDetail::default(),
             pruned_at: Time::ZERO,
             has_new_counts: false,
         }
@@ -96,10 +101,23 @@ impl PodMetrics {
         &self.totals
     }
 
+    /// The series of the previous level of detail go away when they are next pruned.
+    pub fn set_detail(&mut self, detail: MetricDetail) {
+        self.detail = detail;
+    }
+
     /// Adds what a worker, or a part of the supervisor, has counted.
     pub fn merge(&mut self, counts: Metrics) {
-        self.totals.merge(counts);
+        self.totals.merge(self.coarsen(counts));
         self.has_new_counts = true;
+    }
+
+    /// Adds up the series of routes and pools that the level of detail does not tell apart.
+    fn coarsen(&self, mut metrics: Metrics) -> Metrics {
+        if self.detail != MetricDetail::Route {
+            metrics.relabel(&["route", "pool"], |name| self.detail.label(name));
+        }
+        metrics
     }
 
     pub fn count_moved_clients(&mut self, count: u32) {
@@ -125,9 +143,16 @@ impl PodMetrics {
     /// Removes the series of routes, pools and listeners that are not in the config.
     fn prune(&mut self, config: &ConfigStore) {
         let document = &config.published().config;
-        let routes: BTreeSet<_> = document.route_outlines().map(|route| route.name).collect();
-        let pools = document.pool_names();
         let listeners = &config.settings().listeners;
+        let label = |name: String| self.detail.label(&name).into_owned();
+        // A forward proxy counts as a route with the name of its listener.
+        let forward_proxies = listeners
+            .iter()
+            .filter(|listener| listener.forward.is_some())
+            .map(|listener| listener.name.clone());
+        let routes = document.route_outlines().map(|route| route.name);
+        let routes: BTreeSet<_> = routes.chain(forward_proxies).map(label).collect();
+        let pools: BTreeSet<_> = document.pool_names().into_iter().map(label).collect();
         self.totals.retain("route", |name| routes.contains(name));
         self.totals
             .retain("pool", |name| name.is_empty() || pools.contains(name));
@@ -137,15 +162,17 @@ impl PodMetrics {
         self.pruned_at = now();
     }
 
-    /// Renders everything but the [`pool_gauges`], in Prometheus's text format.
-    pub fn render(&mut self, config: &ConfigStore, status: &Status, memory: &Memory) -> String {
+    /// Renders every metric in Prometheus's text format.
+    pub fn render(&mut self, config: &ConfigStore, status: &Status, memory: &Memory, pools: &Pools) -> String {
         self.prune(config);
         log::collect(&mut self.totals);
         // These counters are shown even while they are zero.
         for counter in [MOVED, CUT, CRASHES] {
             self.totals.add(&counter, &[], &[0]);
         }
-        format!("{}{}", self.totals, gauges(config, status, memory))
+        let gauges = gauges(config, status, memory);
+        let pool_gauges = self.coarsen(pool_gauges(pools));
+        format!("{}{gauges}{pool_gauges}", self.totals)
     }
 }
 
@@ -173,7 +200,7 @@ fn gauges(config: &ConfigStore, status: &Status, memory: &Memory) -> Metrics {
 }
 
 /// Turns what the workers report about their pools into gauges.
-pub fn pool_gauges(pools: &Pools) -> Metrics {
+fn pool_gauges(pools: &Pools) -> Metrics {
     let mut gauges = Metrics::new();
     for (name, pool) in &pools.pools {
         let active = pool.open.saturating_sub(pool.idle);

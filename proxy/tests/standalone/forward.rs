@@ -354,3 +354,15 @@ fn it_does_not_loop_back_to_itself_and_no_route_can_publish_it() {
         501
     );
 }
+
+#[test]
+fn a_forward_proxy_has_the_metrics_of_a_route() {
+    let backend = Backend::named("x");
+    let dns = Dns::start();
+    let proxy = forward_to(&[backend.address], &dns, json!({}));
+    assert_eq!(fetch(&mut proxy.connect(), backend.address).status(), 200);
+    eventually("the response is counted", || {
+        let prefix = r#"rota_route_responses_total{route="http","#;
+        proxy.metrics().contains(prefix)
+    });
+}

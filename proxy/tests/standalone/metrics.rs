@@ -187,3 +187,44 @@ fn the_series_of_deleted_routes_and_pools_go_away() {
         series(&proxy).keys().eq(&before)
     });
 }
+
+#[test]
+fn coarser_series_add_up_routes_and_pools_and_keep_the_counts_of_a_deleted_route() {
+    let backend = Backend::named("x");
+    let names = ["shop/cart", "shop/search", "blog/web"];
+    let route = |name| {
+        let rule = json!({"match": {"path": format!("/{name}")}, "pools": [{"name": name}]});
+        json!({"name": name, "rules": [rule]})
+    };
+    let pools = BTreeMap::from(names.map(|name| (name, pool_of(&[backend.address]))));
+    let changes =
+        json!({"routes": names.map(route), "pools": pools, "metrics": {"detail": "Namespace"}});
+    let mut proxy = Proxy::to(backend.address, changes);
+    let request = |proxy: &Proxy, name: &str| {
+        assert_eq!(proxy.connect().get(&format!("/{name}")).status(), 200);
+    };
+    let responses = |label: &str, count: u32| {
+        let labels = format!(r#"route="{label}",pool="{label}",class="2xx""#);
+        format!("rota_route_responses_total{{{labels}}} {count}")
+    };
+    for name in names {
+        request(&proxy, name);
+    }
+    proxy.wait_for_metric(&responses("shop/*", 2));
+    proxy.wait_for_metric(&responses("blog/*", 1));
+    proxy.wait_for_metric(r#"rota_pool_endpoints{pool="shop/*",state="healthy"} 2"#);
+    assert!(!proxy.metrics().contains("cart"));
+    // A rollout still gets the counts of each route.
+    let traffic = proxy.call(async |client| client.traffic().await).unwrap();
+    assert!(json!(traffic).to_string().contains("shop/cart"));
+
+    proxy.reload(json!({"routes": [route("shop/search"), route("blog/web")]}));
+    request(&proxy, "shop/search");
+    proxy.wait_for_metric(&responses("shop/*", 3));
+
+    proxy.reload(json!({"metrics": {"detail": "Fleet"}}));
+    request(&proxy, "shop/search");
+    request(&proxy, "blog/web");
+    proxy.wait_for_metric(&responses("*", 2));
+    assert!(!proxy.metrics().contains("shop"));
+}

@@ -78,6 +78,7 @@ fn settings(
         trusted_proxies: spec.trusted_proxies.clone(),
         max_connections: spec.max_connections,
         access_log: spec.access_log.clone(),
+        metrics: spec.metrics.clone(),
         listeners: listener_configs(spec, objects)?,
         ..Config::default()
     };

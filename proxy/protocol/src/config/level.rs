@@ -15,7 +15,7 @@ use elf::ElfStream;
 use elf::endian::AnyEndian;
 use serde::{Deserialize, Serialize};
 
-use super::{Certificate, Config, Pool, PrivateKey, ProxyHeaders, Route, Rule};
+use super::{Certificate, Config, MetricDetail, Pool, PrivateKey, ProxyHeaders, Route, Rule};
 
 /// How much of the config's format a release knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -86,6 +86,10 @@ impl Lower for Config {
             withheld.record(
                 "backendAddresses.requireAllow",
                 take(&mut self.backend_addresses.require_allow),
+            );
+            withheld.record(
+                "metrics.detail",
+                take(&mut self.metrics.detail) != MetricDetail::Route,
             );
         }
         for certificate in self.certificates.values_mut() {

@@ -12,6 +12,7 @@ mod host;
 mod lenient;
 mod level;
 mod listener;
+mod metrics;
 mod patch;
 mod pool;
 mod read;
@@ -38,6 +39,7 @@ pub use level::{ConfigLevel, Lower, Withheld};
 pub use listener::{
     Accounting, HeaderBuffers, LargeBuffers, Listener, ListenerProtocol, ProxyProtocol,
 };
+pub use metrics::{MetricDetail, MetricSettings};
 pub use patch::{ConfigPatch, RouteSplice};
 pub use pool::*;
 pub use resolver::Resolver;
@@ -80,6 +82,8 @@ pub struct Config {
     pub max_connections: MaxConnections,
     #[serde(skip_serializing_if = "sparse::is_default")]
     pub access_log: AccessLog,
+    #[serde(skip_serializing_if = "sparse::is_default")]
+    pub metrics: MetricSettings,
     /// DNS settings. If unset, they are read from `/etc/resolv.conf`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolver: Option<Resolver>,
@@ -108,6 +112,7 @@ impl Default for Config {
             trusted_proxies: Vec::new(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
             access_log: AccessLog::default(),
+            metrics: MetricSettings::default(),
             resolver: None,
             listeners: Vec::new(),
             routes: Vec::new(),

@@ -2,7 +2,7 @@
 
 use rota_protocol::config::ConfigPatch;
 use rota_protocol::control::{PublishedConfig, Status, Upgrade};
-use rota_protocol::inspect::Memory;
+use rota_protocol::inspect::{Memory, Pools};
 use tokio::sync::oneshot;
 
 use crate::ipc::Query;
@@ -10,8 +10,8 @@ use crate::supervisor::workers::PendingQuery;
 
 pub enum Command {
     Status(Reply<Status>),
-    /// Render the metrics that the supervisor holds, in Prometheus's text format.
-    Metrics(Reply<String>),
+    /// Render the metrics in Prometheus's text format, with what the workers report about their pools.
+    Metrics(Pools, Reply<String>),
     Memory(Reply<Memory>),
     /// Show the config as JSON, without its secrets.
     Config(Reply<String>),

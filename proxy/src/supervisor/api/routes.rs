@@ -19,7 +19,6 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::command::{Command, Refusal, Reply};
 use crate::ipc::Query;
-use crate::supervisor::metrics::pool_gauges;
 use crate::supervisor::workers::PendingQuery;
 
 /// The time allowed for a TLS handshake, and for a request body.
@@ -124,9 +123,8 @@ impl Router {
         static SCRAPING: Mutex<()> = Mutex::const_new(());
         let _guard = SCRAPING.lock().await;
         // Workers send their counts before the query's result, so the totals are current after it.
-        let pools = pool_gauges(&self.query(Query::Metrics).await?.pools().await);
-        let mut text = self.call(Command::Metrics).await?;
-        text.push_str(&pools.to_string());
+        let pools = self.query(Query::Metrics).await?.pools().await;
+        let text = self.call(|reply| Command::Metrics(pools, reply)).await?;
         Ok((rota_protocol::metrics::MEDIA_TYPE, text))
     }
 
