@@ -1,6 +1,7 @@
 //! `rota-operator render`: builds a fleet's proxy config from manifest files, without a cluster.
 
 mod catalog;
+mod cel_rules;
 mod files;
 mod messages;
 mod migration;

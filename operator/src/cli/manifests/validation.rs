@@ -4,12 +4,12 @@ use jsonschema::error::ValidationErrorKind;
 use jsonschema::paths::LocationSegment;
 use jsonschema::{Draft, ValidationError};
 use kube::api::ObjectMeta;
-use kube::core::cel;
 use rota_protocol::decode::{FieldError, strict};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::cel_rules::CelRules;
 use crate::cli::crds::Definition;
 use crate::resources::{DNS_LABEL, OBJECT_NAME};
 
@@ -29,8 +29,7 @@ struct Envelope<Spec> {
 pub struct Validator {
     pub definition: Definition,
     json_schema: jsonschema::Validator,
-    rules: cel::CompiledSchema,
-    interpreter: cel::Validator,
+    rules: CelRules,
 }
 
 impl Validator {
@@ -46,8 +45,7 @@ impl Validator {
             .build(&schema)?;
         Ok(Self {
             json_schema,
-            rules: cel::compile_schema(definition.schema()),
-            interpreter: cel::Validator::new(),
+            rules: CelRules::new(definition.schema()),
             definition,
         })
     }
@@ -101,15 +99,12 @@ impl Validator {
             "",
             &mut |schema, value, _| add_defaults(schema, value),
         );
-        let result = self
-            .interpreter
-            .validate_compiled(&self.rules, object, None);
-        result.map_err(|errors| {
-            errors
-                .into_iter()
-                .map(|error| FieldError::new(error.field_path, error.message))
-                .collect()
-        })
+        let errors = self.rules.check(object);
+        if errors.is_empty() {
+            Ok(())
+        } else {
+            Err(errors)
+        }
     }
 }
 
@@ -172,8 +167,7 @@ fn drop_known_nulls(schema: &Value, value: &mut Value, field: &str) {
     fields.retain(|name, inner| !inner.is_null() || field == "metadata" || !is_known(name));
 }
 
-/// Fills in the defaults of one object. The CEL interpreter adds defaults too, but not inside a
-/// section that is itself a default.
+/// Fills in the defaults of one object.
 fn add_defaults(schema: &Value, value: &mut Value) {
     let (Value::Object(fields), Value::Object(known)) = (value, &schema["properties"]) else {
         return;
