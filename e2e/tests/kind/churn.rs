@@ -1,6 +1,7 @@
 //! Many changes, and many objects.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -25,6 +26,32 @@ pub fn wait_for_boot_config(env: &TestEnv) -> Result<()> {
         );
         Ok(())
     })
+}
+
+/// Adds routes for `large.test` that take more than a Secret's 1 MiB, even compressed.
+pub fn add_large_routes(env: &TestEnv) -> Result<()> {
+    let noise = BuildHasherDefault::<DefaultHasher>::new();
+    for index in 0..3 {
+        let body: String = (0..50_000)
+            .map(|word| format!("{:016x}", noise.hash_one((index, word))))
+            .collect();
+        let spec = json!({
+            "fleets": [env.fleet],
+            "hosts": ["large.test"],
+            "rules": [{"respond": {"body": body}}],
+        });
+        let metadata = json!({"name": format!("large-{index}")});
+        let route = json!({
+            "apiVersion": "rota.dev/v1alpha1",
+            "kind": "ProxyRoute",
+            "metadata": metadata,
+            "spec": spec,
+        });
+        env.command("kubectl create --filename -")
+            .input(&route.to_string())?
+            .run()?;
+    }
+    Ok(())
 }
 
 /// Returns how many TCP connections a pod has accepted, as its kernel counts them.
@@ -218,5 +245,36 @@ fn among_thousands_of_routes_and_secrets_nothing_is_published_before_every_list_
         );
     }
     env.expect(&request_for("last")?, 200)?;
+    env.passed()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_pod_starts_without_the_operator_on_a_config_that_is_too_large_for_one_secret() -> Result<()> {
+    let env = TestEnv::alone_with("minimal.yaml")?;
+    let fleet = env.fleet();
+    fleet.edit(json!({"shutdownDelay": "0s"}))?;
+    // Until the large routes are served, their host gets a 404.
+    env.patch("proxyroute/web", &json!({"spec": {"hosts": ["web.test"]}}))?;
+    env.wait_for(&request_for("large")?, 404)?;
+    let mut pods = fleet.pods()?;
+    add_large_routes(&env)?;
+    env.kubectl_wait("wait proxyroute/large-2 --for=condition=Ready")?;
+    wait_for_boot_config(&env)?;
+    wait::until("new pods would mount all parts of the config", || {
+        let daemon_set = env.get(&format!("daemonset/rota-{} -n {NAMESPACE}", env.fleet))?;
+        let volumes = &daemon_set["spec"]["template"]["spec"]["volumes"];
+        ensure!(volumes.to_string().contains("boot-parts"), "{volumes}");
+        let saved = env.condition(&fleet.object(), "BootConfigSaved")?;
+        ensure!(saved["status"] == "True", "it says {saved}");
+        Ok(())
+    })?;
+    fleet.wait_until_ready()?;
+    ensure!(fleet.pods()? == pods, "a pod was replaced");
+
+    env.scale_operator(0)?;
+    let replaced = pods.remove(0).name;
+    env.kubectl_wait(&format!("delete pod/{replaced} --namespace {NAMESPACE}"))?;
+    env.wait_for(&request_for("large")?, 200)?;
     env.passed()
 }

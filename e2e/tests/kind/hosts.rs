@@ -1,14 +1,13 @@
 //! Which namespace owns a host, and which certificate the host gets.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use anyhow::{Result, ensure};
 use hyper::Request;
+use rota_e2e::api::{self, Api, Call};
 use rota_e2e::cluster::NAMESPACE;
-use rota_e2e::command::Run;
 use rota_e2e::wait;
 use serde_json::json;
 
+use crate::churn::add_large_routes;
 use crate::tenants::{put, wait_for_ready_reason};
 use crate::test_env::TestEnv;
 
@@ -42,29 +41,13 @@ fn ingress(env: &TestEnv, namespace: &str, hosts: &[&str]) -> String {
     .to_string()
 }
 
-/// Adds routes that take more than a Secret's 1 MiB, even compressed.
+/// Leaves the fleet without a saved config: it is too large for the boot Secret, and the API server
+/// refuses its first part.
 fn outgrow_the_boot_secret(env: &TestEnv) -> Result<()> {
-    let noise = BuildHasherDefault::<DefaultHasher>::new();
-    for index in 0..3 {
-        let body: String = (0..50_000)
-            .map(|word| format!("{:016x}", noise.hash_one((index, word))))
-            .collect();
-        let spec = json!({
-            "fleets": [env.fleet],
-            "hosts": ["large.test"],
-            "rules": [{"respond": {"body": body}}],
-        });
-        let metadata = json!({"name": format!("large-{index}")});
-        let route = json!({
-            "apiVersion": "rota.dev/v1alpha1",
-            "kind": "ProxyRoute",
-            "metadata": metadata,
-            "spec": spec,
-        });
-        env.command("kubectl create --filename -")
-            .input(&route.to_string())?
-            .run()?;
-    }
+    let name = format!("rota-{}-boot-1", env.fleet);
+    let obstacle = api::object("v1", "Secret", NAMESPACE, &name, json!({"immutable": true}));
+    Api::open(env)?.send([Call::create(&obstacle)])?;
+    add_large_routes(env)?;
     wait::until("the boot Secret is outgrown", || {
         let saved = env.condition(&env.fleet().object(), "BootConfigSaved")?;
         ensure!(saved["status"] == "False", "it says {saved}");

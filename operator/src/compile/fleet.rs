@@ -14,7 +14,9 @@ use super::certificates::self_signed::SELF_SIGNED;
 use super::certificates::{Certificates, secret_of};
 use super::encoded::{EncodedConfig, EndpointLists, RawJson, encoded_size};
 use super::pools::Pools;
-use super::routes::{self, Candidates, Cost, Cuts, HostOwner, HostOwners, HostRegistry, RegexSizes, Target, Usage};
+use super::routes::{
+    self, Candidates, Cost, Cuts, HostOwner, HostOwners, HostRegistry, RegexSizes, Target, Usage,
+};
 use crate::model::{CoreObjects, Diagnostic, Fleet, FleetSettings, Listener, Origin};
 use crate::resources::Key;
 
@@ -229,7 +231,10 @@ impl FleetState {
             if !self.usage.resize(&key.namespace, old_cost, new_cost)
                 || !self.pools.recount(key, backend)
             {
-                debug!(fleet, key.namespace, "endpoints changed what a limit allows");
+                debug!(
+                    fleet,
+                    key.namespace, "endpoints changed what a limit allows"
+                );
                 return false;
             }
             self.refusals.remove(key);

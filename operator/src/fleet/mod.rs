@@ -4,6 +4,7 @@
 mod admission;
 mod applier;
 mod boot_config;
+mod boot_parts;
 mod cluster_node;
 mod compiled;
 mod cpus;
@@ -30,6 +31,7 @@ use tokio::sync::watch;
 use crate::cluster::pool_health::HealthTracker;
 use crate::link::ControlCa;
 use crate::resources::{API_VERSION, Key};
+use boot_parts::PartSecrets;
 pub use compiled::CompiledFleet;
 pub use handle::Handle;
 pub use owned::Owned;
@@ -51,7 +53,9 @@ impl Context {
     /// Reads the parts of the config in a fleet's boot Secret that a restarted operator needs.
     pub fn saved_config(&self, fleet: &str) -> Option<Config> {
         let key = Key::new(&self.namespace, &boot_secret_name(fleet));
-        boot_config::saved_config(self.owned.borrow().secrets.get(&key)?)
+        let secrets = &self.owned.borrow().secrets;
+        let parts = PartSecrets::find(secrets, &self.namespace, fleet);
+        boot_config::saved_config(secrets.get(&key)?, &parts)
     }
 
     fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {

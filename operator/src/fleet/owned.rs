@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
+use super::boot_parts::PartSecrets;
 use super::cluster_node::ClusterNode;
 use super::{boot_secret_name, egress_service_name, object_name, tls_secret_name};
 use crate::resources::{Key, Table};
@@ -61,6 +62,7 @@ pub(super) struct FleetObjects {
     pub service: Option<Arc<Service>>,
     pub egress_service: Option<Arc<Service>>,
     pub boot_secret: Option<Arc<Secret>>,
+    pub boot_parts: PartSecrets,
     pub tls_secret: Option<Arc<Secret>>,
 }
 
@@ -84,6 +86,7 @@ impl Owned {
             service: self.services.get(&key(object_name)).cloned(),
             egress_service: self.services.get(&key(egress_service_name)).cloned(),
             boot_secret: self.secrets.get(&key(boot_secret_name)).cloned(),
+            boot_parts: PartSecrets::find(&self.secrets, namespace, fleet),
             tls_secret: self.secrets.get(&key(tls_secret_name)).cloned(),
             daemon_set,
         }

@@ -4,6 +4,7 @@ use rota_protocol::config::Pinning;
 use rota_protocol::control::{Status, WorkerState};
 use serde_json::json;
 
+use super::boot_parts::MAX_PARTS;
 use super::daemon_set::TemplateSettings;
 use super::handle::Desired;
 use super::owned::FleetObjects;
@@ -156,10 +157,14 @@ impl<'a> StatusBuilder<'a> {
     /// Adds the conditions about the config. None of them affects Ready.
     fn add_config_conditions(&self, conditions: &mut Conditions) {
         if let Some(secret) = &self.objects.boot_secret {
-            let message = "the config is over 1 MiB compressed, so a new pod cannot become ready \
-                           while the operator is down";
-            let problem =
-                boot_config::is_too_large(secret).then(|| Problem::new(Reason::TooLarge, message));
+            let message = format!(
+                "the config is over 1 MiB compressed and is not saved in parts, so a new pod \
+                 cannot become ready while the operator is down. That needs release 0.2.0 or \
+                 later in every pod, at most {MAX_PARTS} parts of 1 MiB, and that the API server \
+                 accepts their Secrets: the operator's log says why it does not"
+            );
+            let is_saved = boot_config::is_whole(secret, &self.objects.boot_parts);
+            let problem = (!is_saved).then(|| Problem::new(Reason::TooLarge, message));
             conditions.add_true_unless(BOOT_CONFIG_SAVED, problem.as_ref(), Reason::Saved, "");
         }
         if let Some(problems) = &self.desired.default_certificates {

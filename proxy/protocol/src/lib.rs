@@ -4,6 +4,7 @@
 //! grow. A new field has a default, and is not sent while it holds that default. A name never
 //! changes its meaning.
 
+pub mod boot_parts;
 pub mod client;
 pub mod config;
 pub mod control;

@@ -28,6 +28,14 @@ pub const BOOT_DIR: &str = "/etc/rota/boot";
 pub const BOOT_CONFIG: &str = "config.json.gz";
 /// An empty key that the Secret has while the fleet's config is too large to be stored in it.
 pub const BOOT_OUTGROWN: &str = "outgrown";
+/// A key that the Secret has while such a config is stored in parts. It holds a
+/// [`PartIndex`](crate::boot_parts::PartIndex) as JSON.
+pub const BOOT_INDEX: &str = "index.json";
+/// The mounted Secrets with those parts. A pod that is older than the first part does not have it.
+pub const BOOT_PARTS_DIR: &str = "/etc/rota/boot-parts";
+
+/// The API server's limit for the data of one Secret.
+pub const MAX_SECRET_SIZE: usize = 1 << 20;
 
 /// A mounted Secret with the control port's credentials, in PEM. They are read again for each
 /// connection.
@@ -56,6 +64,18 @@ pub fn pack(published: &PublishedConfig) -> io::Result<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(&serde_json::to_vec(published)?)?;
     encoder.finish()
+}
+
+/// Like [`pack`], but gives up as soon as the result is too large for a Secret.
+pub fn pack_for_secret(published: &PublishedConfig) -> io::Result<Option<Vec<u8>>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    for chunk in serde_json::to_vec(published)?.chunks(MAX_SECRET_SIZE / 4) {
+        encoder.write_all(chunk)?;
+        if encoder.get_ref().len() > MAX_SECRET_SIZE {
+            return Ok(None);
+        }
+    }
+    Ok(Some(encoder.finish()?).filter(|packed| packed.len() <= MAX_SECRET_SIZE))
 }
 
 /// Reverses [`pack`].

@@ -163,7 +163,13 @@ impl PodMetrics {
     }
 
     /// Renders every metric in Prometheus's text format.
-    pub fn render(&mut self, config: &ConfigStore, status: &Status, memory: &Memory, pools: &Pools) -> String {
+    pub fn render(
+        &mut self,
+        config: &ConfigStore,
+        status: &Status,
+        memory: &Memory,
+        pools: &Pools,
+    ) -> String {
         self.prune(config);
         log::collect(&mut self.totals);
         // These counters are shown even while they are zero.

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use rota_protocol::pod::BOOT_OUTGROWN;
+use rota_protocol::boot_parts::PartIndex;
+use rota_protocol::pod::{BOOT_INDEX, BOOT_OUTGROWN};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -25,6 +26,30 @@ fn a_pod_on_an_outgrown_boot_secret_is_not_ready_until_the_operator_has_spoken()
     outgrown
         .proxy
         .until("the pod is ready", |status| status.ready);
+}
+
+#[test]
+fn a_pod_starts_without_the_operator_on_a_config_in_parts_unless_a_part_is_missing() {
+    let start = |missing: usize| {
+        let mut pod = Pod::new();
+        let (index, parts) = PartIndex::split(pod.config("in parts")).unwrap();
+        let boot = pod.proxy.path("boot");
+        fs::write(boot.join(BOOT_OUTGROWN), "").unwrap();
+        fs::write(boot.join(BOOT_INDEX), json!(index).to_string()).unwrap();
+        for (name, content) in parts.into_iter().skip(missing) {
+            fs::write(pod.proxy.path("parts").join(name), content).unwrap();
+        }
+        pod.start(binary(), true);
+        pod
+    };
+    let incomplete = start(1);
+    let complete = start(0);
+    complete
+        .proxy
+        .until("the pod that started later is ready", |status| status.ready);
+    assert_eq!(complete.proxy.status().config_revision, "in parts");
+    let status = incomplete.proxy.status();
+    assert_eq!((status.ready, &*status.config_revision), (false, "boot"));
 }
 
 #[test]

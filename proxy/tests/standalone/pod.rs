@@ -33,7 +33,7 @@ impl Pod {
             proxy: Proxy::prepare(free_address(), changes),
             container: None,
         };
-        for folder in ["boot", "state", "memory"] {
+        for folder in ["boot", "parts", "state", "memory"] {
             fs::create_dir(pod.proxy.path(folder)).unwrap();
         }
         fs::write(
@@ -44,7 +44,7 @@ impl Pod {
         pod
     }
 
-    fn config(&self, revision: &str) -> PublishedConfig {
+    pub fn config(&self, revision: &str) -> PublishedConfig {
         PublishedConfig {
             revision: revision.into(),
             config: Document::of(&self.proxy.config),
@@ -54,6 +54,7 @@ impl Pod {
     pub fn start(&mut self, binary: &str, has_memory_volume: bool) {
         let script = r#"
             mount -t tmpfs none /etc && mkdir -p /etc/rota/boot && mount --bind boot /etc/rota/boot
+            mkdir /etc/rota/boot-parts && mount --bind parts /etc/rota/boot-parts
             mount -t tmpfs none /var/lib && mkdir /var/lib/rota && mount --bind state /var/lib/rota
             exec unshare --net --map-user=65532 --map-group=65532 "$0" pod \
                 --metrics-port 9001 --control-port 9002 --admin-port 9003"#;

@@ -9,8 +9,8 @@ use super::owners::{HostOwners, HostRegistry};
 use super::placement::Placement;
 use super::quota::{Quotas, SharedCosts, SharedEntry};
 use super::regex_sizes::RegexSizes;
-use super::usage::{Cuts, Usage};
 use super::reservations::Reservations;
+use super::usage::{Cuts, Usage};
 use crate::compile::backends::Backends;
 use crate::compile::certificates::self_signed::SELF_SIGNED;
 use crate::compile::certificates::{Certificates, Selected};
@@ -148,7 +148,10 @@ impl<'a> Attacher<'a, '_> {
         };
         let json = RawJson::of(&route);
         let cost = Cost::of_route(&route, &json);
-        if let Err(message) = self.quotas.charge_route(namespace, index, cost, shared_costs) {
+        if let Err(message) = self
+            .quotas
+            .charge_route(namespace, index, cost, shared_costs)
+        {
             return placement.leave_out(message);
         }
         self.backends.extend(backends);

@@ -19,7 +19,7 @@ mod usage;
 
 pub use self::attach::{Target, attach};
 pub use self::candidates::{Candidates, claimed_hosts};
-pub use self::owners::{HostOwner, HostOwners, HostRegistry};
 pub use self::cost::Cost;
+pub use self::owners::{HostOwner, HostOwners, HostRegistry};
 pub use self::regex_sizes::RegexSizes;
 pub use self::usage::{Cuts, Usage};

@@ -174,7 +174,11 @@ impl<'a> Placement<'a> {
     }
 
     /// Returns the route's rules with the config names of their backends, and the backends' keys.
-    pub(super) fn resolve_rules(&mut self, fleet: &Fleet, backends: &Backends) -> (Vec<Rule>, BTreeSet<Key>) {
+    pub(super) fn resolve_rules(
+        &mut self,
+        fleet: &Fleet,
+        backends: &Backends,
+    ) -> (Vec<Rule>, BTreeSet<Key>) {
         let mut used = BTreeSet::new();
         let mut rules = Vec::new();
         for index in 0..self.route.rules.len() {

@@ -10,12 +10,13 @@ use rota_protocol::control::MAX_MESSAGE_SIZE;
 use rota_protocol::pod;
 use serde_json::{Value, json};
 
-use super::{Owner, boot_secret_name, object_name, tls_secret_name};
+use super::{Owner, boot_parts, boot_secret_name, object_name, tls_secret_name};
 use crate::resources::{FleetSpec, PodSettings, RolloutSpec, thousandths};
 use crate::rollout::{CONTAINER, CONTROL_PORT, IMAGE_ANNOTATION, SETTINGS_ANNOTATION};
 pub use settings::TemplateSettings;
 
 const STATE_VOLUME: &str = "state";
+const BOOT_PARTS_VOLUME: &str = "boot-parts";
 
 /// The supervisor saves its config here. The config has private keys, so the volume is in memory,
 /// like that of a Secret.
@@ -68,6 +69,31 @@ pub fn build(owner: &Owner, settings: &TemplateSettings, image: &str, grace_seco
     owner.object::<DaemonSet>(&object_name(&owner.name), json!({"spec": spec}))
 }
 
+/// Gives new pods the Secrets with the parts of a large boot config. This replaces no pod, since it
+/// is not among the [`TemplateSettings`].
+pub fn mount_boot_parts(daemon_set: &mut Value, owner: &Owner, settings: &TemplateSettings) {
+    let sources: Value = boot_parts::secret_names(&owner.name)
+        .map(|name| json!({"secret": {"name": name, "optional": true}}))
+        .collect();
+    let projected = hidden_from_workers(json!({"sources": sources}), settings);
+    let pod = &mut daemon_set["spec"]["template"]["spec"];
+    if let Value::Array(volumes) = &mut pod["volumes"] {
+        volumes.push(json!({"name": BOOT_PARTS_VOLUME, "projected": projected}));
+    }
+    if let Value::Array(mounts) = &mut pod["containers"][0]["volumeMounts"] {
+        let path = pod::BOOT_PARTS_DIR;
+        mounts.push(json!({"name": BOOT_PARTS_VOLUME, "mountPath": path, "readOnly": true}));
+    }
+}
+
+/// Lets only root read the files of a volume's `source`, in a pod whose supervisor is root.
+fn hidden_from_workers(mut source: Value, settings: &TemplateSettings) -> Value {
+    if settings.privileged {
+        source["defaultMode"] = 0o400.into();
+    }
+    source
+}
+
 fn pod_security_context(settings: &TemplateSettings) -> Value {
     // This lets a listener use any port without a capability. It cannot be set on the host network.
     let sysctl = (!settings.pod.host_network)
@@ -88,13 +114,7 @@ fn pod_security_context(settings: &TemplateSettings) -> Value {
 }
 
 fn volumes(owner: &Owner, settings: &TemplateSettings) -> Value {
-    let secret = |name| {
-        let mut source = json!({"secretName": name});
-        if settings.privileged {
-            source["defaultMode"] = 0o400.into();
-        }
-        source
-    };
+    let secret = |name| hidden_from_workers(json!({"secretName": name}), settings);
     let saved_size = format!("{}Mi", SAVED_SIZE >> 20);
     json!([
         {"name": STATE_VOLUME, "emptyDir": {}},

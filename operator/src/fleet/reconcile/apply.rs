@@ -69,8 +69,10 @@ impl Reconciler {
             return Ok(());
         };
         let nodes = &fetched.nodes;
-        let live = fetched.objects.boot_secret.as_deref();
-        if live.is_some() && refused_config::blocks_boot_config(nodes, &fetched.template) {
+        let live = &fetched.objects;
+        if live.boot_secret.is_some()
+            && refused_config::blocks_boot_config(nodes, &fetched.template)
+        {
             debug!("leaving the boot config as it is, since a pod refuses the config");
             return Ok(());
         }

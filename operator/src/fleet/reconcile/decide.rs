@@ -46,16 +46,23 @@ pub(super) struct Templates {
     target_digest: String,
     proven: TemplateSettings,
     pub grace_seconds: u32,
+    has_boot_parts: bool,
 }
 
 impl Templates {
-    fn new(spec: &FleetSpec, policy: &RolloutSpec, proven: Option<&TemplateSettings>) -> Self {
+    fn new(
+        spec: &FleetSpec,
+        policy: &RolloutSpec,
+        proven: Option<&TemplateSettings>,
+        has_boot_parts: bool,
+    ) -> Self {
         let target = TemplateSettings::of(spec);
         Self {
             target_digest: target.digest(),
             proven: proven.unwrap_or(&target).clone(),
             target,
             grace_seconds: daemon_set::grace_seconds(spec, policy),
+            has_boot_parts,
         }
     }
 
@@ -69,7 +76,11 @@ impl Templates {
 
     pub fn daemon_set(&self, owner: &Owner, version: &Version) -> Value {
         let settings = self.settings_of(version);
-        daemon_set::build(owner, settings, &version.image, self.grace_seconds)
+        let mut daemon_set = daemon_set::build(owner, settings, &version.image, self.grace_seconds);
+        if self.has_boot_parts {
+            daemon_set::mount_boot_parts(&mut daemon_set, owner, settings);
+        }
+        daemon_set
     }
 }
 
@@ -83,7 +94,13 @@ impl Reconciler {
         status: &StatusBuilder<'_>,
         seen: Observation,
     ) -> Decision {
-        let templates = Templates::new(spec, policy, status.proven_settings.as_ref());
+        let has_boot_parts = fetched.objects.boot_parts.exist();
+        let templates = Templates::new(
+            spec,
+            policy,
+            status.proven_settings.as_ref(),
+            has_boot_parts,
+        );
         let image = spec.image.as_ref().unwrap_or(&self.context.default_image);
         let target = Version {
             image: image.clone(),

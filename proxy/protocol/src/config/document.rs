@@ -96,6 +96,20 @@ impl Document {
         )
     }
 
+    /// Splits the document into its routes and pools, its endpoints, and the rest.
+    pub fn into_groups(mut self) -> [Self; 3] {
+        let mut take = |names: &[&str]| {
+            let sections = names.iter().filter_map(|name| self.0.remove_entry(*name));
+            Self(sections.collect())
+        };
+        [take(&[ROUTES, POOLS]), take(&[ENDPOINTS]), self]
+    }
+
+    /// Adds the sections of `other`.
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     /// Applies `patch`. On an error, the document is unchanged.
     pub fn apply_patch(&mut self, patch: &ConfigPatch) -> serde_json::Result<()> {
         // The first splice splits up the text of all routes. An empty splice at the start changes

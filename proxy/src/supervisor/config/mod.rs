@@ -4,6 +4,7 @@
 //! The supervisor keeps it as JSON text, so that fields of a newer release reach the workers, and
 //! parses only the parts that it needs itself.
 
+mod boot;
 mod file;
 mod parsed;
 mod redaction;
@@ -16,7 +17,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use rota_protocol::config::{Config, ConfigLevel, ConfigPatch, Document, Lower, Withheld};
 use rota_protocol::control::PublishedConfig;
-use rota_protocol::pod::{BOOT_CONFIG, BOOT_DIR, BOOT_OUTGROWN};
 use tracing::{debug, error, info, warn};
 
 pub use self::file::FileReader;
@@ -72,14 +72,10 @@ fn load_pod_config(state_dir: &StateDir) -> Result<(PublishedConfig, Time)> {
         Err(cause) => cause,
     };
     debug!("starting with the boot Secret, as there is no saved config: {saved_error:#}");
-    let boot_dir = Path::new(BOOT_DIR);
-    let published = saved::read(&boot_dir.join(BOOT_CONFIG)).map_err(|cause| {
+    let (published, is_latest) = boot::read().map_err(|cause| {
         anyhow!("there is no config to start with ({saved_error:#}; {cause:#})")
     })?;
-    if boot_dir.join(BOOT_OUTGROWN).exists() {
-        warn!(
-            "not ready until the operator sends the config, which is too large for the boot Secret"
-        );
+    if !is_latest {
         return Ok((published, Time::MAX));
     }
     Ok((published, now() + OPERATOR_WAIT))

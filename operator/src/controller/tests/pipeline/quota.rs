@@ -128,7 +128,9 @@ fn a_rule_counts_once_for_each_host() {
     let rule = |index| json!({"match": {"path": format!("/{index}")}, "respond": {}});
     let rules: Value = (0..256).map(rule).collect();
     for route in 0..4 {
-        let hosts: Value = (0..256).map(|host| format!("{host}.{route}.test")).collect();
+        let hosts: Value = (0..256)
+            .map(|host| format!("{host}.{route}.test"))
+            .collect();
         let fields = json!({"hosts": hosts, "rules": rules});
         set_route(&mut store, &format!("a/{route}"), 2000 + route, fields, &[]);
     }
