@@ -5,7 +5,8 @@
 //! |---|---|
 //! | a Service or its endpoints | resolve its backends, and swap its lists in their fleets |
 //! | a node's or the API server's address | swap one list, and check users' addresses again |
-//! | a backend | resolve that backend; then as below, if its pool differs |
+//! | a backend's settings | resolve that backend, and swap its pool |
+//! | a route's rules, but not which backends and regexes they have | swap that route |
 //! | anything else, or a deadline passed | attach every route again, to the same backends |
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,7 +23,7 @@ use crate::model::{
     BackendResult, Changes, CoreObjects, Fleet, Model, ObjectId, Results, RouteResult,
     StatusHistory, is_api_service,
 };
-use crate::resources::Key;
+use crate::resources::{Key, Reason};
 
 pub struct Compiler {
     backends: Backends,
@@ -73,14 +74,18 @@ impl Compiler {
             || !changes.credentials.is_empty()
             || pools_differ
             || deadline_passed;
-        if must_attach || !self.update_endpoints(&backends) {
+        if must_attach || !self.update_in_place(input.model, &backends, &changes.edited_routes) {
             debug!(
                 changes.routing,
                 pools_differ, deadline_passed, "attaching every route"
             );
             self.attach_routes(input, stale);
         } else {
-            debug!(backends = backends.len(), "only endpoints changed");
+            debug!(
+                backends = backends.len(),
+                routes = changes.edited_routes.len(),
+                "updated the configs in place"
+            );
         }
         stale.extend(
             backends
@@ -89,8 +94,8 @@ impl Compiler {
         );
     }
 
-    /// Resolves the backends that `changes` affect. Returns their keys, and whether the configs
-    /// need more than new endpoints.
+    /// Resolves the backends that `changes` affect. Returns their keys, and whether that
+    /// affects any route.
     fn update_backends(&mut self, input: Input, changes: &Changes) -> (BTreeSet<Key>, bool) {
         let Input { model, core, .. } = input;
         if changes.everything {
@@ -122,10 +127,32 @@ impl Compiler {
     }
 
     /// Returns false if some fleet needs its routes attached again.
-    fn update_endpoints(&mut self, backends: &BTreeSet<Key>) -> bool {
-        self.fleets
-            .values_mut()
-            .all(|fleet| fleet.update_endpoints(&self.backends, backends))
+    fn update_in_place(
+        &mut self,
+        model: &Model,
+        backends: &BTreeSet<Key>,
+        routes: &BTreeSet<Key>,
+    ) -> bool {
+        let mut fleets = self.fleets.values_mut();
+        fleets.all(|fleet| fleet.update_backends(&self.backends, backends))
+            && routes.iter().all(|key| self.update_route(model, key))
+    }
+
+    fn update_route(&mut self, model: &Model, key: &Key) -> bool {
+        let (Some(route), Some(result)) = (model.routes().get(key), self.routes.get_mut(key))
+        else {
+            return false;
+        };
+        // Only attaching the route finds its regexes that are too large to compile.
+        let mut diagnostics = result.diagnostics.iter();
+        if diagnostics.any(|diagnostic| diagnostic.reason == Reason::Invalid) {
+            return false;
+        }
+        result.route = route.clone();
+        self.fleets.iter_mut().all(|(name, state)| {
+            let fleet = model.fleets().get(name);
+            fleet.is_some_and(|fleet| state.update_route(fleet, (key, route), &self.backends))
+        })
     }
 
     fn attach_routes(&mut self, input: Input, stale: &mut BTreeSet<ObjectId>) {
@@ -176,7 +203,7 @@ impl Compiler {
         };
         let running_config = || match last {
             Some(last) if last.origin.uid == fleet.origin.uid => {
-                Some(last.config.as_ref()?.outline.settings.clone())
+                Some(Config::clone(&last.config.as_ref()?.outline.settings))
             }
             _ => (input.saved_config)(name),
         };

@@ -1,5 +1,5 @@
 //! One fleet's config. It is built again when its routes may have changed, and updated in place
-//! when only endpoints have.
+//! when only endpoints, a pool's settings or a route's rules have.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,12 +12,12 @@ use tracing::debug;
 use super::backends::Backends;
 use super::certificates::self_signed::SELF_SIGNED;
 use super::certificates::{Certificates, secret_of};
-use super::encoded::{EncodedConfig, EndpointLists, RawJson, encoded_size};
+use super::encoded::{EncodedConfig, EncodedPool, EndpointLists, RawJson, encoded_size};
 use super::pools::Pools;
 use super::routes::{
     self, Candidates, Cost, Cuts, HostOwner, HostOwners, HostRegistry, RegexSizes, Target, Usage,
 };
-use crate::model::{CoreObjects, Diagnostic, Fleet, FleetSettings, Listener, Origin};
+use crate::model::{CoreObjects, Diagnostic, Fleet, FleetSettings, Listener, Origin, Route};
 use crate::resources::Key;
 
 /// The bytes of a config that are kept free for the cluster's own addresses, the self-signed
@@ -36,6 +36,8 @@ pub struct FleetState {
     /// When a released host or a certificate next expires, or a certificate becomes valid.
     pub(super) deadline: Option<Timestamp>,
     pub(super) pools: Pools,
+    /// The index of each served route in the config.
+    route_indexes: BTreeMap<Key, usize>,
     /// Whether one of the pools has an `address`. The proxy then needs the list of the
     /// cluster's own addresses.
     has_address: bool,
@@ -139,6 +141,7 @@ impl FleetState {
                 ..ranges.unwrap_or_default()
             },
             pools: Pools::new(fleet, attached.backends, backends),
+            route_indexes: attached.indexes,
             usage: attached.usage,
         };
         let rules = backends.address_rules(&state.ranges);
@@ -168,7 +171,7 @@ impl FleetState {
         let pools = self.pools.keys().filter_map(|key| {
             let (name, json) = backends.get(key)?.pool()?;
             let json = self.pools.capped.get(key).map_or(json, |pool| &pool.json);
-            Some((name.to_owned(), json.clone()))
+            Some(EncodedPool::new(name, json.clone()))
         });
         let rules = backends.address_rules(&self.ranges);
         let lists = self.counted_lists.iter().map(|list| rules.filter(list));
@@ -184,14 +187,10 @@ impl FleetState {
         )
     }
 
-    /// Puts the endpoints of the `changed` backends and the cluster's addresses into the config.
+    /// Puts the `changed` backends, their endpoints and the cluster's addresses into the config.
     /// Returns false if the routes must be attached again, because a limit may apply differently.
-    pub(super) fn update_endpoints(
-        &mut self,
-        backends: &Backends,
-        changed: &BTreeSet<Key>,
-    ) -> bool {
-        let Some(EncodedConfig { endpoints, .. }) = &mut self.config else {
+    pub(super) fn update_backends(&mut self, backends: &Backends, changed: &BTreeSet<Key>) -> bool {
+        let Some(config) = &mut self.config else {
             return true;
         };
         let fleet = &self.origin.key.name;
@@ -201,24 +200,23 @@ impl FleetState {
         {
             debug!(
                 fleet,
-                key.namespace, "endpoints changed in a namespace that is over its quota"
+                key.namespace, "a backend changed in a namespace that is over its quota"
             );
             return false;
         }
         if self.has_address
             && let Some(cluster) = &backends.cluster_addresses
         {
-            endpoints.update(cluster.clone());
+            config.endpoints.update(cluster.clone());
         }
         let rules = backends.address_rules(&self.ranges);
         let mut used = Vec::new();
         for key in changed {
-            let (Some(backend), Some(count)) = (backends.get(key), self.pools.endpoints_of(key))
+            let (Some(backend), Some(mut old_cost)) = (backends.get(key), self.pools.cost_of(key))
             else {
                 continue;
             };
-            let mut old_cost = Cost::of_endpoints(count);
-            let mut new_cost = Cost::of_endpoints(backend.endpoint_count());
+            let mut new_cost = Cost::of_pool(backend);
             for list in backend.lists() {
                 let Some(old) = self.counted_lists.get(&list.name) else {
                     continue;
@@ -226,16 +224,21 @@ impl FleetState {
                 old_cost.bytes += old.size();
                 new_cost.bytes += list.size();
                 self.counted_lists.update(list.clone());
-                endpoints.update(rules.filter(list));
+                config.endpoints.update(rules.filter(list));
             }
             if !self.usage.resize(&key.namespace, old_cost, new_cost)
                 || !self.pools.recount(key, backend)
             {
                 debug!(
                     fleet,
-                    key.namespace, "endpoints changed what a limit allows"
+                    key.namespace, "a backend changed what a limit allows"
                 );
                 return false;
+            }
+            if let Some((name, json)) = backend.pool()
+                && !self.pools.capped.contains_key(key)
+            {
+                config.set_pool(name, json);
             }
             self.refusals.remove(key);
             used.push(key);
@@ -243,6 +246,26 @@ impl FleetState {
         self.refusals
             .extend(backends.refusals(fleet, rules, used.into_iter()));
         true
+    }
+
+    /// Puts the new rules of an edited route into the config. Returns false if the routes must be
+    /// attached again.
+    pub(super) fn update_route(
+        &mut self,
+        fleet: &Fleet,
+        (key, route): (&Key, &Route),
+        backends: &Backends,
+    ) -> bool {
+        if self.usage.is_exceeded(route.namespace()) {
+            return false;
+        }
+        let (Some(config), Some(&index)) = (&mut self.config, self.route_indexes.get(key)) else {
+            return true;
+        };
+        let served = &config.outline.routes[index];
+        routes::replace_rules(served, (key, route), fleet, backends, &mut self.usage)
+            .map(|json| config.set_route(index, json))
+            .is_some()
     }
 }
 

@@ -12,6 +12,7 @@ use tracing::debug;
 
 use super::backends::{Backends, ResolvedBackend};
 use super::encoded::RawJson;
+use super::routes::Cost;
 use crate::model::{Diagnostic, Fleet, in_namespace};
 use crate::resources::{Key, NamespaceLimits, Reason};
 
@@ -20,7 +21,7 @@ const MILLISECONDS_PER_HOUR: u64 = SECONDS_PER_HOUR * 1000;
 
 pub struct Pools {
     limits: NamespaceLimits,
-    demands: BTreeMap<Key, Demand>,
+    counted: BTreeMap<Key, Counted>,
     /// By namespace.
     totals: BTreeMap<String, Demand>,
     pub capped: BTreeMap<Key, CappedPool>,
@@ -30,6 +31,13 @@ pub struct CappedPool {
     pub json: RawJson,
     /// One for each setting that was capped.
     pub diagnostics: Vec<Diagnostic>,
+}
+
+/// A pool as it was last counted, before any cap.
+struct Counted {
+    json: RawJson,
+    cost: Cost,
+    demand: Demand,
 }
 
 /// What a pool's settings ask of each pod, whether or not the pool has traffic.
@@ -50,17 +58,19 @@ struct Shares {
 impl Pools {
     pub fn new(fleet: &Fleet, keys: BTreeSet<Key>, backends: &Backends) -> Self {
         let limits = &fleet.tenancy.limits;
-        let mut demands = BTreeMap::new();
+        let mut counted = BTreeMap::new();
         let mut totals = BTreeMap::<_, Demand>::new();
         for key in keys {
-            let demand = backends.get(&key).map(Demand::of).unwrap_or_default();
+            let Some(pool) = backends.get(&key).and_then(Counted::of) else {
+                continue;
+            };
             let total = totals.entry(key.namespace.clone()).or_default();
-            total.replace(Demand::default(), demand);
-            demands.insert(key, demand);
+            total.replace(Demand::default(), pool.demand);
+            counted.insert(key, pool);
         }
         let mut capped = BTreeMap::new();
         for namespace in totals.keys() {
-            let pools = || in_namespace(&demands, namespace);
+            let pools = || in_namespace(&counted, namespace).map(|(key, pool)| (key, pool.demand));
             let shares = Shares {
                 warm_connections: fair_share(
                     pools().map(|(_, demand)| demand.warm_connections),
@@ -72,44 +82,55 @@ impl Pools {
                 ),
             };
             capped.extend(pools().filter_map(|(key, demand)| {
-                let pool = cap(fleet, backends.get(key)?, *demand, shares)?;
+                let pool = cap(fleet, backends.get(key)?, demand, shares)?;
                 Some((key.clone(), pool))
             }));
         }
         Self {
             limits: limits.clone(),
-            demands,
+            counted,
             totals,
             capped,
         }
     }
 
     pub fn keys(&self) -> impl ExactSizeIterator<Item = &Key> {
-        self.demands.keys()
+        self.counted.keys()
     }
 
-    /// Returns the number of endpoints that a pool was last counted with, or `None` if the pool is
-    /// not in the config.
-    pub fn endpoints_of(&self, key: &Key) -> Option<usize> {
-        Some(self.demands.get(key)?.endpoints as usize)
+    /// Returns the cost that a pool was last counted with, or `None` if it is not in the config.
+    pub fn cost_of(&self, key: &Key) -> Option<Cost> {
+        Some(self.counted.get(key)?.cost)
     }
 
-    /// Counts a pool again after its endpoints have changed. Returns false if that may change what
-    /// is capped, so that the pools must be built again.
+    /// Counts a pool again after its settings or endpoints have changed. Returns false if that may
+    /// change what is capped, so that the pools must be built again.
     pub fn recount(&mut self, key: &Key, backend: &ResolvedBackend) -> bool {
-        let (Some(demand), Some(total)) = (
-            self.demands.get_mut(key),
+        let (Some(counted), Some(total), Some(new)) = (
+            self.counted.get_mut(key),
             self.totals.get_mut(&key.namespace),
+            Counted::of(backend),
         ) else {
             return false;
         };
-        let new = Demand::of(backend);
-        let old = std::mem::replace(demand, new);
+        let old = std::mem::replace(counted, new);
         let was_within_limits = total.is_within(&self.limits);
-        total.replace(old, new);
-        let asks_for_the_same = old.warm_connections == new.warm_connections
-            && old.checks_per_hour == new.checks_per_hour;
-        asks_for_the_same || (was_within_limits && total.is_within(&self.limits))
+        total.replace(old.demand, counted.demand);
+        let asks_for_the_same = old.demand.warm_connections == counted.demand.warm_connections
+            && old.demand.checks_per_hour == counted.demand.checks_per_hour;
+        let is_capped = self.capped.contains_key(key) || buffers_too_much(backend, &self.limits);
+        (!is_capped || old.json == counted.json)
+            && (asks_for_the_same || (was_within_limits && total.is_within(&self.limits)))
+    }
+}
+
+impl Counted {
+    fn of(backend: &ResolvedBackend) -> Option<Self> {
+        Some(Self {
+            json: backend.pool()?.1.clone(),
+            cost: Cost::of_pool(backend),
+            demand: Demand::of(backend),
+        })
     }
 }
 
@@ -143,6 +164,11 @@ impl Demand {
     }
 }
 
+fn buffers_too_much(backend: &ResolvedBackend, limits: &NamespaceLimits) -> bool {
+    let pool = backend.settings();
+    pool.is_some_and(|pool| pool.retries.replay_buffer.bytes() > limits.replay_buffer.bytes())
+}
+
 fn checks_per_hour(limits: &NamespaceLimits) -> u64 {
     u64::from(limits.health_checks_per_second.get()) * SECONDS_PER_HOUR
 }
@@ -173,8 +199,7 @@ fn cap(
     let limits = &fleet.tenancy.limits;
     let is_too_warm = demand.warm_connections > shares.warm_connections;
     let is_checked_too_often = demand.checks_per_hour > shares.checks_per_hour;
-    let buffers_too_much =
-        backend.settings()?.retries.replay_buffer.bytes() > limits.replay_buffer.bytes();
+    let buffers_too_much = buffers_too_much(backend, limits);
     if !is_too_warm && !is_checked_too_often && !buffers_too_much {
         return None;
     }

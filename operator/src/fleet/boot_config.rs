@@ -153,7 +153,7 @@ impl BootConfig {
         if level < saved_level(saved) {
             return true;
         }
-        if has_annotation(saved, CONFIG_OUTLINE_ANNOTATION, config.outline_digest()) {
+        if has_annotation(saved, CONFIG_OUTLINE_ANNOTATION, &config.outline_digest()) {
             self.has_waited(MIN_ENDPOINT_WRITE_INTERVAL)
         } else {
             self.has_waited(Duration::ZERO)

@@ -55,6 +55,8 @@ pub struct Changes {
     pub everything: bool,
     /// A fleet, a route or the labels of a namespace changed.
     pub routing: bool,
+    /// The routes that were edited in a way that affects no other. They do not count as `routing`.
+    pub edited_routes: BTreeSet<Key>,
     pub backends: BTreeSet<Key>,
     /// Services whose ports or EndpointSlices changed.
     pub services: BTreeSet<Key>,
@@ -95,11 +97,16 @@ impl Model {
 
     /// Stores a route, or removes it if `route` is `None`.
     pub fn set_route(&mut self, key: &Key, route: Option<Route>) {
+        match (self.routes.get(key), &route) {
+            (Some(old), Some(new)) if new.uses_the_same_as(old) => {
+                self.changes.edited_routes.insert(key.clone());
+            }
+            _ => self.changes.routing = true,
+        }
         match route {
             Some(route) => self.routes.insert(key.clone(), Arc::new(route)),
             None => self.routes.remove(key),
         };
-        self.changes.routing = true;
     }
 
     /// Stores a backend, or removes it if `backend` is `None`.

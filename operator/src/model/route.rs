@@ -1,5 +1,6 @@
 //! An HTTP route: hosts and rules, and the fleets that should serve them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rota_protocol::config::{Match, Rule, check_host};
@@ -53,6 +54,45 @@ impl Route {
 
     pub fn certificate(&self) -> Option<&Certificate> {
         self.tls.as_ref()?.certificate.as_ref()
+    }
+
+    /// Whether the routes differ only in their rules, and those name the same backends and regexes.
+    /// These are all that rules can share with other routes.
+    pub fn uses_the_same_as(&self, other: &Self) -> bool {
+        let Self {
+            origin,
+            name,
+            parents,
+            listeners,
+            hosts,
+            single_label_wildcards,
+            tls,
+            rules: _,
+            backend_kind,
+            status_lists_hosts,
+            error,
+        } = other;
+        self.origin == *origin
+            && self.name == *name
+            && self.parents == *parents
+            && self.listeners == *listeners
+            && self.hosts == *hosts
+            && self.single_label_wildcards == *single_label_wildcards
+            && self.tls == *tls
+            && self.backend_kind == *backend_kind
+            && self.status_lists_hosts == *status_lists_hosts
+            && self.error == *error
+            && self.backend_names() == other.backend_names()
+            && self.regexes().eq(other.regexes())
+    }
+
+    fn backend_names(&self) -> BTreeSet<&str> {
+        let pools = self.rules.iter().flat_map(|rule| &rule.pools);
+        pools.map(|pool| pool.name.as_str()).collect()
+    }
+
+    fn regexes(&self) -> impl Iterator<Item = &String> {
+        self.rules.iter().flat_map(|rule| &rule.r#match.path_regex)
     }
 
     /// Marks the route as invalid, so that its rules respond with 503.

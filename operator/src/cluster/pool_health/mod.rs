@@ -48,7 +48,7 @@ impl HealthTracker {
     pub fn record<'a>(
         &self,
         fleet: &str,
-        pools: impl IntoIterator<Item = &'a String>,
+        pools: impl IntoIterator<Item = &'a str>,
         reports: &[&BTreeMap<String, PoolStatus>],
         now: Instant,
     ) {
@@ -57,7 +57,7 @@ impl HealthTracker {
         }
         let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         for pool in pools {
-            let last_reported = entries.entry(pool.clone()).or_default();
+            let last_reported = entries.entry(pool.to_owned()).or_default();
             last_reported.insert(HealthSignal::Served, now);
             for status in reports.iter().filter_map(|report| report.get(pool)) {
                 last_reported.extend(signals(fleet, status).map(|signal| (signal, now)));

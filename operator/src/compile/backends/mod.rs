@@ -55,7 +55,8 @@ impl Backends {
         Some(self.get(key)?.backend.origin.id())
     }
 
-    /// Brings one backend up to date. Returns whether a config would differ in more than endpoints.
+    /// Brings one backend up to date. Returns whether a config would differ in more than that pool
+    /// and its endpoints.
     pub fn resolve(&mut self, model: &Model, core: &CoreObjects, key: &Key) -> bool {
         let old = self.resolved.remove(key);
         for name in old.iter().flat_map(|old| old.backend.services()) {
@@ -73,17 +74,16 @@ impl Backends {
             return old.is_some();
         };
         let new = ResolvedBackend::new(backend, core, &mut self.services);
-        let pool_differs =
-            old.is_none_or(|old| old.pool() != new.pool() || old.is_invalid() != new.is_invalid());
+        let affects_routes = old.is_none_or(|old| !new.can_replace(&old));
         let problem = new.diagnostics.first().map(|diagnostic| diagnostic.reason);
         debug!(
             backend = backend.name,
-            pool_differs,
+            affects_routes,
             ?problem,
             "resolved a backend"
         );
         self.resolved.insert(key.clone(), new);
-        pool_differs
+        affects_routes
     }
 
     /// Brings the cluster's own addresses up to date. If they changed, returns the backends with an

@@ -145,6 +145,15 @@ impl ResolvedBackend {
         Some(&self.backend.spec.as_ref().ok()?.pool)
     }
 
+    /// Whether rules can use both pools or neither, and both bring the same lists into a config.
+    pub fn can_replace(&self, old: &Self) -> bool {
+        self.json.is_some() == old.json.is_some()
+            && self.is_invalid() == old.is_invalid()
+            && self.backend.name == old.backend.name
+            && self.has_address == old.has_address
+            && (self.lists().map(|list| &list.name)).eq(old.lists().map(|list| &list.name))
+    }
+
     pub fn is_invalid(&self) -> bool {
         self.diagnostics
             .iter()

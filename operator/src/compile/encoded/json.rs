@@ -1,8 +1,10 @@
 //! One part of a config as JSON text.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use rota_protocol::config::{ConfigLevel, Lower, Withheld};
+use rota_protocol::release::fingerprint;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
@@ -26,6 +28,13 @@ impl RawJson {
 
     pub fn to_raw(&self) -> Box<RawValue> {
         (*self.0).to_owned()
+    }
+
+    /// Returns a digest of the text and its `place` in a config. The digests of a config's parts are
+    /// added up, so that a change of one part updates the sum in constant time.
+    pub(super) fn digest(&self, place: impl Display) -> u64 {
+        let digest = fingerprint(format!("{place} {}", self.get()).as_bytes());
+        u64::from_str_radix(&digest, 16).expect("it has 16 hexadecimal digits")
     }
 
     /// `T` must be the type that this was made of.

@@ -3,6 +3,8 @@
 
 mod endpoints;
 mod json;
+mod pool;
+mod shards;
 mod snapshot;
 
 use std::collections::BTreeMap;
@@ -14,6 +16,8 @@ use rota_protocol::release::fingerprint;
 
 pub use self::endpoints::{EndpointList, EndpointLists};
 pub use self::json::{RawJson, encoded_size, size_of_entry};
+pub use self::pool::EncodedPool;
+use self::shards::{Entry, Shards};
 pub use self::snapshot::Snapshot;
 
 /// A fleet's config. Cloning it takes constant time.
@@ -26,12 +30,13 @@ pub struct EncodedConfig {
 /// Everything in a config except its endpoints.
 pub struct Outline {
     /// Has the listeners and certificates, but no routes, pools or endpoints.
-    pub settings: Config,
+    pub settings: Arc<Config>,
     pub routes: Vec<RawJson>,
-    pub pools: BTreeMap<String, RawJson>,
-    pub digest: String,
+    pub pools: Shards<EncodedPool>,
+    /// The sum of the digests of the settings and of each route.
+    digest: u64,
     /// A digest of `settings` without the certificates: of all that a patch cannot change.
-    fixed_digest: String,
+    fixed_digest: u64,
     /// What was removed for an older release.
     pub withheld: Withheld,
     /// The versions for older releases. Each is made when the first pod needs it.
@@ -39,42 +44,44 @@ pub struct Outline {
 }
 
 impl Outline {
-    fn new(mut settings: Config, routes: Vec<RawJson>, pools: BTreeMap<String, RawJson>) -> Self {
+    fn new(mut settings: Config, routes: Vec<RawJson>, pools: Shards<EncodedPool>) -> Self {
         let certificates = take(&mut settings.certificates);
-        let fixed_digest = fingerprint(RawJson::of(&settings).get().as_bytes());
+        let fixed_digest = RawJson::of(&settings).digest("");
         settings.certificates = certificates;
-        let settings_json = RawJson::of(&settings);
-        let mut parts: Vec<_> = [&settings_json]
-            .into_iter()
-            .chain(&routes)
-            .map(RawJson::get)
-            .collect();
-        parts.extend(pools.iter().flat_map(|(name, pool)| [name, pool.get()]));
-        let digest = fingerprint(parts.join("\n").as_bytes());
+        let digests = routes
+            .iter()
+            .zip(0..)
+            .map(|(route, index)| route.digest(index));
         Self {
-            settings,
+            digest: digests.fold(RawJson::of(&settings).digest(""), u64::wrapping_add),
+            settings: Arc::new(settings),
             routes,
             pools,
-            digest,
             fixed_digest,
             withheld: Withheld::default(),
             lowered: Mutex::default(),
         }
     }
 
+    pub fn digest(&self) -> String {
+        fingerprint(format!("{} {}", self.digest, self.pools.digest()).as_bytes())
+    }
+
     fn lower(&self, level: ConfigLevel) -> Self {
         let mut withheld = Withheld::default();
-        let mut settings = self.settings.clone();
+        let mut settings = Config::clone(&self.settings);
         settings.lower(level, &mut withheld);
         let routes = self
             .routes
             .iter()
             .map(|route| route.lowered::<Route>(level, &mut withheld))
             .collect();
-        let pools = self
-            .pools
-            .iter()
-            .map(|(name, pool)| (name.clone(), pool.lowered::<Pool>(level, &mut withheld)));
+        let pools = self.pools.iter().map(|pool| {
+            EncodedPool::new(
+                pool.name(),
+                pool.json().lowered::<Pool>(level, &mut withheld),
+            )
+        });
         let outline = Self::new(settings, routes, pools.collect());
         Self {
             withheld,
@@ -83,17 +90,55 @@ impl Outline {
     }
 }
 
+/// A clone is about to be changed, so it has none of the versions for older releases.
+impl Clone for Outline {
+    fn clone(&self) -> Self {
+        Self {
+            settings: self.settings.clone(),
+            routes: self.routes.clone(),
+            pools: self.pools.clone(),
+            digest: self.digest,
+            fixed_digest: self.fixed_digest,
+            withheld: self.withheld.clone(),
+            lowered: Mutex::default(),
+        }
+    }
+}
+
 impl EncodedConfig {
     pub fn new(
         settings: Config,
         routes: Vec<RawJson>,
-        pools: BTreeMap<String, RawJson>,
+        pools: Shards<EncodedPool>,
         endpoints: EndpointLists,
     ) -> Self {
         Self {
             outline: Arc::new(Outline::new(settings, routes, pools)),
             endpoints,
         }
+    }
+
+    /// Replaces the route at `index`.
+    pub fn set_route(&mut self, index: usize, json: RawJson) {
+        let outline = self.outline_mut();
+        let added = json.digest(index);
+        let removed = std::mem::replace(&mut outline.routes[index], json).digest(index);
+        outline.digest = outline.digest.wrapping_add(added).wrapping_sub(removed);
+    }
+
+    /// Replaces a pool, unless the config has an equal one.
+    pub fn set_pool(&mut self, name: &str, json: &RawJson) {
+        let old = self.outline.pools.get(name);
+        if old.is_none_or(|old| old.json() != json) {
+            let pool = EncodedPool::new(name, json.clone());
+            self.outline_mut().pools.update(pool);
+        }
+    }
+
+    fn outline_mut(&mut self) -> &mut Outline {
+        let outline = Arc::make_mut(&mut self.outline);
+        outline.lowered = Mutex::default();
+        outline
     }
 
     /// Returns the config for a release of `level`.
@@ -117,7 +162,7 @@ impl EncodedConfig {
 
     /// Returns a digest that depends only on the config, not on the changes that led to it.
     pub fn revision(&self) -> String {
-        fingerprint(format!("{} {}", self.outline.digest, self.endpoints.digest()).as_bytes())
+        fingerprint(format!("{} {}", self.outline.digest(), self.endpoints.digest()).as_bytes())
     }
 
     pub fn to_document(&self) -> Document {
@@ -132,7 +177,7 @@ impl EncodedConfig {
             routes.iter().map(RawJson::to_raw).collect(),
             pools
                 .iter()
-                .map(|(name, pool)| (name.clone(), pool.to_raw()))
+                .map(|pool| (pool.name().to_owned(), pool.json().to_raw()))
                 .collect(),
             self.endpoints
                 .iter()
@@ -151,7 +196,7 @@ impl From<Config> for EncodedConfig {
         let routes = take(&mut config.routes).iter().map(RawJson::of).collect();
         let pools = take(&mut config.pools)
             .into_iter()
-            .map(|(name, pool)| (name, RawJson::of(&pool)))
+            .map(|(name, pool)| EncodedPool::new(&name, RawJson::of(&pool)))
             .collect();
         let lists = take(&mut config.endpoints)
             .into_iter()

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use rota_protocol::config::{ConfigLevel, ConfigPatch, RouteSplice, Withheld};
+use rota_protocol::config::{Config, ConfigLevel, ConfigPatch, RouteSplice, Withheld};
 use rota_protocol::control::PublishedConfig;
 use serde_json::value::RawValue;
 
+use super::shards::{Entry, Shards};
 use super::{EncodedConfig, RawJson};
 
 /// One revision of a fleet's config.
@@ -42,12 +43,12 @@ impl Snapshot {
     }
 
     /// Returns a digest of everything in the config except the endpoints.
-    pub fn outline_digest(&self) -> &String {
-        &self.config.outline.digest
+    pub fn outline_digest(&self) -> String {
+        self.config.outline.digest()
     }
 
-    pub fn pool_names(&self) -> impl Iterator<Item = &String> {
-        self.config.outline.pools.keys()
+    pub fn pool_names(&self) -> impl Iterator<Item = &str> {
+        self.config.outline.pools.iter().map(|pool| pool.name())
     }
 
     /// Builds the message that carries the whole config.
@@ -68,26 +69,20 @@ impl Snapshot {
             revision: self.revision.clone(),
             routes: RouteSplice::default(),
             pools: BTreeMap::new(),
-            endpoints: BTreeMap::new(),
+            endpoints: changes(&base.config.endpoints, &self.config.endpoints),
             certificates: BTreeMap::new(),
         };
         // Most changes are to endpoints. Their cost must not grow with the routes and pools.
-        let only_endpoints_differ = Arc::ptr_eq(old, new) || old.digest == new.digest;
+        let only_endpoints_differ = Arc::ptr_eq(old, new) || old.digest() == new.digest();
         if !only_endpoints_differ {
             if old.fixed_digest != new.fixed_digest {
                 return None;
             }
             patch.routes = splice(&old.routes, &new.routes);
-            patch.pools = changed_entries(&old.pools, &new.pools, RawJson::to_raw);
-            patch.certificates = changed_entries(
-                &old.settings.certificates,
-                &new.settings.certificates,
-                |certificate| RawJson::of(certificate).to_raw(),
-            );
-        }
-        for (name, list) in self.config.endpoints.changes_from(&base.config.endpoints) {
-            let json = list.map(|list| list.json.to_raw());
-            patch.endpoints.insert(name.to_owned(), json);
+            patch.pools = changes(&old.pools, &new.pools);
+            if !Arc::ptr_eq(&old.settings, &new.settings) {
+                patch.certificates = changed_certificates(&old.settings, &new.settings);
+            }
         }
         Some(patch)
     }
@@ -112,18 +107,24 @@ fn splice(old: &[RawJson], new: &[RawJson]) -> RouteSplice {
 }
 
 /// Returns each entry that was added or changed, and None for each that was removed.
-fn changed_entries<T: PartialEq>(
-    old: &BTreeMap<String, T>,
-    new: &BTreeMap<String, T>,
-    encode: impl Fn(&T) -> Box<RawValue>,
-) -> BTreeMap<String, Option<Box<RawValue>>> {
+fn changes<T: Entry>(old: &Shards<T>, new: &Shards<T>) -> BTreeMap<String, Option<Box<RawValue>>> {
+    let changes = new.changes_from(old).into_iter();
+    changes
+        .map(|(name, entry)| (name.to_owned(), entry.map(|entry| entry.json().to_raw())))
+        .collect()
+}
+
+/// Like [`changes`], for the certificates.
+fn changed_certificates(old: &Config, new: &Config) -> BTreeMap<String, Option<Box<RawValue>>> {
     let changed = new
+        .certificates
         .iter()
-        .filter(|(name, entry)| old.get(*name) != Some(entry))
-        .map(|(name, entry)| (name.clone(), Some(encode(entry))));
+        .filter(|(name, certificate)| old.certificates.get(*name) != Some(certificate))
+        .map(|(name, certificate)| (name.clone(), Some(RawJson::of(certificate).to_raw())));
     let removed = old
+        .certificates
         .keys()
-        .filter(|name| !new.contains_key(*name))
+        .filter(|name| !new.certificates.contains_key(*name))
         .map(|name| (name.clone(), None));
     changed.chain(removed).collect()
 }

@@ -1,6 +1,6 @@
 //! Adds the admitted routes to one fleet's config, oldest first and within each namespace's quota.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rota_protocol::config;
 
@@ -40,6 +40,8 @@ pub struct Target<'a> {
 /// What one fleet serves.
 pub struct Attached {
     pub routes: Vec<RawJson>,
+    /// The index in `routes` of each route that is served.
+    pub indexes: BTreeMap<Key, usize>,
     pub backends: BTreeSet<Key>,
     pub usage: Usage,
     pub owners: HostOwners,
@@ -73,6 +75,7 @@ struct Attacher<'a, 'c> {
     reservations: Reservations<'a>,
     quotas: Quotas<'a>,
     routes: Vec<RawJson>,
+    indexes: BTreeMap<Key, usize>,
     backends: BTreeSet<Key>,
     pending_tls: Vec<PendingTls>,
 }
@@ -92,6 +95,7 @@ pub fn attach<'a, 'm: 'a>(
         reservations: Reservations::new(target.listeners.unwrap_or_default()),
         quotas: Quotas::new(&target.fleet.origin, target.cuts, usage),
         routes: Vec::new(),
+        indexes: BTreeMap::new(),
         backends: BTreeSet::new(),
         pending_tls: Vec::new(),
     };
@@ -120,6 +124,7 @@ pub fn attach<'a, 'm: 'a>(
     attacher.routes.extend(reservations.iter().map(RawJson::of));
     Attached {
         routes: attacher.routes,
+        indexes: attacher.indexes,
         backends: attacher.backends,
         usage: attacher.quotas.usage,
         owners: attacher.registry.owners,
@@ -166,6 +171,8 @@ impl<'a> Attacher<'a, '_> {
                 invalid_certificate,
             }),
         }
+        self.indexes
+            .insert(placement.key.clone(), self.routes.len());
         self.routes.push(json);
     }
 

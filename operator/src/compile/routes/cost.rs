@@ -5,7 +5,8 @@ use std::ops::{Add, Sub};
 
 use rota_protocol::config::Route;
 
-use crate::compile::encoded::RawJson;
+use crate::compile::backends::ResolvedBackend;
+use crate::compile::encoded::{RawJson, size_of_entry};
 use crate::resources::NamespaceLimits;
 
 #[derive(Clone, Copy, Default)]
@@ -36,10 +37,12 @@ impl Cost {
         }
     }
 
-    pub fn of_endpoints(endpoints: usize) -> Self {
+    /// Returns the cost of a backend's pool, without the bytes of its lists of endpoints.
+    pub fn of_pool(backend: &ResolvedBackend) -> Self {
+        let size = backend.pool().map(|(name, json)| size_of_entry(name, json));
         Self {
-            endpoints,
-            ..Self::default()
+            endpoints: backend.endpoint_count(),
+            ..Self::of_bytes(size.unwrap_or_default())
         }
     }
 

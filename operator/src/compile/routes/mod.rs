@@ -4,11 +4,12 @@
 //! one: `placement` finds a route's hosts, listeners and backends, `owners` says which namespace a
 //! host belongs to, and `quota` limits the `cost` that a namespace adds to the fleet's `usage`.
 //! Last, `reservations` and `sni` keep requests for a namespace's host away from other namespaces'
-//! routes and certificates.
+//! routes and certificates. `edit` is a shortcut for a route of which only the rules have changed.
 
 mod attach;
 mod candidates;
 mod cost;
+mod edit;
 mod owners;
 mod placement;
 mod quota;
@@ -20,6 +21,7 @@ mod usage;
 pub use self::attach::{Target, attach};
 pub use self::candidates::{Candidates, claimed_hosts};
 pub use self::cost::Cost;
+pub use self::edit::replace_rules;
 pub use self::owners::{HostOwner, HostOwners, HostRegistry};
 pub use self::regex_sizes::RegexSizes;
 pub use self::usage::{Cuts, Usage};

@@ -12,7 +12,7 @@ use super::regex_sizes::RegexSizes;
 use super::usage::{Cuts, Usage};
 use crate::compile::backends::ResolvedBackend;
 use crate::compile::certificates::Selected;
-use crate::compile::encoded::{encoded_size, size_of_entry};
+use crate::compile::encoded::encoded_size;
 use crate::model::Origin;
 
 /// The operator compiles this many times `regexMemory` for one namespace, and then no more. So a
@@ -35,16 +35,15 @@ pub type SharedCosts<'a> = BTreeMap<SharedEntry<'a>, Cost>;
 impl<'a> SharedEntry<'a> {
     /// Returns the entries and costs of a backend's pool and its lists of endpoints.
     pub fn backend(backend: &'a ResolvedBackend) -> impl Iterator<Item = (Self, Cost)> {
-        let pool = backend.pool().map(|(name, json)| {
-            let cost = Cost::of_bytes(size_of_entry(name, json))
-                + Cost::of_endpoints(backend.endpoint_count());
-            (Self::PoolOrEndpoints(name), cost)
-        });
+        let pool = (
+            Self::PoolOrEndpoints(&backend.backend.name),
+            Cost::of_pool(backend),
+        );
         let lists = backend.lists().map(|list| {
             let cost = Cost::of_bytes(list.size());
             (Self::PoolOrEndpoints(&list.name), cost)
         });
-        pool.into_iter().chain(lists)
+        lists.chain([pool])
     }
 
     /// Returns a certificate's entry and cost.

@@ -2,7 +2,7 @@
 
 use rota_protocol::config::Document;
 
-use super::random::{Rng, random_change};
+use super::random::{Rng, Routes, random_change};
 use super::*;
 use crate::compile::Snapshot;
 use crate::resources::RouteStatus;
@@ -95,6 +95,7 @@ fn following_any_run_of_changes_gives_what_a_full_compile_does() {
         let mut rng = Rng(seed);
         let mut store = Store::default();
         let mut pipeline = Pipeline::default();
+        let mut routes = Routes::new();
         let mut before = pipeline.output(&store);
         let mut pod = (
             Snapshot::new(Config::default()),
@@ -102,7 +103,7 @@ fn following_any_run_of_changes_gives_what_a_full_compile_does() {
         );
         for step in 0..250 {
             for _ in 0..=rng.below(2) {
-                random_change(&mut store, &mut rng, &secrets);
+                random_change(&mut store, &mut rng, &secrets, &mut routes);
             }
             let time = Timestamp::from_second(1_900_000_000 + step * 45).unwrap();
             let mut fresh = Pipeline::new(recorded(&pipeline), self_signed::for_tests());
@@ -257,6 +258,34 @@ fn an_endpoint_touches_one_pool_and_one_list_and_a_status_or_an_unused_service_t
     assert_eq!(
         Vec::from_iter(last.endpoints.changes_from(&first.endpoints).into_keys()),
         ["a/site7:80"]
+    );
+}
+
+#[test]
+fn an_edit_of_a_routes_rules_or_a_pools_settings_builds_nothing_else_again() {
+    let (mut store, mut pipeline) = sites(100, json!({}));
+    let first = Snapshot::new(config_of(&pipeline));
+    let rule = json!({"match": {"pathPrefix": "/new"}, "pools": [{"name": "site7", "weight": 3}]});
+    let route = json!({
+        "metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"},
+        "spec": {"fleets": ["edge"], "rules": [rule]},
+    });
+    set::<DynamicObject, StoredRoute>(&mut store, "a/site7", route);
+    let backends = json!([{"service": {"name": "site8", "port": 80}}]);
+    let pool = json!({"spec": {"backends": backends, "retries": {"max": 0}}});
+    set::<DynamicObject, StoredPool>(&mut store, "a/site8", pool);
+    pipeline.update_now(&store, |_| None);
+
+    let last = Snapshot::new(config_of(&pipeline));
+    let [old, new] = [&first, &last].map(|snapshot| &snapshot.config.outline);
+    let pairs = old.routes.iter().zip(&new.routes);
+    let rebuilt = pairs.filter(|(old, new)| !std::ptr::eq(old.get(), new.get()));
+    assert_eq!(rebuilt.count(), 1);
+    let patch = last.patch_from(&first).unwrap();
+    assert_eq!(Vec::from_iter(patch.pools.keys()), ["a/site8"]);
+    assert_eq!(
+        Some(last.config.decode()),
+        compile(&store, |_| None).fleets["edge"].config
     );
 }
 

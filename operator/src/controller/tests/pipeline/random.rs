@@ -8,6 +8,9 @@ use crate::resources::HeaderBufferSpec;
 use crate::sources::ingress::{Class, Ingress};
 use crate::sources::native::StoredPolicy;
 
+/// Each route as it was last stored, by its path.
+pub type Routes = BTreeMap<String, Value>;
+
 /// A linear congruential generator, so that a seed gives the same run everywhere.
 pub struct Rng(pub u64);
 
@@ -37,14 +40,27 @@ impl Rng {
     }
 }
 
+/// Changes the rules of some route, and keeps the rest of it.
+fn edit_rules(store: &mut Store, rng: &mut Rng, routes: &mut Routes) {
+    let index = rng.below(routes.len().max(1));
+    let Some((path, route)) = routes.iter_mut().nth(index) else {
+        return;
+    };
+    let rule = route["spec"]["rules"][0].clone();
+    let mut rules = vec![rule; 1 + rng.below(3)];
+    rules[0]["pools"][0]["weight"] = rng.below(3).into();
+    route["spec"]["rules"] = rules.into();
+    set::<DynamicObject, StoredRoute>(store, path, route.clone());
+}
+
 /// Makes one change. Objects share three names, so they often refer to each other.
-pub fn random_change(store: &mut Store, rng: &mut Rng, secrets: &[Value]) {
+pub fn random_change(store: &mut Store, rng: &mut Rng, secrets: &[Value], routes: &mut Routes) {
     const NAMES: [&str; 3] = ["one", "two", "three"];
     let namespace = rng.pick(&["a", "b"]);
     let name = rng.pick(&NAMES);
     let other = rng.pick(&NAMES);
     let path = &format!("{namespace}/{name}");
-    match rng.below(27) {
+    match rng.below(32) {
         0 => {
             let default = json!({"namespace": "a", "name": "one"});
             let listeners = json!([
@@ -66,6 +82,7 @@ pub fn random_change(store: &mut Store, rng: &mut Rng, secrets: &[Value]) {
                 "namespaceLimits": {
                     "warmConnections": rng.pick(&[4, 100]),
                     "endpoints": rng.rarely(3, 100),
+                    "rules": rng.rarely(4, 100),
                 },
                 "backendAddresses": {"deny": rng.subset(&["10.0.0.1/32"])},
             });
@@ -95,6 +112,7 @@ pub fn random_change(store: &mut Store, rng: &mut Rng, secrets: &[Value]) {
             });
             let created = format!("202{}-01-01T00:00:00Z", rng.below(3));
             let route = json!({"metadata": {"creationTimestamp": created}, "spec": spec});
+            routes.insert(path.clone(), route.clone());
             set::<DynamicObject, StoredRoute>(store, path, rng.rarely(Value::Null, route));
         }
         8..=10 => {
@@ -117,6 +135,7 @@ pub fn random_change(store: &mut Store, rng: &mut Rng, secrets: &[Value]) {
             });
             set::<Service, ServicePorts>(store, path, rng.rarely(Value::Null, service));
         }
+        27.. => edit_rules(store, rng, routes),
         19 => {
             let node = json!({
                 "status": {
