@@ -309,6 +309,82 @@ spec:
                 maximum: 100000000
                 minimum: 1
                 type: integer
+              metrics:
+                default: {}
+                description: The Prometheus metrics of each pod.
+                properties:
+                  detail:
+                    default: Route
+                    description: How finely the metrics of routes and pools are split. With Route, each route and pool has its own series. With Namespace, those of a namespace are added up, and the labels route and pool are NAMESPACE/*. With Fleet, all are added up, and those labels are *. A rollout compares single routes whatever this is.
+                    enum:
+                    - Route
+                    - Namespace
+                    - Fleet
+                    type: string
+                type: object
+              namespaceLimits:
+                default: {}
+                description: What each namespace may cost the fleet's pods. A route that would take its namespace over configSize, regexMemory, rules or endpoints is left out, and reports NamespaceTooLarge. A pool that asks for more than the other limits allow is served with lower settings, and reports WithinLimits=False.
+                properties:
+                  configSize:
+                    default: 8Mi
+                    description: The size of the namespace's routes, certificates, pools and endpoints in the config, as JSON.
+                    maxLength: 20
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 8k, write 8Ki'
+                      rule: string(self).matches('^[0-9]+(Ki|Mi|Gi)?$')
+                    - message: must be from 64Ki to 64Mi
+                      rule: '!string(self).matches(''^[0-9]+(Ki|Mi|Gi)?$'') || (!quantity(string(self)).isLessThan(quantity(''64Ki'')) && !quantity(string(self)).isGreaterThan(quantity(''64Mi'')))'
+                  endpoints:
+                    default: 100000
+                    description: The number of endpoints, summed over the namespace's pools. A DNS name counts as 8.
+                    format: int32
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                  healthChecksPerSecond:
+                    default: 2000
+                    description: The health checks that each pod sends in a second, summed over the namespace's pools.
+                    format: int32
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                  regexMemory:
+                    default: 32Mi
+                    description: The memory that the namespace's path regexes take in each worker, once they are compiled.
+                    maxLength: 20
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 8k, write 8Ki'
+                      rule: string(self).matches('^[0-9]+(Ki|Mi|Gi)?$')
+                    - message: must be from 0 to 64Gi
+                      rule: '!string(self).matches(''^[0-9]+(Ki|Mi|Gi)?$'') || (!quantity(string(self)).isLessThan(quantity(''0'')) && !quantity(string(self)).isGreaterThan(quantity(''64Gi'')))'
+                  replayBuffer:
+                    default: 16Mi
+                    description: The largest retries.replayBuffer of a pool.
+                    maxLength: 20
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 8k, write 8Ki'
+                      rule: string(self).matches('^[0-9]+(Ki|Mi|Gi)?$')
+                    - message: must be from 64Ki to 1Gi
+                      rule: '!string(self).matches(''^[0-9]+(Ki|Mi|Gi)?$'') || (!quantity(string(self)).isLessThan(quantity(''64Ki'')) && !quantity(string(self)).isGreaterThan(quantity(''1Gi'')))'
+                  rules:
+                    default: 250000
+                    description: The number of rules. A rule counts once for each host of its route.
+                    format: int32
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                  warmConnections:
+                    default: 4096
+                    description: 'The connections that each pod keeps open in advance: connections.min times the number of endpoints, summed over the namespace''s pools.'
+                    format: int32
+                    maximum: 1000000000
+                    minimum: 0
+                    type: integer
+                type: object
               paused:
                 default: false
                 description: Pauses a rollout. Changes to the config and to endpoints are still applied, and a rollback still finishes.

@@ -478,7 +478,7 @@ spec:
             description: The state of the pool, as the operator last saw it.
             properties:
               conditions:
-                description: Ready means that the objects that tls refers to are usable, every backend was found and is allowed, and there is at least one endpoint. The other conditions come from the pods that serve the pool. Healthy means that no endpoint fails the health check. Resolved means that every DNS name has an address. WithinMax means that connections.max did not have to be raised.
+                description: 'Ready means that the objects that tls refers to are usable, every backend was found and is allowed, and there is at least one endpoint. WithinLimits is present only while it is false: a fleet''s namespaceLimits have capped a setting. The other conditions come from the pods that serve the pool. Healthy means that no endpoint fails the health check. Resolved means that every DNS name has an address. WithinMax means that connections.max did not have to be raised.'
                 items:
                   description: One aspect of an object's state.
                   properties:
