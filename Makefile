@@ -20,13 +20,13 @@ JAVASCRIPT = $(shell find proxy -name '*.js')
 
 export DENO_NO_UPDATE_CHECK := 1
 
-.PHONY: help proxy build images push crds check test cgroup-test qemu-test kind-test demo down bench soak kind-bench fuzz
+.PHONY: help proxy build images push crds check test cgroup-test qemu-test kind-test demo down bench soak kind-bench render-bench fuzz
 # These are the steps of other targets.
 .PHONY: check-tools test-tools lint clippy proxy-image test-images standalone-test
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 # An optimised proxy is built by itself, with its own profile and features. Everything else is built
 # as the whole workspace, since a single package would get other features and rebuild the
@@ -153,6 +153,9 @@ soak: ## Run mixed load, config changes, dying backends and upgrades for MINUTES
 
 kind-bench: images ## Measure the operator on kind, with thousands of routes
 	e2e/cluster/run.sh rota-bench $(OUT)/rota-scale $(ARGS)
+
+render-bench: build ## Measure render, the boot config and a scrape with thousands of routes, without a cluster
+	@env -u ROTA_CLUSTER $(OUT)/rota-scale $(ARGS)
 
 fuzz: ## Fuzz each parser for MINUTES=10; ONLY=name picks one
 	@e2e/install.sh cargo c++

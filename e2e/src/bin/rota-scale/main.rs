@@ -1,9 +1,13 @@
-//! Measures Rota on kind with thousands of routes. `make kind-bench` runs it, and docs/scale.md has
-//! the method.
+//! Measures Rota with thousands of routes. `make kind-bench` runs it on kind, and `make
+//! render-bench` without a cluster. docs/scale.md has the method.
 
 mod latency;
 mod objects;
+mod render;
+mod scrape;
 mod usage;
+
+use std::num::NonZeroU16;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -19,9 +23,13 @@ const FEW_ROUTES: usize = 50;
 
 #[derive(Parser)]
 struct Options {
-    /// An empty cluster that e2e/cluster/up.sh made
+    /// An empty cluster that e2e/cluster/up.sh made. Without one, this measures `render`, the boot
+    /// config and a scrape
     #[arg(long, env = "ROTA_CLUSTER")]
-    cluster: String,
+    cluster: Option<String>,
+    /// The numbers of routes that `render` is timed with
+    #[arg(long, value_delimiter = ',', default_value = "5000,20000,50000")]
+    rendered: Vec<NonZeroU16>,
     /// How many routes are present while a new one is timed
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(50..=10_000))]
     timed_among: u16,
@@ -35,7 +43,15 @@ struct Options {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let cluster = Cluster::named(&options.cluster)?;
+    let Some(name) = &options.cluster else {
+        for count in &options.rendered {
+            render::of_many_routes(count.get().into())?;
+        }
+        render::of_costly_tenants()?;
+        render::of_many_certificates(options.routes.into())?;
+        return scrape::of_many_routes(options.routes.into());
+    };
+    let cluster = Cluster::named(name)?;
     measure(&cluster, &options).with_context(|| {
         cluster
             .kubectl("get pods,proxyfleets -A")
@@ -63,13 +79,13 @@ fn measure(cluster: &Cluster, options: &Options) -> Result<()> {
     let mut objects = Objects::new(cluster, &api, options.routes_per_pool.into());
 
     objects.grow_to(FEW_ROUTES)?;
-    usage::of_an_endpoint_change(cluster, &objects)?;
+    usage::of_changes(cluster, &objects)?;
 
     objects.grow_to(options.timed_among.into())?;
     latency::of_a_new_route(cluster, &api)?;
 
     objects.grow_to(options.routes.into())?;
-    usage::of_an_endpoint_change(cluster, &objects)?;
+    usage::of_changes(cluster, &objects)?;
     Processes::find(cluster)?.print_memory("having grown to that size")?;
 
     Fleet(cluster).edit(json!({"maxConnections": 50_000}))?;

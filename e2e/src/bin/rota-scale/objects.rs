@@ -102,6 +102,16 @@ impl<'a> Objects<'a> {
             .send([Call::patch(&self.slice(round * 7 % pools, Some(address)))])
     }
 
+    /// Gives one route a path that it has not had before.
+    pub fn edit_route(&self, round: usize) -> Result<()> {
+        let index = round * 7 % self.routes;
+        let pool = name(index / self.routes_per_pool);
+        let mut route = api::route(self.cluster, &name(index), &pool);
+        let prefix = format!("/{}-{round}", self.routes);
+        route["spec"]["rules"][0]["match"] = json!({"pathPrefix": prefix});
+        self.api.send([Call::patch(&route)])
+    }
+
     fn slice(&self, index: usize, first: Option<u32>) -> Value {
         let count = self.routes_per_pool * ENDPOINTS_PER_ROUTE;
         let mut addresses: Vec<_> = (index * count..)

@@ -102,9 +102,19 @@ impl Processes {
     }
 }
 
-/// Prints the CPU time that the busiest process in each role spends on one endpoint change, beyond
-/// what it spends when idle.
-pub fn of_an_endpoint_change(cluster: &Cluster, objects: &Objects) -> Result<()> {
+/// Prints the CPU time for a change of an endpoint, and for an edit of a route's rules.
+pub fn of_changes(cluster: &Cluster, objects: &Objects) -> Result<()> {
+    of_a_change(cluster, "one endpoint's change", |round| {
+        objects.move_endpoint(round)
+    })?;
+    of_a_change(cluster, "one route's edit", |round| {
+        objects.edit_route(round)
+    })
+}
+
+/// Prints the CPU time that the busiest process in each role spends on one `change`, beyond what it
+/// spends when idle.
+fn of_a_change(cluster: &Cluster, what: &str, change: impl Fn(usize) -> Result<()>) -> Result<()> {
     let processes = Processes::find(cluster)?;
     let revision =
         || cluster.kubectl("get proxyfleet/edge --output jsonpath={.status.configRevision}");
@@ -114,11 +124,7 @@ pub fn of_an_endpoint_change(cluster: &Cluster, objects: &Objects) -> Result<()>
         Ok(())
     })?;
     let busy = processes.spend(|| {
-        (0..CHANGES).try_for_each(|round| {
-            objects
-                .move_endpoint(round as usize)
-                .map(|()| std::thread::sleep(PACE))
-        })
+        (0..CHANGES).try_for_each(|round| change(round as usize).map(|()| std::thread::sleep(PACE)))
     })?;
     Fleet(cluster).wait_until_ready()?;
     ensure!(revision()? != first, "the changes did not reach the fleet");
@@ -136,7 +142,7 @@ pub fn of_an_endpoint_change(cluster: &Cluster, objects: &Objects) -> Result<()>
         let each = extra * 1e3 / f64::from(CHANGES);
         let rate = rates.into_iter().fold(0.0, f64::max) * 1e3;
         println!(
-            "    {role:<10} {each:6.1} ms for one endpoint's change, \
+            "    {role:<10} {each:6.1} ms for {what}, \
              {rate:6.1} ms a second when idle"
         );
     }
