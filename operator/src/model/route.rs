@@ -29,6 +29,9 @@ pub struct Route {
     pub tls: Option<RouteTls>,
     /// Each of a rule's `pools` names a [`Backend`](super::Backend) in the route's namespace.
     pub rules: Arc<[Rule]>,
+    /// Pairs of a regex in `rules`, and the regex that its rule gets if it is too large to compile.
+    /// Without such a stand-in, the rule then matches nothing.
+    pub regex_stand_ins: Box<[(String, String)]>,
     /// What messages call the backends that the rules name.
     pub backend_kind: &'static str,
     /// Whether the object's status lists the hosts that it owns. If it does not, a new operator
@@ -68,6 +71,7 @@ impl Route {
             single_label_wildcards,
             tls,
             rules: _,
+            regex_stand_ins: _,
             backend_kind,
             status_lists_hosts,
             error,
@@ -103,14 +107,14 @@ impl Route {
     }
 }
 
-/// Validates hosts and rules as the proxy will. This compiles the rules' regexes, so a source
-/// should call it only when they change.
+/// Validates hosts and rules as the proxy will. Whether a regex is too large is left to `compile`,
+/// which compiles only as many as the namespace may have.
 pub fn check_route(hosts: &[String], rules: &[Rule]) -> Result<(), FieldError> {
     for (index, host) in hosts.iter().enumerate() {
         check_host(host).map_err(|why| FieldError::new(format!("spec.hosts[{index}]"), why))?;
     }
     for (index, rule) in rules.iter().enumerate() {
-        rule.check()
+        rule.check_without_compiling()
             .map_err(|error| error.within(format_args!("spec.rules[{index}]")))?;
     }
     Ok(())

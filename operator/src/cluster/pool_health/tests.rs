@@ -11,12 +11,7 @@ fn record(tracker: &HealthTracker, fleet: &str, pods: &[Value], now: Instant) {
         .iter()
         .map(|pod| serde_json::from_value(json!({"a/web": pod})).unwrap())
         .collect();
-    tracker.record(
-        fleet,
-        &["a/web".to_owned()],
-        &reports.iter().collect::<Vec<_>>(),
-        now,
-    );
+    tracker.record(fleet, ["a/web"], &reports.iter().collect::<Vec<_>>(), now);
 }
 
 /// Formats the conditions that `a/web` would have with this spec and these DNS names.
@@ -27,6 +22,7 @@ fn describe(tracker: &HealthTracker, mut spec: Value, names: &[&str]) -> Vec<Str
     let names = names.iter().map(|name| name.to_string()).collect();
     let pool = PoolReport {
         source: Arc::new(object.into()),
+        caps: Vec::new(),
         problems: Vec::new(),
         names,
     };

@@ -157,7 +157,8 @@ impl<'a> Placement<'a> {
     }
 
     /// Returns the rules of a route with regexes that do not compile. `errors` has the reasons, by
-    /// the index of the rule. Those rules match nothing, and the others respond with 503.
+    /// the index of the rule. Every rule responds with 503, and those without a usable regex or a
+    /// stand-in for it match nothing.
     pub(super) fn invalidate_rules(&mut self, errors: &BTreeMap<usize, String>) -> Vec<Rule> {
         let Some((index, why)) = errors.first_key_value() else {
             return Vec::new();
@@ -166,11 +167,19 @@ impl<'a> Placement<'a> {
         let diagnostic = self.diagnostic(field, Reason::Invalid, why.clone());
         let reason = diagnostic.to_string();
         self.diagnostics.insert(0, diagnostic);
-        let rules = self.route.rules.iter().enumerate();
+        let mut rules = Vec::new();
+        for (index, rule) in self.route.rules.iter().enumerate() {
+            let mut r#match = rule.r#match.clone();
+            if errors.contains_key(&index) {
+                let mut stand_ins = self.route.regex_stand_ins.iter();
+                match stand_ins.find(|(regex, _)| r#match.path_regex.as_ref() == Some(regex)) {
+                    Some((_, stand_in)) => r#match.path_regex = Some(stand_in.clone()),
+                    None => continue,
+                }
+            }
+            rules.push(unavailable_rule(r#match, &reason));
+        }
         rules
-            .filter(|(index, _)| !errors.contains_key(index))
-            .map(|(_, rule)| unavailable_rule(rule.r#match.clone(), &reason))
-            .collect()
     }
 
     /// Returns the route's rules with the config names of their backends, and the backends' keys.

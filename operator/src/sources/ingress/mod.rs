@@ -217,7 +217,7 @@ impl IngressSource {
     ) {
         for (key, mut route) in translation.routes {
             let previous = model.routes().get(&key).map(|previous| &**previous);
-            // Validation compiles regexes, so it is skipped for rules that have passed it.
+            // Validation parses regexes, so it is skipped for rules that have passed it.
             let was_checked = !route.rules.is_empty() && previous == Some(&route);
             if !was_checked
                 && !translation.refused.contains(&key)

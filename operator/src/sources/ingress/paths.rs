@@ -1,10 +1,11 @@
 //! One path of an Ingress, and its meaning as a regular expression.
 
-use rota_protocol::config::CheckedRegex;
+use rota_protocol::config::regex_groups;
 
 use crate::resources::ServiceRef;
 
 const METACHARACTERS: &str = r"\.+*?()|[]{}^$";
+const MAX_COVER_LENGTH: usize = 1024;
 
 #[derive(PartialEq)]
 pub struct Path {
@@ -13,7 +14,7 @@ pub struct Path {
     pub text: String,
     /// ingress-nginx treats every other path type as `Prefix`, including `ImplementationSpecific`.
     pub is_exact: bool,
-    /// The number of capture groups if the path is read as a regex, or why it does not compile.
+    /// The number of capture groups if the path is read as a regex, or what is wrong with it.
     /// Another Ingress of the same host can cause it to be read as one.
     pub groups: Result<usize, String>,
     pub service: Option<ServiceRef>,
@@ -29,7 +30,7 @@ impl Path {
             service,
         };
         if !path.is_literal() {
-            path.groups = CheckedRegex::new(&path.text).map(|regex| regex.groups());
+            path.groups = regex_groups(&path.text);
         }
         path
     }
@@ -77,12 +78,19 @@ impl Path {
         }
     }
 
-    /// Returns nginx's `location ~* "^TEXT"` as a regex for a whole path. If the path does not
-    /// compile, the regex covers everything that it might have matched, so that none of its
-    /// requests goes to another Ingress.
+    /// Returns a small regex for everything that the path might match. It stands in for a path that
+    /// does not compile, so that none of that path's requests goes to another Ingress.
+    pub fn cover(&self) -> String {
+        let prefix = self.literal_prefix();
+        let prefix = &prefix[..prefix.floor_char_boundary(MAX_COVER_LENGTH)];
+        format!("(?i:{prefix}).*")
+    }
+
+    /// Returns nginx's `location ~* "^TEXT"` as a regex for a whole path. If the path is not a
+    /// valid regex, returns its [`cover`](Self::cover).
     pub fn regex(&self, suffix: &str) -> String {
         match &self.groups {
-            Err(_) => format!("(?i:{}).*", self.literal_prefix()),
+            Err(_) => self.cover(),
             // The anchor belongs to the first alternative only.
             Ok(_) if has_outer_alternatives(&self.text) => {
                 format!(".*?(?i:^{}{suffix}).*", self.text)

@@ -272,6 +272,11 @@ impl<'a> Translator<'a> {
 
     fn add_routes(&mut self, ingress: IngressRef, host: &str, own: HostRules, hsts: bool) {
         let certificate = self.certificate(ingress, host);
+        let paths = ingress
+            .spec
+            .paths_on(host)
+            .filter(|path| !path.is_literal());
+        let stand_ins: Box<[_]> = paths.map(|path| (path.regex(""), path.cover())).collect();
         let mut add = |part: &str, certificate: Option<Certificate>, redirect, rules: Vec<Rule>| {
             let key = part_key(ingress.key, part);
             let rules = match &own.refusal {
@@ -298,6 +303,7 @@ impl<'a> Translator<'a> {
                     hsts,
                 }),
                 rules,
+                regex_stand_ins: stand_ins.clone(),
                 backend_kind: "UpstreamPool",
                 status_lists_hosts: false,
                 error: None,

@@ -11,8 +11,7 @@ use super::StoredRoute;
 use crate::model::{Certificate, Kind, Origin, Route, RouteTls, check_route};
 use crate::resources::{self, Key, RouteRule, RouteSpec};
 
-/// A ProxyRoute's spec, in a form that the model can share. It is validated once, when it is read,
-/// since that compiles its regexes.
+/// A ProxyRoute's spec, in a form that the model can share. It is validated once, when it is read.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "RouteSpec")]
 pub struct ParsedRoute {
@@ -96,6 +95,7 @@ pub fn translate(key: &Key, object: &StoredRoute) -> Route {
         single_label_wildcards: false,
         tls,
         rules: spec.rules.clone(),
+        regex_stand_ins: Box::default(),
         backend_kind: "UpstreamPool",
         status_lists_hosts: true,
         error: None,

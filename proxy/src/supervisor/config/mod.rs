@@ -11,13 +11,12 @@ mod redaction;
 mod saved;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rota_protocol::config::{Config, ConfigLevel, ConfigPatch, Document, Lower, Withheld};
 use rota_protocol::control::PublishedConfig;
-use tracing::{debug, error, info, warn};
+use tracing::{debug, error, info};
 
 pub use self::file::FileReader;
 pub use self::parsed::{ParsedConfig, dns_name};

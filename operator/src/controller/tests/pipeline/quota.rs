@@ -95,7 +95,7 @@ fn a_fleet_that_outgrows_a_pod_loses_the_youngest_routes_of_its_largest_namespac
     assert!(serde_json::to_vec(&whole).unwrap().len() <= MAX_MESSAGE_SIZE);
 
     let reports = pipeline.output(&store).reports;
-    assert_eq!(left_out(&reports), ["team0/14", "team1/14", "team8/13"]);
+    assert_eq!(left_out(&reports), ["team0/14", "team1/13", "team1/14"]);
     assert_left_out_by(&reports, "team0/14", "the 64 MiB that a pod accepts");
     // Its requests do not go to the route without hosts.
     let mut outlines = whole.config.route_outlines();

@@ -3,7 +3,7 @@
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::Match;
+use super::{Match, regex_groups};
 use crate::config::check_host;
 use crate::decode::FieldError;
 use crate::units::{Count, GI, Port, Size};
@@ -221,7 +221,8 @@ fn check_new_path(
         (None, Some(path)) => ("pathPrefix", path),
         (Some(_), Some(_)) => return Err(FieldError::new("", "set path or pathPrefix, not both")),
     };
-    let regex = r#match.checked_regex();
+    let pattern = r#match.path_regex.as_deref();
+    let regex = pattern.and_then(|pattern| regex_groups(pattern).ok());
     let groups = path
         .split('$')
         .skip(1)
@@ -237,7 +238,7 @@ fn check_new_path(
         "replaces a prefix, and the rule's match has none: use path"
     } else if regex
         .zip(groups.max())
-        .is_some_and(|(regex, last)| last as usize > regex.groups())
+        .is_some_and(|(count, last)| last as usize > count)
     {
         "names a group that the rule's pathRegex does not have"
     } else {

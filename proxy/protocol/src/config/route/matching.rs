@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CheckedRegex, PathRegex};
+use super::{PathRegex, regex_groups};
 use crate::config::headers::{TOKEN, check_token};
 use crate::config::sparse;
 use crate::decode::FieldError;
@@ -68,16 +68,12 @@ pub struct HeaderMatch {
 }
 
 impl Match {
-    /// Returns the `pathRegex`, if there is a valid one.
-    pub fn checked_regex(&self) -> Option<CheckedRegex> {
-        CheckedRegex::new(self.path_regex.as_deref()?).ok()
-    }
-
     /// Returns the compiled `pathRegex`, if there is a valid one.
     pub fn compiled_regex(&self) -> Option<PathRegex> {
         PathRegex::new(self.path_regex.as_deref()?).ok()
     }
 
+    /// Checks only the syntax of a `pathRegex`. [`Rule::check`](super::Rule::check) compiles it.
     pub fn check(&self) -> Result<(), FieldError> {
         match (&self.path, &self.path_prefix, &self.path_regex) {
             (None, None, None) => {}
@@ -88,8 +84,7 @@ impl Match {
                 check_path(prefix).map_err(|reason| FieldError::new("pathPrefix", reason))?;
             }
             (None, None, Some(pattern)) => {
-                CheckedRegex::new(pattern)
-                    .map_err(|reason| FieldError::new("pathRegex", reason))?;
+                regex_groups(pattern).map_err(|reason| FieldError::new("pathRegex", reason))?;
             }
             _ => {
                 let reason = "set only one of path, pathPrefix and pathRegex";

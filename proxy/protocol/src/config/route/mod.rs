@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::actions::{MaxBodySize, Redirect, Respond, Rewrite, Scheme, body_size_schema};
 pub use self::filters::{Coding, Compression, FilterRef, Html, HtmlEdit};
 pub use self::matching::{HeaderMatch, Match};
-pub use self::path_regex::{CheckedRegex, PathRegex, compiled_regex_size};
+pub use self::path_regex::{CheckedRegex, PathRegex, compiled_regex_size, regex_groups};
 use super::{Cidr, HeaderEdits, RouteTls, Weight, sparse};
 use crate::decode::FieldError;
 
@@ -83,8 +83,17 @@ impl Rule {
     /// Checks the constraints that decoding does not enforce. Whether the pools exist is not
     /// checked.
     pub fn check(&self) -> Result<(), FieldError> {
-        // While this is held, the checks below do not compile the regex again.
-        let _regex = self.r#match.checked_regex();
+        // While this is held, the other checks do not parse the regex again.
+        let regex = self.r#match.path_regex.as_deref().map(CheckedRegex::new);
+        self.check_without_compiling()?;
+        match regex {
+            Some(Err(reason)) => Err(FieldError::new("match.pathRegex", reason)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Like [`Self::check`], but does not find a `pathRegex` that is too large to compile.
+    pub fn check_without_compiling(&self) -> Result<(), FieldError> {
         self.r#match.check().map_err(within("match"))?;
         self.check_action()?;
         if let Some(html) = &self.html {

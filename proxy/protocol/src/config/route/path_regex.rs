@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use regex_automata::meta::Regex;
 use regex_automata::util::captures::Captures;
 use regex_automata::util::syntax;
+use regex_syntax::hir::Hir;
 use tracing::debug;
 
 /// The most memory that the automaton of one `pathRegex` may take.
@@ -39,6 +40,15 @@ struct Pattern {
 /// does not compile. The caches that matching fills are not included.
 pub fn compiled_regex_size(pattern: &str) -> Result<usize, String> {
     Ok(CheckedRegex::new(pattern)?.0.size)
+}
+
+/// Returns the number of capture groups in `pattern`, or what is wrong with its syntax. This is
+/// quick, since it does not compile the pattern, which may still turn out too large.
+pub fn regex_groups(pattern: &str) -> Result<usize, String> {
+    match CheckedRegex::find(pattern) {
+        Some(checked) => Ok(checked.groups()),
+        None => Ok(parse(pattern)?.properties().explicit_captures_len()),
+    }
 }
 
 impl CheckedRegex {
@@ -119,32 +129,41 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn compile(pattern: &str) -> Result<Regex, String> {
-    debug!(pattern, "compiling a pathRegex");
-    let unusable = |error: String| {
-        let cause = error.lines().last().unwrap_or_default();
-        let cause = cause.trim_start_matches("error: ");
-        format!("{pattern:?} is not a usable regular expression: {cause}")
-    };
+/// Returns the pattern with its anchors.
+fn parse(pattern: &str) -> Result<Hir, String> {
     let dialect = syntax::Config::new()
         .unicode(false)
         .utf8(false)
         .dot_matches_new_line(true);
     let parse = |text: &str| {
-        syntax::parse_with(text, &dialect).map_err(|error| unusable(error.to_string()))
+        syntax::parse_with(text, &dialect).map_err(|error| unusable(pattern, error.to_string()))
     };
     // Parse the pattern alone first: an unbalanced parenthesis in it could escape the anchors.
     parse(pattern)?;
-    let anchored = parse(&format!("^(?:{pattern})$"))?;
+    parse(&format!("^(?:{pattern})$"))
+}
+
+fn unusable(pattern: &str, error: String) -> String {
+    let cause = error.lines().last().unwrap_or_default();
+    let cause = cause.trim_start_matches("error: ");
+    format!("{pattern:?} is not a usable regular expression: {cause}")
+}
+
+fn compile(pattern: &str) -> Result<Regex, String> {
+    debug!(pattern, "compiling a pathRegex");
+    let anchored = parse(pattern)?;
     let limits = Regex::config()
         .utf8_empty(false)
         .nfa_size_limit(Some(MAX_AUTOMATON_SIZE));
     let built = Regex::builder().configure(limits).build_from_hir(&anchored);
     built.map_err(|error| {
-        unusable(match error.size_limit() {
-            Some(limit) => format!("Compiled regex exceeds size limit of {limit} bytes."),
-            None => error.to_string(),
-        })
+        unusable(
+            pattern,
+            match error.size_limit() {
+                Some(limit) => format!("Compiled regex exceeds size limit of {limit} bytes."),
+                None => error.to_string(),
+            },
+        )
     })
 }
 

@@ -286,3 +286,15 @@ fn an_unsupported_annotation_is_a_warning_unless_it_restricts_access() {
         [Reason::ServiceNotFound]
     );
 }
+
+#[test]
+fn a_path_that_is_too_large_to_compile_responds_with_503_to_all_that_it_might_match() {
+    let (config, report) = compile_one_ingress(
+        json!({"use-regex": "true"}),
+        "ImplementationSpecific /a/([a-z]{1,255}){1,255} app",
+    );
+    assert_eq!(reasons_of(&report), [Reason::NotServed]);
+    let rule = &config["routes"][0]["rules"][0];
+    assert_eq!(rule["match"]["pathRegex"], "(?i:/a/).*");
+    assert!(rule["unavailable"].is_string());
+}
