@@ -83,6 +83,30 @@ fn the_output_is_a_config_that_the_proxy_reads() {
 }
 
 #[test]
+fn a_capped_setting_is_a_warning_and_a_route_over_a_limit_is_an_error() {
+    let greedy = "  connections: {min: 20000, max: 20000}\n  backends:";
+    let output = render(&edited("  backends:", greedy));
+    let warning = "warning: site.yaml: UpstreamPool default/web: spec.connections.min: lowered to \
+                   2048 in the ProxyFleet edge, whose spec.namespaceLimits.warmConnections";
+    assert!(text(&output.stderr).starts_with(warning), "{output:?}");
+    assert!(text(&output.stdout).contains("min: 2048\n"), "{output:?}");
+
+    let manifests = edited("paused: false", "namespaceLimits: {regexMemory: 64Ki}")
+        .replace("pathPrefix: /api", "pathRegex: '(/[a-z]{1,255}){1,20}'");
+    assert_fails_with(
+        &render(&manifests),
+        "error: site.yaml: ProxyRoute default/shop: spec: left out of the ProxyFleet edge, where \
+         the path regexes of the namespace default may take 64Ki once compiled",
+    );
+}
+
+#[test]
+fn a_fleets_detail_of_metrics_reaches_its_config() {
+    let output = render(&edited("paused: false", "metrics: {detail: Namespace}"));
+    assert!(text(&output.stdout).contains("metrics:\n  detail: Namespace\n"));
+}
+
+#[test]
 fn manifests_as_people_save_them_render_the_same() {
     let objects = yaml::documents(SITE.as_bytes()).unwrap();
     let mut exported = objects.clone();

@@ -1,5 +1,6 @@
 //! The size of one scrape of a proxy whose routes are all in use, at each level of detail.
 
+use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 use anyhow::{Result, ensure};
@@ -28,6 +29,7 @@ pub fn of_many_routes(count: usize) -> Result<()> {
     });
     let mut config = render::config_in(&render::render(sites)?.0)?;
     config["backendAddresses"] = json!({"allow": ["127.0.0.0/8"]});
+    config["shutdownDelay"] = "0s".into();
     config["accessLog"] = json!({"format": "None"});
 
     for detail in ["Route", "Namespace", "Fleet"] {
@@ -37,13 +39,13 @@ pub fn of_many_routes(count: usize) -> Result<()> {
         config["metrics"] = json!({"detail": detail});
         let folder = tempfile::tempdir()?;
         let file = folder.path().join("config.json");
-        std::fs::write(&file, config.to_string())?;
+        fs::write(&file, config.to_string())?;
         let _proxy = command(&format!("rota-proxy run --bind 127.0.0.1 --admin {admin}"))
             .arg("--config")
             .arg(file)
             .arg("--state-dir")
             .arg(folder.path().join("state"))
-            .env("RUST_LOG", "warn")
+            .stderr(File::create(folder.path().join("log"))?)
             .start()?;
         wait::until("the proxy serves", || client::get(address, "/"))?;
         runtime.block_on(request_each_route(address, count))?;
