@@ -1,6 +1,8 @@
 //! Gives each location of a host a match, so that Rota picks the location that nginx would.
 
-use rota_protocol::config::Match;
+use std::collections::BTreeMap;
+
+use rota_protocol::config::{Match, PathRegex, is_small_regex};
 
 use super::host::{Host, Location};
 
@@ -67,24 +69,28 @@ fn match_of(location: Location, has_regexes: bool) -> Match {
 
 /// Moves each restricted path before any unrestricted regex that would take all of its requests, as
 /// `/(.*)` takes those of `/api`. ingress-nginx lets the regex win, and so never applies the
-/// restriction.
+/// restriction. No limit on regexes applies here yet, so a large one is assumed to take them.
 fn unshadow_restricted(matched: &mut [Matched]) {
+    let mut regexes = BTreeMap::new();
     for index in 0..matched.len() {
         let path = matched[index].location.path;
         if !matched[index].location.is_restricted() || !path.is_literal() {
             continue;
         }
         let samples = [path.text.clone(), format!("{}/\0", path.text)];
+        let mut takes_samples = |r#match: &Match| {
+            let pattern = r#match.path_regex.clone().unwrap_or_default();
+            let regex = regexes.entry(pattern).or_insert_with_key(|pattern| {
+                is_small_regex(pattern).then(|| r#match.compiled_regex())?
+            });
+            let takes = |regex: &PathRegex| samples.iter().all(|it| regex.is_match(it.as_bytes()));
+            regex.as_ref().is_none_or(takes)
+        };
         let shadows_path = |other: &Matched| {
-            let regex = || other.r#match.compiled_regex();
             !other.location.is_restricted()
                 && !other.location.path.is_literal()
                 && overlap(other.location.path.literal_prefix(), &path.text)
-                && regex().is_some_and(|regex| {
-                    samples
-                        .iter()
-                        .all(|sample| regex.is_match(sample.as_bytes()))
-                })
+                && takes_samples(&other.r#match)
         };
         if let Some(first) = matched[..index].iter().position(shadows_path) {
             matched[index].overtakes = Some(&matched[first].location.path.text);

@@ -4,6 +4,7 @@ mod actions;
 mod filters;
 mod matching;
 mod path_regex;
+mod regex_cache;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,9 @@ use serde::{Deserialize, Serialize};
 pub use self::actions::{MaxBodySize, Redirect, Respond, Rewrite, Scheme, body_size_schema};
 pub use self::filters::{Coding, Compression, FilterRef, Html, HtmlEdit};
 pub use self::matching::{HeaderMatch, Match};
-pub use self::path_regex::{CheckedRegex, PathRegex, compiled_regex_size, regex_groups};
+pub use self::path_regex::{
+    CheckedRegex, PathRegex, compiled_regex_size, is_small_regex, regex_groups,
+};
 use super::{Cidr, HeaderEdits, RouteTls, Weight, sparse};
 use crate::decode::FieldError;
 

@@ -6,14 +6,20 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use regex_automata::Input;
 use regex_automata::meta::Regex;
+use regex_automata::nfa::thompson::NFA;
 use regex_automata::util::captures::Captures;
 use regex_automata::util::syntax;
 use regex_syntax::hir::Hir;
 use tracing::debug;
 
+use super::regex_cache::CachedRegex;
+
 /// The most memory that the automaton of one `pathRegex` may take.
 const MAX_AUTOMATON_SIZE: usize = 1 << 20;
+/// An automaton of up to this size takes about a millisecond to compile.
+const SMALL_AUTOMATON_SIZE: usize = 64 << 10;
 
 static KNOWN: Mutex<BTreeMap<Arc<str>, Weak<Pattern>>> = Mutex::new(BTreeMap::new());
 
@@ -26,20 +32,33 @@ pub struct CheckedRegex(Arc<Pattern>);
 #[derive(Clone)]
 pub struct PathRegex {
     checked: CheckedRegex,
-    regex: Arc<Regex>,
+    regex: Arc<CachedRegex>,
 }
 
 struct Pattern {
     text: Arc<str>,
     groups: usize,
     size: usize,
-    compiled: Mutex<Weak<Regex>>,
+    compiled: Mutex<Weak<CachedRegex>>,
 }
 
 /// Returns the bytes of memory that `pattern` takes in each worker once it is compiled, or why it
-/// does not compile. The caches that matching fills are not included.
+/// does not compile. The caches that matching fills have a limit of their own.
 pub fn compiled_regex_size(pattern: &str) -> Result<usize, String> {
     Ok(CheckedRegex::new(pattern)?.0.size)
+}
+
+/// Tells whether `pattern` is quick to compile. Finding that out is quick for any pattern.
+pub fn is_small_regex(pattern: &str) -> bool {
+    let limits = NFA::config()
+        .utf8(false)
+        .nfa_size_limit(Some(SMALL_AUTOMATON_SIZE));
+    parse(pattern).is_ok_and(|hir| {
+        NFA::compiler()
+            .configure(limits)
+            .build_from_hir(&hir)
+            .is_ok()
+    })
 }
 
 /// Returns the number of capture groups in `pattern`, or what is wrong with its syntax. This is
@@ -88,9 +107,9 @@ impl PathRegex {
             .and_then(|known| lock(&known.0.compiled).upgrade());
         let regex = match compiled {
             Some(regex) => regex,
-            None => Arc::new(compile(pattern)?),
+            None => Arc::new(CachedRegex::new(compile(pattern)?)),
         };
-        let checked = known.unwrap_or_else(|| CheckedRegex::remember(pattern, &regex));
+        let checked = known.unwrap_or_else(|| CheckedRegex::remember(pattern, &regex.regex));
         *lock(&checked.0.compiled) = Arc::downgrade(&regex);
         Ok(Self { checked, regex })
     }
@@ -102,15 +121,19 @@ impl PathRegex {
 
     #[inline]
     pub fn is_match(&self, path: &[u8]) -> bool {
-        self.regex.is_match(path)
+        let input = Input::new(path).earliest(true);
+        self.regex
+            .search(|regex, cache| regex.search_half_with(cache, &input).is_some())
     }
 
     /// Returns where each group is in `path`. No group is set unless `path` matches.
     #[inline]
     pub fn captures(&self, path: &[u8]) -> Captures {
-        let mut captures = self.regex.create_captures();
-        self.regex.captures(path, &mut captures);
-        captures
+        self.regex.search(|regex, cache| {
+            let mut captures = regex.create_captures();
+            regex.search_captures_with(cache, &Input::new(path), &mut captures);
+            captures
+        })
     }
 }
 
