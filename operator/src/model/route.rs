@@ -59,8 +59,8 @@ impl Route {
         self.tls.as_ref()?.certificate.as_ref()
     }
 
-    /// Whether the routes differ only in their rules, and those name the same backends and regexes.
-    /// These are all that rules can share with other routes.
+    /// Whether the routes differ only in their rules, and those name the same backends and regexes
+    /// and restrict the same requests. Nothing else in a rule concerns other routes.
     pub fn uses_the_same_as(&self, other: &Self) -> bool {
         let Self {
             origin,
@@ -88,6 +88,17 @@ impl Route {
             && self.error == *error
             && self.backend_names() == other.backend_names()
             && self.regexes().eq(other.regexes())
+            && self.restricted_matches().eq(other.restricted_matches())
+    }
+
+    /// Lists the matches of the rules that turn some clients away, or all.
+    pub fn restricted_matches(&self) -> impl Iterator<Item = &Match> {
+        let is_restricted =
+            |rule: &&Rule| rule.allow_clients.is_some() || rule.unavailable.is_some();
+        self.rules
+            .iter()
+            .filter(is_restricted)
+            .map(|rule| &rule.r#match)
     }
 
     fn backend_names(&self) -> BTreeSet<&str> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rota_protocol::config;
 
 use super::cost::Cost;
+use super::guard;
 use super::owners::{HostOwners, HostRegistry};
 use super::placement::Placement;
 use super::quota::{Quotas, SharedCosts, SharedEntry};
@@ -87,7 +88,7 @@ pub fn attach<'a, 'm: 'a>(
     registry: HostRegistry<'a>,
     certificates: &'a mut Certificates,
 ) -> Attached {
-    let usage = Usage::new(&target.fleet.tenancy.limits, target.room);
+    let usage = Usage::new(&target.fleet.tenancy.limits, target.room, target.cuts);
     let mut attacher = Attacher {
         target,
         registry,
@@ -99,11 +100,12 @@ pub fn attach<'a, 'm: 'a>(
         backends: BTreeSet::new(),
         pending_tls: Vec::new(),
     };
-    for (index, placement) in placements.iter_mut().enumerate() {
+    let guards = Vec::from_iter(placements.iter().map(|it| attacher.prepare_guard(it)));
+    for (index, (placement, guard)) in placements.iter_mut().zip(guards).enumerate() {
         // An earlier attempt may have turned out too large.
         placement.diagnostics.clear();
         placement.owned_hosts.clear();
-        attacher.add(index, placement);
+        attacher.add(index, placement, guard);
     }
     let mut pending_tls = std::mem::take(&mut attacher.pending_tls);
     for pending in &mut pending_tls {
@@ -133,32 +135,59 @@ pub fn attach<'a, 'm: 'a>(
 }
 
 impl<'a> Attacher<'a, '_> {
-    fn add<'m: 'a>(&mut self, index: usize, placement: &mut Placement<'m>) {
-        let namespace = placement.route.namespace();
+    /// Returns the rules that take a route's place if it is left out. They are counted with the
+    /// route's hosts before any route is, so that they always have room.
+    fn prepare_guard(&mut self, placement: &Placement) -> Option<Vec<config::Rule>> {
+        let route = placement.route;
+        let guard = guard::of(route)?;
+        let hosts = Cost::of_bytes(self.reservations.max_size(placement.key, &route.hosts));
+        let cost = hosts + Cost::of_route(&guard, &RawJson::of(&guard));
+        self.quotas.charge(route.namespace(), cost).ok()?;
+        Some(guard.rules)
+    }
+
+    fn add<'m: 'a>(
+        &mut self,
+        index: usize,
+        placement: &mut Placement<'m>,
+        guard: Option<Vec<config::Rule>>,
+    ) {
+        let route = placement.route;
         // The hosts are counted first, so that a route whose rules do not fit still owns them.
-        let reserved_size = self
-            .reservations
-            .max_size(placement.key, &placement.route.hosts);
-        if let Err(message) = self.quotas.charge_hosts(namespace, reserved_size) {
-            return placement.leave_out(message);
+        if guard.is_none() {
+            let hosts = Cost::of_bytes(self.reservations.max_size(placement.key, &route.hosts));
+            if let Err(message) = self.quotas.charge(route.namespace(), hosts) {
+                return placement.leave_out(message);
+            }
         }
-        let Some(Built {
+        let Some(outline) = self.find_place(placement) else {
+            return;
+        };
+        if let Err(message) = self.add_whole(index, placement, &outline) {
+            placement.leave_out(message);
+            let guard = guard.map(|rules| RawJson::of(&config::Route { rules, ..outline }));
+            self.routes.extend(guard);
+        }
+    }
+
+    /// Fails if the route does not fit.
+    fn add_whole<'m: 'a>(
+        &mut self,
+        index: usize,
+        placement: &mut Placement<'m>,
+        outline: &config::Route,
+    ) -> Result<(), String> {
+        let namespace = placement.route.namespace();
+        let Built {
             route,
             backends,
             certificate,
             shared_costs,
-        }) = self.build_route(placement)
-        else {
-            return;
-        };
+        } = self.build_route(placement, outline)?;
         let json = RawJson::of(&route);
         let cost = Cost::of_route(&route, &json);
-        if let Err(message) = self
-            .quotas
-            .charge_route(namespace, index, cost, shared_costs)
-        {
-            return placement.leave_out(message);
-        }
+        self.quotas
+            .charge_route(namespace, index, cost, shared_costs)?;
         self.backends.extend(backends);
         self.reservations.add_route(namespace, &route);
         match certificate {
@@ -174,13 +203,12 @@ impl<'a> Attacher<'a, '_> {
         self.indexes
             .insert(placement.key.clone(), self.routes.len());
         self.routes.push(json);
+        Ok(())
     }
 
-    /// Returns `None` if the route is not served.
-    fn build_route<'m: 'a>(&mut self, placement: &mut Placement<'m>) -> Option<Built<'a>> {
-        let Target {
-            fleet, backends, ..
-        } = self.target;
+    /// Returns the route with its hosts and listeners only, or `None` if it gets none.
+    fn find_place(&mut self, placement: &mut Placement) -> Option<config::Route> {
+        let fleet = self.target.fleet;
         let route = placement.route;
         let hosts = placement.claim_hosts(&mut self.registry);
         let Some(listeners) = self.target.listeners else {
@@ -195,38 +223,56 @@ impl<'a> Attacher<'a, '_> {
         // of its hosts must be left out.
         let listener_names = placement.find_listeners(&fleet.origin, listeners)?;
         let hosts = hosts?;
-        let regexes = self
-            .quotas
-            .measure_regexes(route.namespace(), &route.rules, self.target.regex_sizes)
-            .map_err(|message| placement.leave_out(message))
-            .ok()?;
+        let has_wildcard = hosts.iter().any(|host| host.starts_with('*'));
+        Some(config::Route {
+            name: route.name.clone(),
+            listeners: listener_names,
+            hosts,
+            single_label_wildcards: route.single_label_wildcards && has_wildcard,
+            tls: None,
+            rules: Vec::new(),
+        })
+    }
+
+    /// Fails if the route's regexes do not fit.
+    fn build_route<'m: 'a>(
+        &mut self,
+        placement: &mut Placement<'m>,
+        outline: &config::Route,
+    ) -> Result<Built<'a>, String> {
+        let Target {
+            fleet, backends, ..
+        } = self.target;
+        let listeners = self.target.listeners.unwrap_or_default();
+        let route = placement.route;
+        let regexes = self.quotas.measure_regexes(
+            route.namespace(),
+            &route.rules,
+            self.target.regex_sizes,
+        )?;
         let (rules, used_backends) = if regexes.errors.is_empty() {
             placement.resolve_rules(fleet, backends)
         } else {
             (placement.invalidate_rules(&regexes.errors), BTreeSet::new())
         };
         let certificate =
-            placement.find_certificate(&fleet.origin, listeners, &hosts, self.certificates);
+            placement.find_certificate(&fleet.origin, listeners, &outline.hosts, self.certificates);
         let tls = route.tls.as_ref().map(|tls| config::RouteTls {
             hsts: tls.hsts,
             certificate: certificate.as_ref().map(|selected| selected.name.clone()),
             redirect: tls.redirect,
         });
-        let has_wildcard = hosts.iter().any(|host| host.starts_with('*'));
         let route = config::Route {
-            name: route.name.clone(),
-            listeners: listener_names,
-            hosts,
-            single_label_wildcards: route.single_label_wildcards && has_wildcard,
             tls,
             rules,
+            ..outline.clone()
         };
         let mut shared_costs = regexes.costs;
         for backend in used_backends.iter().filter_map(|key| backends.get(key)) {
             shared_costs.extend(SharedEntry::backend(backend));
         }
         shared_costs.extend(certificate.iter().map(SharedEntry::certificate));
-        Some(Built {
+        Ok(Built {
             route,
             backends: used_backends,
             certificate,
@@ -331,8 +377,8 @@ impl<'a> Attacher<'a, '_> {
         for (namespace, hosts) in self.registry.unused_hosts() {
             let key = Key::new(namespace, UNUSED_HOSTS);
             for route in self.reservations.reserve(&key, &hosts, self.certificates) {
-                let size = Cost::of_route(&route, &RawJson::of(&route)).bytes;
-                if self.quotas.charge_hosts(namespace, size).is_ok() {
+                let cost = Cost::of_route(&route, &RawJson::of(&route));
+                if self.quotas.charge(namespace, cost).is_ok() {
                     routes.push(route);
                 }
             }

@@ -3,6 +3,7 @@
 //! `candidates` sorts the routes by age, and admits them to a fleet. `attach` then adds them one by
 //! one: `placement` finds a route's hosts, listeners and backends, `owners` says which namespace a
 //! host belongs to, and `quota` limits the `cost` that a namespace adds to the fleet's `usage`.
+//! A `guard` takes the place of a restricted route that does not fit.
 //! Last, `reservations` and `sni` keep requests for a namespace's host away from other namespaces'
 //! routes and certificates. `edit` is a shortcut for a route of which only the rules have changed.
 
@@ -10,6 +11,7 @@ mod attach;
 mod candidates;
 mod cost;
 mod edit;
+mod guard;
 mod owners;
 mod placement;
 mod quota;

@@ -88,9 +88,8 @@ impl<'a> Quotas<'a> {
         }
     }
 
-    /// Counts the bytes of the routes that reserve a namespace's hosts, if they fit.
-    pub fn charge_hosts(&mut self, namespace: &str, bytes: usize) -> Result<(), String> {
-        let cost = Cost::of_bytes(bytes);
+    /// Counts a route that only reserves hosts or guards paths, if it fits.
+    pub fn charge(&mut self, namespace: &str, cost: Cost) -> Result<(), String> {
         self.check(namespace, cost)?;
         self.usage.add(namespace, cost, None);
         Ok(())

@@ -15,6 +15,8 @@ pub struct Usage {
     pub(super) limits: NamespaceLimits,
     /// The bytes that all namespaces together may take.
     room: usize,
+    /// Whether a namespace has lost routes, since all together took more than that.
+    has_cuts: bool,
     total_bytes: usize,
     namespaces: BTreeMap<String, NamespaceUsage>,
 }
@@ -40,10 +42,11 @@ pub struct Cut {
 pub type Cuts = BTreeMap<String, Cut>;
 
 impl Usage {
-    pub fn new(limits: &NamespaceLimits, room: usize) -> Self {
+    pub fn new(limits: &NamespaceLimits, room: usize, cuts: &Cuts) -> Self {
         Self {
             limits: limits.clone(),
             room,
+            has_cuts: !cuts.is_empty(),
             total_bytes: 0,
             namespaces: BTreeMap::new(),
         }
@@ -75,15 +78,16 @@ impl Usage {
         usage.is_some_and(|usage| usage.is_exceeded)
     }
 
-    /// Changes the cost of something that is already counted. Returns whether everything still
-    /// fits.
+    /// Changes the cost of something that is already counted. Returns whether the same routes
+    /// still fit.
     pub fn resize(&mut self, namespace: &str, from: Cost, to: Cost) -> bool {
         let Some(usage) = self.namespaces.get_mut(namespace) else {
             return false;
         };
         usage.cost = usage.cost + to - from;
         self.total_bytes = self.total_bytes + to.bytes - from.bytes;
-        usage.cost.exceeds(&self.limits).is_none() && self.total_bytes <= self.room
+        let makes_room = self.has_cuts && to.bytes < from.bytes;
+        !makes_room && usage.cost.exceeds(&self.limits).is_none() && self.total_bytes <= self.room
     }
 
     /// Takes the youngest route from whichever namespace is the largest, until the rest fits the

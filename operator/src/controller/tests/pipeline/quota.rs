@@ -100,6 +100,51 @@ fn a_fleet_that_outgrows_a_pod_loses_the_youngest_routes_of_its_largest_namespac
     // Its requests do not go to the route without hosts.
     let mut outlines = whole.config.route_outlines();
     assert!(outlines.any(|route| route.hosts == ["14.team0.test"]));
+
+    for index in 0..3 {
+        let fields = json!({"hosts": [format!("{index}.team5.test")], "rules": [{"respond": {}}]});
+        let key = Key::parse(&format!("team5/{index}"));
+        set_route(&mut store, "edited", 2000 + index, fields, &[]);
+        let edited = store.native.routes.remove(&Key::parse("edited"));
+        store.set(key, edited);
+    }
+    pipeline.update_now(&store, |_| None);
+    assert_eq!(left_out(&pipeline.output(&store).reports), [""; 0]);
+}
+
+#[test]
+fn the_restricted_paths_of_a_route_that_is_left_out_stay_closed() {
+    let mut store = cluster();
+    set_fleet(
+        &mut store,
+        json!({"namespaceLimits": {"configSize": "64Ki"}}),
+    );
+    // These leave no room even for the name of another host.
+    for index in 0..400 {
+        let rule = json!({"match": {"pathPrefix": format!("/{index}")}, "respond": {}});
+        let fields = json!({"hosts": ["shop.test"], "rules": [rule]});
+        set_route(&mut store, &format!("a/{index}"), 2000, fields, &[]);
+    }
+    let restricted = |path| json!({"match": path, "allowClients": ["10.0.0.0/8"], "respond": {}});
+    let rules = [
+        restricted(json!({"pathPrefix": "/1/admin"})),
+        restricted(json!({"pathRegex": "/2/[0-9]+", "priority": 9})),
+        json!({"match": {"path": "/open"}, "respond": {}}),
+    ];
+    let fields = json!({"hosts": ["shop.test"], "rules": rules});
+    set_route(&mut store, "a/admin", 2020, fields, &[]);
+    let (config, reports) = compiled(&store);
+    assert_left_out_by(&reports, "a/admin", "spec.namespaceLimits.configSize");
+    let guard = config["routes"].as_array().unwrap().last().unwrap();
+    let unavailable = "the route is left out, since its namespace is too large";
+    let rules = [
+        json!({"match": {"pathPrefix": "/1/admin"}, "unavailable": unavailable}),
+        json!({"match": {"pathRegex": ".*", "priority": 9}, "unavailable": unavailable}),
+    ];
+    assert_eq!(
+        *guard,
+        json!({"name": "a/admin", "hosts": ["shop.test"], "rules": rules})
+    );
 }
 
 #[test]
