@@ -445,3 +445,13 @@ fn route_namespaces_are_checked_against_the_namespaces_in_the_files() {
         text(&unknown.stderr).ends_with("add the Namespace shop to the files if it has labels\n")
     );
 }
+
+#[test]
+fn yaml_whose_aliases_expand_to_gigabytes_is_refused() {
+    let manifest = format!(
+        "a: &a [{}]\nb: [{}]\n",
+        "1,".repeat(5000),
+        "*a,".repeat(10_000)
+    );
+    assert_fails_with(&render(&manifest), "more than the limit of 32 MiB");
+}

@@ -441,3 +441,19 @@ fn among_many_regexes_the_first_that_matches_wins_also_after_more_are_added() {
     add(&mut table, 20..30);
     assert_eq!(find(&table, "/a/thing25/b"), Ok(25));
 }
+
+#[test]
+fn of_thousands_of_regexes_only_those_whose_text_is_in_the_path_are_run() {
+    let mut index = path_index::PathIndex::default();
+    for number in 0..2000 {
+        let r#match: Match = parse(json!({"pathRegex": format!("/.*/thing{number}/.*")}));
+        index.insert(&path_index::Entry::new(&r#match, false, number).into());
+    }
+    let runs = std::cell::Cell::new(0);
+    let path = format!("{}/thing7/x/thing1999/", "/odd;".repeat(1600));
+    let count = |_: &_| runs.replace(runs.get() + 1) == 1;
+    assert_eq!(
+        index.find(path.as_bytes(), count).map(|it| it.rule),
+        Some(1999)
+    );
+}
