@@ -108,7 +108,6 @@ spec:
               connections:
                 default:
                   idleTimeout: 60s
-                  max: 1024
                   maxRequests: 0
                   min: 0
                   reuse: Shared
@@ -123,8 +122,7 @@ spec:
                     - message: must be a duration from 1ms to 720h, written like 250ms, 30s or 1m30s
                       rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('2592000000ms')
                   max:
-                    default: 1024
-                    description: The maximum number of open connections. Further requests wait in the queue. Every worker may open at least one.
+                    description: The maximum number of open connections. Further requests wait in the queue. Every worker may open at least one. If unset, the limit is 1024, and does not count tunnels, responses that are streaming, and uploads that wait for their client.
                     format: int32
                     maximum: 1000000
                     minimum: 1
@@ -154,7 +152,7 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .min
                   message: must not be more than max, which is 1024 unless set
-                  rule: self.min <= self.max
+                  rule: 'self.min <= (has(self.max) ? self.max : 1024)'
               ejection:
                 default: {}
                 description: 'A passive health check: an endpoint is ejected for a while when requests to it keep failing. An ejected endpoint is still used if there is no other.'
@@ -321,7 +319,7 @@ spec:
                 type: string
               queue:
                 default: {}
-                description: The queue of requests that wait for a connection. It is first in, first out.
+                description: The queue of requests that wait for a connection. Clients take turns in it.
                 properties:
                   size:
                     default: 10000

@@ -4,6 +4,7 @@
 //!
 //! `docs/architecture.md` follows a request and an upgrade through the folders.
 
+mod budget;
 mod cli;
 mod exchange;
 pub mod filter;

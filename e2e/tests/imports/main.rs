@@ -28,6 +28,7 @@ const PROXY: &Order = &[
     ("os", AnyEarlier),
     ("telemetry", AnyEarlier),
     ("ipc", AnyEarlier),
+    ("budget", AnyEarlier),
     ("routing", Only(&[])),
     ("net", AnyEarlier),
     ("upstream", AnyEarlier),

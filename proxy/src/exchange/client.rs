@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use rota_http::{RequestHead, ResponseHead};
 
 use super::Tunnel;
+use crate::budget::Charge;
 use crate::net::stream::{Sink, Source};
 use crate::os::timer::Timer;
 use crate::telemetry::metrics::ListenerMetrics;
@@ -16,6 +17,10 @@ use crate::upstream::ClientBackends;
 pub trait ClientStream: Source<RequestHead> + Sink<ResponseHead> + Send {
     /// Watches a client whose request has been read to its end.
     fn poll_disconnect(&mut self, cx: &mut Context) -> Poll<Disconnect>;
+
+    /// Returns the bytes that are buffered for this request alone. If its body's reader
+    /// `is_paused`, that includes what the client may still send.
+    fn memory(&self, is_paused: bool) -> usize;
 }
 
 pub enum Disconnect {
@@ -35,6 +40,12 @@ pub struct Client<'a> {
     pub metrics: &'a ListenerMetrics,
     /// Whether the connection has to close after this response, since its listener is draining.
     pub is_closing: bool,
+    /// What the connection itself holds. It has the same owner as the connection's latest request.
+    pub charge: &'a mut Charge,
+    /// Whether the connection carries other HTTP/2 streams too.
+    pub is_shared: bool,
+    /// Whether the connection's other requests have buffered so much that this one should not.
+    pub is_crowded: bool,
 }
 
 /// What becomes of the client's connection after an exchange.

@@ -10,9 +10,11 @@ use rota_http::{BodyError, HeadError, RequestHead};
 use tracing::{field, info, warn};
 
 use super::spill::SpillError;
+use crate::budget::OverBudget;
 use crate::filter::FilterError;
 use crate::policy::egress::EgressError;
 use crate::routing::RouteError;
+use crate::telemetry::overload::Limit;
 use crate::upstream::BackendError;
 use crate::upstream::pool::{DialError, LeaseError, Pool};
 
@@ -25,6 +27,8 @@ pub enum Failure {
     ClientGone,
     #[error("there is no room for another client")]
     TooManyClients,
+    #[error(transparent)]
+    OverBudget(#[from] OverBudget),
     #[error("bad request: {0}")]
     BadHead(HeadError),
     #[error("bad request body: {0}")]
@@ -107,7 +111,7 @@ impl Failure {
             Self::Lease(LeaseError::NoEndpoint) | Self::RetriableStatus(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "destination_unavailable")
             }
-            Self::TooManyClients | Self::Lease(_) => OVERLOADED,
+            Self::TooManyClients | Self::OverBudget(_) | Self::Lease(_) => OVERLOADED,
             Self::Backend(error) => backend_status(error),
             Self::StreamTimeout(_) => RESPONSE_TIMEOUT,
             Self::Filter(FilterError::BadContentEncoding(_)) => {
@@ -119,8 +123,23 @@ impl Failure {
         }
     }
 
+    /// The shared limit that has caused the failure, if any has.
+    fn limit(&self) -> Option<Limit> {
+        Some(match self {
+            Self::OverBudget(error) => error.limit,
+            Self::Backend(BackendError::Dial(DialError::Exhausted(_))) => Limit::Descriptors,
+            Self::Spill(SpillError::PodFull(_) | SpillError::ClientShareFull) => Limit::Disk,
+            Self::Lease(LeaseError::QueueFull) => Limit::PoolQueue,
+            Self::Lease(LeaseError::QueueTimeout(_) | LeaseError::Revoked) => {
+                Limit::PoolConnections
+            }
+            _ => return None,
+        })
+    }
+
     /// Writes a line to the error log. The query is left out, since it may hold secrets, and the
-    /// client's other text is shortened and quoted.
+    /// client's other text is shortened and quoted. A refusal for overload is counted, and logged
+    /// only now and then.
     pub fn log(
         &self,
         client: SocketAddr,
@@ -128,6 +147,10 @@ impl Failure {
         pool: Option<&Pool>,
         backend: Option<SocketAddr>,
     ) {
+        let Some(skipped) = self.limit().map_or(Some(0), Limit::count_refusal) else {
+            return;
+        };
+        let skipped = (skipped > 0).then_some(skipped);
         let text = |part: fn(&RequestHead) -> &[u8]| {
             let bytes = part(request?);
             Some(String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_LOGGED_TEXT)]).into_owned())
@@ -141,7 +164,7 @@ impl Failure {
         match self {
             Self::ClientGone => {}
             _ if status < 500 => info!(%client, method, host, path, status, "{self}"),
-            _ => warn!(%client, method, host, path, status, pool, backend, "{self}"),
+            _ => warn!(%client, method, host, path, status, pool, backend, skipped, "{self}"),
         }
     }
 }

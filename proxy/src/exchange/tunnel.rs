@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::NextStep;
-use crate::net::socket::{Output, READ_SIZE, Socket};
+use crate::net::socket::{Output, READ_SIZE, SOCKET_SIZE, Socket};
 use crate::os::timer::Timer;
 use crate::upstream::pool::{Connection, Lease};
 
@@ -72,6 +72,15 @@ impl Tunnel {
         [self.to_backend.output.unwritten().to_vec(), to_client]
     }
 
+    /// Returns the bytes that the tunnel holds while it waits, apart from its client's socket.
+    pub fn memory(&mut self, client: &Socket) -> usize {
+        let backend = &mut self.backend.socket;
+        SOCKET_SIZE
+            + backend.memory()
+            + self.to_backend.memory(client)
+            + self.to_client.memory(backend)
+    }
+
     /// `default_timeout` gives the idle timeout for a pool that sets none.
     pub fn poll(
         &mut self,
@@ -111,6 +120,13 @@ impl Tunnel {
 }
 
 impl Direction {
+    fn memory(&self, from: &Socket) -> usize {
+        if self.output.is_empty() {
+            return 0;
+        }
+        self.output.memory() + from.memory_while_paused(None)
+    }
+
     /// `is_source_reset` says that a write to `from` has met a reset. Reading from there then ends
     /// as if the peer had closed cleanly.
     fn advance(

@@ -58,6 +58,11 @@ impl BodyFilter {
         !self.has_all_input && self.inputs.iter().all(|input| input.bytes.is_empty())
     }
 
+    /// Returns the bytes that wait for a filter.
+    pub fn memory(&self) -> usize {
+        self.inputs.iter().map(|input| input.bytes.len()).sum()
+    }
+
     /// Takes a `Data`, `Trailers` or `End` event.
     pub fn push(&mut self, event: Event<ResponseHead>) {
         match event {

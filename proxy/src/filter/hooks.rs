@@ -51,6 +51,7 @@ pub trait Hooks: Send {
     fn end_of_body(&mut self, output: &mut Vec<u8>) -> Result<()>;
     fn failure(&mut self, request: &Request, failure: &Failure) -> Result<Option<Answer>>;
     fn log(&mut self, request: &Request, summary: &Summary);
+    fn memory(&self) -> usize;
     fn save(&self) -> Option<Vec<u8>>;
 }
 
@@ -92,6 +93,10 @@ impl<F: Filter> Hooks for WithState<F> {
 
     fn log(&mut self, request: &Request, summary: &Summary) {
         self.filter.log(&mut self.state, request, summary);
+    }
+
+    fn memory(&self) -> usize {
+        self.filter.memory(&self.state)
     }
 
     fn save(&self) -> Option<Vec<u8>> {
@@ -148,6 +153,14 @@ impl Stage {
             }
         });
         result.map_err(|cause| self.fail(&cause))
+    }
+
+    /// Returns what the filter's state holds. A panic counts as nothing.
+    pub fn memory(&self) -> usize {
+        match &self.state {
+            State::Running(hooks) => catch_panic(|| Ok(hooks.memory())).unwrap_or(0),
+            State::New(_) | State::Failed => 0,
+        }
     }
 
     /// Calls the one hook that can wait.

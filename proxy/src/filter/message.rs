@@ -103,6 +103,8 @@ pub struct Response<'a> {
     size_hint: Option<u64>,
     /// What the filter that is being called has asked for.
     body_use: BodyUse,
+    /// Whether the client's connection, or its owner, holds much memory already.
+    pub(super) is_memory_tight: bool,
 }
 
 impl<'a> Response<'a> {
@@ -121,6 +123,7 @@ impl<'a> Response<'a> {
             has_body,
             size_hint,
             body_use: BodyUse::None,
+            is_memory_tight: false,
         }
     }
 

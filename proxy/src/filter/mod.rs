@@ -134,6 +134,12 @@ pub trait Filter: Send + Sync + 'static {
     /// The request has ended, in whatever way.
     fn log(&self, state: &mut Self::State, request: &Request, summary: &Summary) {}
 
+    /// The request is about to wait. Return how many bytes `state` holds on the heap, if that can be
+    /// many. They count towards the client's share of the pod's memory.
+    fn memory(&self, state: &Self::State) -> usize {
+        0
+    }
+
     /// The request may be about to move to another worker, which may run another release. Return
     /// what [`restore`](Self::restore) needs there. The request may also stay, so change nothing.
     ///

@@ -170,8 +170,10 @@ impl FilterRun {
         &mut self,
         request: &RequestHead,
         head: &mut ResponseHead,
+        is_memory_tight: bool,
     ) -> Result<Option<Box<BodyFilter>>, FilterError> {
         let mut response = Response::new(head, request);
+        response.is_memory_tight = is_memory_tight;
         let (stages, request) = self.open(request);
         for stage in stages.iter_mut().rev() {
             stage.call(|hooks| hooks.response(&request, &mut response))?;
@@ -179,6 +181,12 @@ impl FilterRun {
         }
         let wants_body = stages.iter().any(|stage| stage.body_use != BodyUse::None);
         Ok(wants_body.then(|| Box::new(BodyFilter::new(stages))))
+    }
+
+    /// Returns the bytes that the filters say they hold.
+    pub fn memory(&self) -> usize {
+        let sizes = self.stages.iter().map(Stage::memory);
+        sizes.fold(0, usize::saturating_add).min(u32::MAX as usize)
     }
 
     pub(super) fn stage(&mut self, index: usize) -> &mut Stage {

@@ -148,7 +148,7 @@ impl End {
                 head.map(|head| head.map(|head| head.fields.as_bytes().to_vec()))
             ));
         }
-        self.connection.read(id);
+        self.connection.read(id, true);
         self.log.push(match self.connection.next_event::<()>(id) {
             Some(Event::Trailers(trailers)) => format!("{:?}", Vec::from_iter(trailers.iter())),
             event => format!("{event:?}"),

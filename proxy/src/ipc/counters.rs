@@ -26,6 +26,7 @@ const INCOMING_MOVES: usize = 1;
 const IS_ACCEPTING: usize = 2;
 const TAKES_TRANSFERS: usize = 3;
 const SPILLED_MIB: usize = 8;
+const CHARGED_KIB: usize = 9;
 
 /// The whole table.
 #[derive(Clone, Copy)]
@@ -144,6 +145,15 @@ impl WorkerCounters {
 
     pub fn remove_spilled_mib(self, amount: u32) {
         self.0[SPILLED_MIB].fetch_sub(amount, SeqCst);
+    }
+
+    /// Returns how much of the pod's memory budget the worker has taken.
+    pub fn charged_kib(self) -> u32 {
+        self.0[CHARGED_KIB].load(Relaxed)
+    }
+
+    pub fn set_charged_kib(self, amount: u32) {
+        self.0[CHARGED_KIB].store(amount, Relaxed);
     }
 
     /// Zeroes the row after its worker has exited.

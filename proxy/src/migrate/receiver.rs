@@ -114,8 +114,10 @@ impl Receiver {
         restored.backends.into_iter().for_each(FrozenH2::thaw);
         for (mut client, guard) in restored.clients.into_iter().zip(guards) {
             client.exchanges().for_each(Exchange::take_ownership);
+            client.inherit_charge();
             tokio::spawn(client.serve(guard));
         }
+        server.count_moved(clients);
         true
     }
 }

@@ -5,7 +5,7 @@ pub mod dns;
 pub mod freeze;
 pub mod h1;
 pub mod h2;
-pub mod keepalive;
 pub mod socket;
 pub mod stream;
+pub mod tcp_options;
 pub mod tls;

@@ -4,9 +4,12 @@
 
 use std::cell::Cell;
 use std::ffi::c_long;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use mimalloc::sys::mi_option_purge_delay as PURGE_DELAY;
+use tokio::runtime::Handle;
 
 use super::sys;
 
@@ -16,6 +19,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// How often [`trim`] has been called.
 static TRIM_REQUESTS: AtomicU32 = AtomicU32::new(0);
 
+/// How many threads have returned their memory since the last of those calls.
+static TRIMMED_THREADS: AtomicUsize = AtomicUsize::new(0);
+/// How long a thread that has been woken to trim waits for the others to wake.
+const WAKE_TIMEOUT: Duration = Duration::from_millis(1);
+
 thread_local! {
     /// The value of [`TRIM_REQUESTS`] when this thread last returned its memory.
     static LAST_HANDLED: Cell<u32> = const { Cell::new(0) };
@@ -24,6 +32,7 @@ thread_local! {
 /// Returns this thread's free memory to the kernel. Every other thread does the same when it next
 /// calls [`trim_if_asked`].
 pub fn trim() {
+    TRIMMED_THREADS.store(0, Ordering::Relaxed);
     TRIM_REQUESTS.fetch_add(1, Ordering::Relaxed);
     trim_if_asked();
     // The keys of TLS connections and the state of zstd are allocated by C code.
@@ -35,6 +44,27 @@ pub fn trim_if_asked() {
     let requests = TRIM_REQUESTS.load(Ordering::Relaxed);
     if LAST_HANDLED.replace(requests) != requests {
         mimalloc::collect(true);
+        TRIMMED_THREADS.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// Wakes the runtime's threads, if any has slept since the last [`trim`]. Call this from outside
+/// the runtime's threads, which must call [`trim_if_asked`] before they sleep.
+pub fn wake_threads_to_trim() {
+    let threads = Handle::current().metrics().num_workers();
+    if TRIMMED_THREADS.load(Ordering::Relaxed) > threads {
+        return;
+    }
+    // Each task keeps its thread until all have one, so that no thread runs two.
+    let running = Arc::new(AtomicUsize::new(0));
+    for running in std::iter::repeat_n(running, threads) {
+        tokio::spawn(async move {
+            let began = Instant::now();
+            running.fetch_add(1, Ordering::Relaxed);
+            while running.load(Ordering::Relaxed) < threads && began.elapsed() < WAKE_TIMEOUT {
+                std::thread::yield_now();
+            }
+        });
     }
 }
 

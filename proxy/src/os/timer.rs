@@ -106,6 +106,19 @@ impl Timer {
         Poll::Ready(())
     }
 
+    /// Wakes the task within `delay`, and leaves the deadline as it is.
+    pub fn wake_within(&mut self, cx: &mut Context, delay: Duration) {
+        let (deadline, now) = (self.deadline, Instant::now());
+        // Nobody waits for a deadline that has passed, and it would wake the task without end.
+        let wake_at = if deadline > now {
+            deadline.min(now + delay)
+        } else {
+            now + delay
+        };
+        let _ = self.poll_at(cx, wake_at);
+        self.deadline = deadline;
+    }
+
     /// Awaits `future`, or returns `None` after `timeout`. If the future is ready at its first
     /// poll, the clock is not read.
     pub async fn timeout<T>(
@@ -159,6 +172,24 @@ mod tests {
             assert_eq!(timer.timeout(timeout, slow).await, None);
             assert_eq!(start.elapsed().as_secs(), 10);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_task_is_woken_within_the_delay_and_no_sooner_once_its_deadline_has_passed() {
+        let start = Instant::now();
+        let mut timer = Timer::new(Duration::from_secs(3));
+        let mut polls = Vec::new();
+        poll_fn(|cx| {
+            polls.push(start.elapsed().as_secs());
+            timer.wake_within(cx, Duration::from_secs(2));
+            if polls.len() < 5 {
+                Poll::Pending
+            } else {
+                Poll::Ready(())
+            }
+        })
+        .await;
+        assert_eq!(polls, [0, 2, 3, 5, 7]);
     }
 
     #[tokio::test(start_paused = true)]

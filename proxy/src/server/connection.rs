@@ -111,7 +111,7 @@ impl Connection {
                         Wakeup::ListenerChanged => continue 'listener_state,
                         Wakeup::Move(turn) => {
                             let Some(stayed) = Box::pin(self.take_turn(turn, server)).await else {
-                                return server.moves.count_departure();
+                                return server.count_moved(1);
                             };
                             self = stayed;
                             // Only a drain is worth another attempt.
@@ -123,6 +123,9 @@ impl Connection {
                         }
                         Wakeup::Opening => {
                             drop(ticket);
+                            if !self.charge_for_opening() {
+                                return;
+                            }
                             let Some(opened) = Box::pin(opening::advance(self)).await else {
                                 return;
                             };
@@ -182,6 +185,7 @@ impl Connection {
             return Poll::Ready(Wakeup::Move(turn));
         }
         match self.poll_activity(cx, read_size) {
+            Poll::Pending if !self.update_charge(cx) => Poll::Ready(Wakeup::Next(NextStep::Reset)),
             Poll::Pending => self.poll_turn(cx, ticket).map(Wakeup::Move),
             ready => ready,
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rota_http::RequestHead;
 
 use super::{Drain, Listener};
+use crate::budget::{Charge, Owner};
 use crate::exchange::{
     self, Client, ClientStream, Exchange, ExchangeSnapshot, Failure, NextStep, Restorer,
 };
@@ -19,6 +20,7 @@ pub struct ClientContext {
     pub is_tls: bool,
     pub timer: Timer,
     pub backends: ClientBackends,
+    pub charge: Charge,
 }
 
 impl ClientContext {
@@ -26,6 +28,7 @@ impl ClientContext {
         let timer = Timer::new(listener.config.load().idle_timeout);
         Self {
             address,
+            charge: Charge::of_connection(&listener.budget, Owner::unrouted(address.ip())),
             listener,
             is_tls,
             timer,
@@ -79,6 +82,9 @@ impl ClientContext {
             backends: &mut self.backends,
             metrics: &self.listener.metrics,
             is_closing,
+            charge: &mut self.charge,
+            is_shared: false,
+            is_crowded: false,
         }
     }
 

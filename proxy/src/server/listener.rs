@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
+use crate::budget::Budget;
 use crate::exchange::ListenerConfig;
 use crate::telemetry::metrics::ListenerMetrics;
 
@@ -14,6 +15,7 @@ pub struct Listener {
     pub port: u16,
     pub config: ArcSwap<ListenerConfig>,
     pub metrics: ListenerMetrics,
+    pub budget: Arc<Budget>,
     /// The current [`ListenerState`].
     state: AtomicU32,
     state_changed: Notify,
@@ -51,11 +53,12 @@ impl ListenerState {
 }
 
 impl Listener {
-    pub fn new(port: u16, config: Arc<ListenerConfig>) -> Self {
+    pub fn new(port: u16, config: Arc<ListenerConfig>, budget: Arc<Budget>) -> Self {
         Self {
             port,
             config: ArcSwap::new(config),
             metrics: ListenerMetrics::default(),
+            budget,
             state: AtomicU32::new(0),
             state_changed: Notify::new(),
         }

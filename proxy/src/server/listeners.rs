@@ -114,7 +114,8 @@ impl Listeners {
                 accepting.listener.config.store(Arc::new(config));
                 self.by_port.insert(port, accepting);
             } else if let Some(socket) = sockets.remove(&port) {
-                let listener = Arc::new(Listener::new(port, Arc::new(config)));
+                let budget = self.server.budget.clone();
+                let listener = Arc::new(Listener::new(port, Arc::new(config), budget));
                 let task = tokio::spawn(accept::run(socket, listener.clone(), self.server.clone()));
                 self.by_port.insert(
                     port,

@@ -5,6 +5,7 @@
 //! exchange for each.
 
 mod accept;
+mod accounting;
 mod balance;
 mod close;
 mod connection;
@@ -29,13 +30,17 @@ pub use self::listeners::Listeners;
 use self::moves::MoveQueue;
 pub use self::moves::{Frozen, MoveFuture, Mover};
 pub use self::snapshot::ClientSnapshot;
+use crate::budget::Budget;
 use crate::ipc::counters::{SharedCounters, WorkerCounters};
+use crate::os::descriptors;
 
 /// What the client connections of a worker share.
 pub struct Server {
     /// The counters of all workers of the pod.
     pub counters: SharedCounters,
     pub own_counters: WorkerCounters,
+    pub budget: Arc<Budget>,
+    descriptor_limit: u64,
     /// How many clients the limit on descriptors allows.
     max_clients: u32,
     moves: MoveQueue,
@@ -49,10 +54,15 @@ impl Server {
         own_counters: WorkerCounters,
         mover: Arc<dyn Mover>,
     ) -> Arc<Self> {
+        let descriptor_limit = descriptors::limit();
+        let max_clients = accept::max_clients(descriptor_limit);
         Arc::new(Self {
             counters,
             own_counters,
-            max_clients: accept::max_clients(),
+            // Backends get as many descriptors as clients do.
+            budget: Budget::new(counters, own_counters, max_clients),
+            descriptor_limit,
+            max_clients,
             moves: MoveQueue::new(),
             mover,
             last_connection_closed: Notify::new(),
@@ -73,6 +83,11 @@ impl Server {
     /// Sets how many clients should move to other workers, so that the load is even.
     pub fn set_surplus(&self, count: u32) {
         self.moves.set_surplus(count);
+    }
+
+    /// Notes that clients have moved to or from this worker.
+    pub fn count_moved(&self, clients: u32) {
+        self.moves.count_moved(clients);
     }
 
     pub async fn all_connections_closed(&self) {

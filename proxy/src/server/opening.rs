@@ -9,6 +9,7 @@ use tracing::info;
 use super::close::close;
 use super::context::ClientContext;
 use super::{Connection, h1, proxy_protocol};
+use crate::budget::Owner;
 use crate::exchange::{Failure, ListenerConfig};
 use crate::ipc::Stage;
 use crate::net::socket::Socket;
@@ -50,6 +51,8 @@ pub async fn advance(connection: Connection) -> Option<Connection> {
     }
     match proxy_protocol::read_header(&mut socket, &mut context).await {
         Ok(()) => {
+            let owner = Owner::unrouted(context.address.ip());
+            context.charge.set_owner(owner);
             let stage = next_stage(
                 Stage::ProxyHeaderDone,
                 context.address,

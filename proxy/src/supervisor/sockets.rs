@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use socket2::{Domain, Socket, Type};
 use tracing::debug;
 
-use crate::net::keepalive;
+use crate::net::tcp_options;
 
 /// A listener's name is this prefix and its port.
 const LISTENER_PREFIX: &str = "listener:";
@@ -30,9 +30,9 @@ impl Sockets {
 
     /// Adds a descriptor that the previous supervisor opened.
     pub fn insert_inherited(&mut self, name: String, socket: OwnedFd) {
-        // Release 0.1.0 does not enable keepalive on its listeners. The call fails on
+        // Release 0.1.0 does not set these options on its listeners. The call fails on
         // anything that is not a TCP socket.
-        let _ = keepalive::enable(&socket);
+        let _ = tcp_options::apply(&socket);
         self.0.insert(name, Arc::new(socket));
     }
 
@@ -111,7 +111,7 @@ fn bind(address: SocketAddr) -> io::Result<OwnedFd> {
     socket.set_reuse_address(true)?;
     // Accepted sockets inherit these options, which saves system calls for each connection.
     socket.set_tcp_nodelay(true)?;
-    keepalive::enable(&socket)?;
+    tcp_options::apply(&socket)?;
     socket.bind(&address.into())?;
     // The kernel lowers the backlog to net.core.somaxconn.
     socket.listen(i32::MAX)?;

@@ -2,6 +2,7 @@
 
 pub mod log;
 pub mod metrics;
+pub mod overload;
 mod record;
 
 pub use record::{RecordSnapshot, RequestRecord};

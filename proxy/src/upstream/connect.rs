@@ -51,6 +51,13 @@ impl QueuedRequest {
         self.id = None;
         Poll::Ready(access.map(|access| Grant::new(access, &self.pool)))
     }
+
+    /// Makes room for the request, if another client holds more than its share of the pool.
+    pub fn claim_share(&self) {
+        if let Some(id) = self.id {
+            self.pool.claim_share(id);
+        }
+    }
 }
 
 impl Drop for QueuedRequest {

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::pool::{Connection, DialError, H2Handle, Lease, Outcome, Target};
 use super::{ClientBackends, StreamSnapshot};
+use crate::budget::Usage;
 use crate::net::attachments::Attachments;
 use crate::net::freeze::Mobility;
 use crate::net::stream::{Sink, Source};
@@ -24,6 +25,23 @@ pub trait BackendStream: Source<ResponseHead> + Sink<RequestHead> + Send {
     /// Tells the pool what a failed attempt shows about the endpoint. A stream that knows better
     /// overrides `outcome`.
     fn record_failure(&mut self, outcome: Outcome);
+
+    /// Returns what the stream holds while it waits. If its reader `is_paused`, that includes what
+    /// the backend may still send.
+    fn usage(&mut self, is_paused: bool) -> Usage;
+
+    /// Returns by how much the stream has raised what the backend may send ahead.
+    fn window_growth(&self) -> usize {
+        0
+    }
+
+    /// Sets whether the stream reads as little ahead as it can.
+    fn set_tight(&mut self, _is_tight: bool) {}
+
+    /// Returns `None` if a pipeline's task has the lease.
+    fn lease(&mut self) -> Option<&mut Lease> {
+        None
+    }
 
     /// Closes a connection that other requests share, unless the backend still responds on it.
     fn check_connection(&mut self) {}

@@ -83,6 +83,8 @@ impl Worker {
         self.idle_transfer.note_config(&mut self.pools);
 
         self.rollout = settings.rollout.clone();
+        let max_connections = settings.max_connections.get();
+        self.server.budget.set_max_connections(max_connections);
 
         let is_first = self.listeners.is_empty();
         if is_first {

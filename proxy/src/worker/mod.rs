@@ -24,13 +24,15 @@ use crate::migrate::{Destination, IdleTransfer, Moves, Receiver};
 use crate::net::socket::Pipe;
 use crate::net::tls::Certificates;
 use crate::os::memory;
+use crate::os::memory_limit::MemoryLimit;
 use crate::server::{Drain, Listeners, Rebalancer, Server};
 use crate::telemetry::log;
 use crate::upstream::pool::Registry;
 
-/// How often the worker compares its load with that of the others.
+/// How often the worker compares its load with that of the others, and reads its memory limit.
 const TICK: Duration = Duration::from_secs(1);
-/// How often the worker gives its free memory back, such as what a burst of requests has left.
+/// How often the worker gives its free memory back, such as what a burst of requests has left. It
+/// does so at every tick while it drains, or while half of the pod's memory is in use.
 const TRIM_PERIOD: Duration = Duration::from_secs(10);
 /// How long a worker whose supervisor has died goes on with the requests that it has.
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
@@ -94,6 +96,7 @@ struct Worker {
     idle_transfer: IdleTransfer,
     rebalancer: Rebalancer,
     reporter: MetricsReporter,
+    memory_limit: MemoryLimit,
     trimmed_at: Instant,
 }
 
@@ -108,6 +111,8 @@ impl Worker {
         let supervisor = Arc::new(SupervisorChannel::new(socket)?);
         let moves = Moves::start(supervisor.clone(), pod, own);
         let server = Server::new(pod, own, moves.clone());
+        let memory_limit = MemoryLimit::find();
+        server.budget.set_memory(memory_limit.read());
         Ok(Self {
             receiver: Receiver::new(supervisor.clone()),
             supervisor,
@@ -122,6 +127,7 @@ impl Worker {
             idle_transfer: IdleTransfer::new(slot),
             rebalancer: Rebalancer::default(),
             reporter: MetricsReporter::new(slot),
+            memory_limit,
             trimmed_at: Instant::now(),
         })
     }
@@ -231,6 +237,8 @@ impl Worker {
     }
 
     async fn tick(&mut self) {
+        let reading = self.memory_limit.read();
+        self.server.budget.set_memory(reading);
         self.close_if_moves_fail().await;
         let surplus = self
             .rebalancer
@@ -239,9 +247,14 @@ impl Worker {
         if surplus > 0 {
             debug!(surplus, "moving clients to workers that have fewer");
             self.listeners.rebalance();
-        } else if self.listeners.is_draining() || self.trimmed_at.elapsed() >= TRIM_PERIOD {
+        } else if self.listeners.is_draining()
+            || reading.used > reading.limit / 2
+            || self.trimmed_at.elapsed() >= TRIM_PERIOD
+        {
             self.trimmed_at = Instant::now();
             memory::trim();
+        } else if self.trimmed_at.elapsed() < 3 * TICK {
+            memory::wake_threads_to_trim();
         }
         Pipe::close_spare();
         // A draining worker may be killed at any moment.

@@ -8,8 +8,8 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::Worker;
 use crate::ipc::{Query, ToSupervisor};
-use crate::telemetry::log;
 use crate::telemetry::metrics::{Metric, Metrics};
+use crate::telemetry::{log, overload};
 
 /// How often a worker reports its metrics between scrapes. A crash loses no more than this.
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
@@ -65,6 +65,7 @@ impl Worker {
             pool.collect(&mut metrics);
         }
         log::collect(&mut metrics);
+        overload::collect(&mut metrics);
         self.supervisor.notify(ToSupervisor::Metrics(metrics)).await;
     }
 

@@ -182,11 +182,21 @@ fn beyond_max_connections_new_clients_are_turned_away_until_there_is_room() {
 fn a_low_descriptor_limit_leaves_each_client_that_is_let_in_room_for_a_backend() {
     let gate = Gate::default();
     let backend = gate.backend("");
-    let mut proxy = Proxy::prepare(backend.address, json!({}));
+    // No pool gets all descriptors, so each client has its own.
+    let names = || (0..32).map(|number| format!("site{number}"));
+    let route =
+        |name| json!({"name": name, "hosts": [name], "rules": [{"pools": [{"name": name}]}]});
+    let pool = |name| (name, pool_of(&[backend.address]));
+    let fallback = json!({"name": "web", "rules": [{"pools": [{"name": "web"}]}]});
+    let changes = json!({
+        "routes": Vec::from_iter(names().map(route).chain([fallback])),
+        "pools": serde_json::Map::from_iter(names().map(pool)),
+    });
+    let mut proxy = Proxy::prepare(backend.address, changes);
     proxy.start_with_descriptors(128);
-    let request = |_| {
+    let request = |number| {
         let mut client = proxy.connect();
-        let _ = client.write("GET /hold HTTP/1.1\r\nHost: test\r\n\r\n");
+        let _ = client.write(format!("GET /hold HTTP/1.1\r\nHost: site{number}\r\n\r\n"));
         client
     };
     let mut clients: Vec<_> = (0..200).map(request).collect();

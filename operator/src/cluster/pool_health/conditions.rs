@@ -32,7 +32,7 @@ pub fn conditions(
             HealthSignal::Unresolved(name) if pool.names.contains(name) => {
                 unresolved.push(name.clone())
             }
-            HealthSignal::RaisedMax { fleet, to } if *to > spec.connections.max.get() => {
+            HealthSignal::RaisedMax { fleet, to } if *to > spec.connections.limit() => {
                 raised.push(format!("{to} in the fleet {fleet}"));
             }
             _ => {}

@@ -1,14 +1,17 @@
 //! Flow control (RFC 9113 §5.2).
 //!
 //! Only the windows of the streams limit what Rota receives. Each starts small, opens again as its
-//! content is taken, and grows only while that keeps up. The connection's window opens again as
+//! content is passed on, and grows only while that keeps up. The connection's window opens again as
 //! soon as content arrives, so streams that are stalled can never use it up.
 
 use super::Side;
 
-/// The size of every window at its start. This is the protocol's default, so it holds even before
-/// the peer has seen Rota's SETTINGS.
+/// The protocol's default size of a window. A request's body starts with this, since it holds even
+/// before the client has seen Rota's SETTINGS.
 pub const INITIAL_WINDOW: u32 = 65_535;
+/// The window that a response's body starts with. It bounds what a client can pile up by asking for
+/// many responses and reading none.
+pub const RESPONSE_WINDOW: u32 = 8 << 10;
 pub const MAX_WINDOW: i64 = i32::MAX as i64;
 
 /// More than the windows of all streams together, plus [`CONNECTION_UPDATE`].
@@ -19,6 +22,8 @@ pub const CONNECTION_UPDATE: u32 = 16 << 20;
 /// What the receive windows of one connection may still grow by.
 #[derive(Debug)]
 pub struct Growth {
+    /// The size of each window at its start.
+    pub initial: u32,
     max_stream_window: u32,
     /// Negative if the process that had the connection before has allowed more.
     left: i64,
@@ -29,11 +34,13 @@ impl Growth {
         match side {
             // At a round trip of 50 ms, this lets an upload of 20 MB a second through.
             Side::Server => Self {
+                initial: INITIAL_WINDOW,
                 max_stream_window: 1 << 20,
                 left: 8 << 20,
             },
             // A backend is near, and its connection is shared by many clients.
             Side::Client => Self {
+                initial: RESPONSE_WINDOW,
                 max_stream_window: 256 << 10,
                 left: 16 << 20,
             },
@@ -42,6 +49,10 @@ impl Growth {
 
     /// Decides by how much a window of `size` grows, now that its receiver has drained it.
     fn grant(&mut self, size: u32) -> u32 {
+        // Every window may reach the protocol's default, whatever the others have taken.
+        if size < INITIAL_WINDOW {
+            return INITIAL_WINDOW - size;
+        }
         let wanted = size.min(self.max_stream_window.saturating_sub(size));
         let granted = self.left.clamp(0, wanted.into());
         self.left -= granted;
@@ -50,12 +61,17 @@ impl Growth {
 
     /// Counts a window that has grown in another process.
     pub fn adopt(&mut self, window: &ReceiveWindow) {
-        self.left -= window.growth();
+        self.left -= window.granted();
     }
 
     /// Takes back the growth of a stream that has ended.
     pub fn release(&mut self, window: &ReceiveWindow) {
-        self.left += window.growth();
+        self.left += window.granted();
+    }
+
+    /// Returns by how much a window has grown.
+    pub fn of(&self, window: &ReceiveWindow) -> u32 {
+        window.size.saturating_sub(self.initial)
     }
 }
 
@@ -70,19 +86,18 @@ pub struct ReceiveWindow {
     pub taken: u32,
 }
 
-impl Default for ReceiveWindow {
-    fn default() -> Self {
+impl ReceiveWindow {
+    pub fn new(size: u32) -> Self {
         Self {
-            size: INITIAL_WINDOW,
-            available: INITIAL_WINDOW,
+            size,
+            available: size,
             taken: 0,
         }
     }
-}
 
-impl ReceiveWindow {
-    fn growth(&self) -> i64 {
-        i64::from(self.size) - i64::from(INITIAL_WINDOW)
+    /// Returns how much of the connection's [`Growth`] the window has taken.
+    fn granted(&self) -> i64 {
+        self.size.saturating_sub(INITIAL_WINDOW).into()
     }
 
     /// Counts a DATA frame, and returns whether it fits.
@@ -92,11 +107,17 @@ impl ReceiveWindow {
         rest.is_some()
     }
 
-    /// Counts content that the receiver has taken, which leaves `buffered` bytes. The window
-    /// doubles when the receiver has taken more than a whole window, and nothing waits for it.
-    pub fn take(&mut self, length: usize, buffered: usize, growth: &mut Growth) {
+    /// Counts content that the receiver has taken.
+    pub fn take(&mut self, length: usize) {
         self.taken = self.taken.saturating_add(length as u32);
-        if buffered == 0 && self.taken > self.size {
+    }
+
+    /// Doubles the window if the receiver has taken more than a whole one. A window under the
+    /// protocol's default goes to that size at its first update. Call this only if nothing waits
+    /// for the receiver.
+    pub fn grow(&mut self, growth: &mut Growth) {
+        let is_small = self.size < INITIAL_WINDOW;
+        if self.taken > self.size || is_small && self.taken >= self.size / 2 {
             self.size += growth.grant(self.size);
             self.taken = 0;
         }

@@ -96,8 +96,12 @@ impl Writer {
         self.control(kind::WINDOW_UPDATE, 0, stream, &increment.to_be_bytes());
     }
 
-    pub fn setting(&mut self, id: u16, value: u32) {
-        let payload = [&id.to_be_bytes()[..], &value.to_be_bytes()].concat();
+    pub fn settings(&mut self, settings: &[(u16, u32)]) {
+        let mut payload = Vec::new();
+        for (id, value) in settings {
+            payload.extend(id.to_be_bytes());
+            payload.extend(value.to_be_bytes());
+        }
         self.control(kind::SETTINGS, 0, StreamId::CONNECTION, &payload);
     }
 

@@ -287,7 +287,7 @@ impl Peer {
 /// Describes the events of a body, as far as it has arrived.
 pub fn read_body(connection: &mut Connection, id: StreamId) -> Vec<String> {
     let mut events = Vec::new();
-    while connection.read(id) {
+    while connection.read(id, true) {
         match connection.next_event::<()>(id).unwrap() {
             Event::Data(content) => events.push(String::from_utf8_lossy(&content).into()),
             Event::Trailers(trailers) => events.extend(lines(trailers.iter())),

@@ -19,12 +19,12 @@ fn credit(peer: &mut Peer, stream: u32) -> usize {
 
 /// Fills a stream's window and has Rota read it all, until the window has stopped growing. Returns
 /// its size then.
-fn widest_window(peer: &mut Peer, stream: u32) -> usize {
-    let mut window = WINDOW;
+fn widest_window(peer: &mut Peer, stream: u32, initial: usize) -> usize {
+    let mut window = initial;
     for _ in 0..12 {
         peer.send(data(stream, window));
         let id = StreamId(stream);
-        while peer.rota.read(id) {
+        while peer.rota.read(id, true) {
             peer.rota.next_event::<()>(id);
         }
         window = credit(peer, stream);
@@ -82,8 +82,9 @@ fn a_window_does_not_grow_while_its_receiver_lags_behind() {
     peer.request(1, 0, POST).unwrap();
     let mut take = |length| {
         peer.send(data(1, length));
-        peer.rota.read(StreamId(1));
+        peer.rota.read(StreamId(1), true);
         peer.rota.next_event::<()>(StreamId(1));
+        peer.rota.read(StreamId(1), true);
         credit(&mut peer, 1)
     };
     take(WINDOW);
@@ -97,16 +98,34 @@ fn a_window_does_not_grow_while_its_receiver_lags_behind() {
 }
 
 #[test]
+fn a_response_gets_8_kib_until_they_are_passed_on_and_more_only_if_it_may_grow() {
+    for (may_grow, next) in [(false, 8 << 10), (true, WINDOW)] {
+        let mut server = Peer::server();
+        let id = server.open("GET / HTTP/1.1\r\nHost: a");
+        server.send(headers(1, 0, OK));
+        server.send(data(1, 8 << 10));
+        server.rota.take_response(id);
+        assert_eq!(server.rota.stream_memory(id, true), 8 << 10);
+        server.rota.next_event::<()>(id).unwrap();
+        assert_eq!(credit(&mut server, 1), 0);
+        server.rota.read(id, may_grow);
+        assert_eq!(credit(&mut server, 1), next);
+        assert_eq!(server.rota.stream_memory(id, false), 0);
+        assert_eq!(server.rota.stream_memory(id, true), next);
+    }
+}
+
+#[test]
 fn a_window_that_is_drained_grows_to_1_mib_for_an_upload_and_256_kib_for_a_download() {
     let mut client = Peer::client();
     client.request(1, 0, POST).unwrap();
-    assert_eq!(widest_window(&mut client, 1), 1 << 20);
+    assert_eq!(widest_window(&mut client, 1, WINDOW), 1 << 20);
 
     let mut server = Peer::server();
     let id = server.open("GET / HTTP/1.1\r\nHost: a");
     server.send(headers(1, 0, OK));
     server.rota.take_response(id);
-    assert_eq!(widest_window(&mut server, 1), 256 << 10);
+    assert_eq!(widest_window(&mut server, 1, 8 << 10), 256 << 10);
 }
 
 #[test]
@@ -114,7 +133,7 @@ fn the_windows_of_a_connection_grow_by_8_mib_in_all_even_across_a_move() {
     let mut peer = Peer::client();
     let upload = |peer: &mut Peer, stream| {
         peer.request(stream, 0, POST).unwrap();
-        widest_window(peer, stream)
+        widest_window(peer, stream, WINDOW)
     };
     for stream in (1..17).step_by(2) {
         assert_eq!(upload(&mut peer, stream), 1 << 20);

@@ -66,6 +66,7 @@ impl Exchange {
             ))
         };
         let backend = &mut *attempt.backend;
+        backend.set_tight(client.is_crowded);
         self.upload.advance(cx, client.stream, backend)?;
         // An interim response is written before the next is read.
         while self
@@ -167,10 +168,11 @@ impl Exchange {
             head.add_via();
         }
         let mut filter = None;
+        let is_memory_tight = self.filters.is_some() && self.is_memory_tight(client);
         if let Some(filters) = &mut self.filters {
             // A response that the filters have seen is final.
             self.upload.release_replay();
-            match filters.response(&self.request, &mut head) {
+            match filters.response(&self.request, &mut head, is_memory_tight) {
                 Ok(wanted) => filter = wanted,
                 Err(error) => return self.fail(error.into(), client),
             }

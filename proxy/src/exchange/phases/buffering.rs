@@ -27,6 +27,11 @@ impl BodyBuffer {
     pub fn is_writing(&self) -> bool {
         self.file.as_ref().is_some_and(SpillWriter::is_writing)
     }
+
+    /// The bytes in memory, with a piece that is on its way to the file.
+    pub fn memory(&self) -> usize {
+        self.content.capacity() + usize::from(self.is_writing()) * 2 * MAX_IN_MEMORY
+    }
 }
 
 impl Exchange {

@@ -11,6 +11,7 @@ use tracing::{debug, field, warn};
 
 use super::awaiting_head::Attempt;
 use super::{Exchange, Phase, Sent, Step, pool_of};
+use crate::budget::client_of;
 use crate::exchange::retry::{self, Retries};
 use crate::exchange::upload::{BufferedBody, Upload};
 use crate::exchange::{Client, Failure, NextStep, ProgressTimeout, Tunnel};
@@ -29,6 +30,8 @@ pub enum Connecting {
     Queued {
         request: QueuedRequest,
         timeout: Duration,
+        /// When the request claims its share of the pool. `None` once it has.
+        claim_at: Option<Instant>,
     },
     Dialling {
         dial: Box<Dial>,
@@ -110,9 +113,20 @@ impl Exchange {
                 }
                 step => Poll::Ready(step),
             },
-            Connecting::Queued { request, timeout } => self
-                .poll_queue(request, *timeout, cx, client)
-                .map(|grant| self.open(grant?, client)),
+            Connecting::Queued {
+                request,
+                timeout,
+                claim_at,
+            } => {
+                if claim_at
+                    .take_if(|time| client.timer.poll_at(cx, *time).is_ready())
+                    .is_some()
+                {
+                    request.claim_share();
+                }
+                self.poll_queue(request, *timeout, cx, client)
+                    .map(|grant| self.open(grant?, client))
+            }
             Connecting::Dialling { dial, head } => {
                 dial.poll(cx, pool_of(&self.target)).map(|dialled| {
                     Ok(match dialled {
@@ -132,6 +146,7 @@ impl Exchange {
     fn lease(&mut self, client: &mut Client) -> Result<Step, Failure> {
         let pool = pool_of(&self.target);
         let options = &mut self.retries.options;
+        options.client = Some(client_of(self.record.client));
         if let Some(filters) = &mut self.filters {
             filters.choose_backend(&self.request, pool, options, &self.record)?;
         }
@@ -154,6 +169,7 @@ impl Exchange {
                 Ok(Step::Enter(Phase::Connecting(Connecting::Queued {
                     request,
                     timeout,
+                    claim_at: Some(Instant::now() + timeout / 2),
                 })))
             }
         }

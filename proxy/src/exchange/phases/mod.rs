@@ -9,6 +9,7 @@
 //! A request skips the phases that it does not need. If the proxy responds by itself, the request
 //! goes straight to `Streaming`, with that response as the source of the body.
 
+mod accounting;
 mod awaiting_head;
 mod buffering;
 mod checking;
@@ -40,6 +41,7 @@ use super::retry::{self, Retries};
 use super::rules::{Routed, RuleTarget};
 use super::upload::Upload;
 use super::{Client, DisconnectWatch, ListenerConfig, LocalResponse, NextStep, ProgressTimeout};
+use crate::budget::Charge;
 use crate::filter::FilterRun;
 use crate::os::timer::FOREVER;
 use crate::telemetry::RequestRecord;
@@ -70,6 +72,8 @@ pub struct Exchange {
     /// How long the client may go without progress.
     client_timeout: Duration,
     max_response_head: usize,
+    /// `None` until the first poll in this worker.
+    charge: Option<Charge>,
     /// False in a worker that holds only a copy, since another serves the request.
     is_owned: bool,
 }
@@ -97,6 +101,8 @@ enum Step {
     Enter(Phase),
     /// Stay in this phase until the task is woken.
     Wait(Phase),
+    /// Go on with this phase once the other ready tasks have run.
+    Yield(Phase),
     Done(NextStep),
 }
 
@@ -154,6 +160,7 @@ impl Exchange {
             disconnect: DisconnectWatch::default(),
             client_timeout: config.idle_timeout,
             max_response_head: config.max_response_head,
+            charge: None,
             is_owned: true,
         }
     }
@@ -161,15 +168,17 @@ impl Exchange {
     /// Advances the request as far as it can go without waiting.
     pub fn poll(&mut self, cx: &mut Context, client: &mut Client) -> Poll<NextStep> {
         let mut phase = std::mem::replace(&mut self.phase, Phase::Flushing(NextStep::Close));
+        let mut over_budget = self.open_charge(&phase, client).err();
         loop {
-            let step = match phase {
-                Phase::New(response) => self.start(response, client),
-                Phase::Checking(check) => self.check(check, cx, client),
-                Phase::Buffering(buffer) => self.buffer_body(buffer, cx, client),
-                Phase::Connecting(connecting) => self.connect(connecting, cx, client),
-                Phase::AwaitingHead(attempt) => self.await_head(attempt, cx, client),
-                Phase::Streaming(download) => self.stream(download, cx, client),
-                Phase::Flushing(next) => self.flush(next, cx, client),
+            let step = match (phase, over_budget.take()) {
+                (phase, Some(error)) => self.shed(phase, error, client),
+                (Phase::New(response), _) => self.start(response, client),
+                (Phase::Checking(check), _) => self.check(check, cx, client),
+                (Phase::Buffering(buffer), _) => self.buffer_body(buffer, cx, client),
+                (Phase::Connecting(connecting), _) => self.connect(connecting, cx, client),
+                (Phase::AwaitingHead(attempt), _) => self.await_head(attempt, cx, client),
+                (Phase::Streaming(download), _) => self.stream(download, cx, client),
+                (Phase::Flushing(next), _) => self.flush(next, cx, client),
             };
             match step {
                 Step::Enter(next) => {
@@ -178,6 +187,15 @@ impl Exchange {
                 }
                 Step::Wait(current) => {
                     self.phase = current;
+                    let Err(error) = self.update_charge(cx, client) else {
+                        return Poll::Pending;
+                    };
+                    over_budget = Some(error);
+                    phase = std::mem::replace(&mut self.phase, Phase::Flushing(NextStep::Close));
+                }
+                Step::Yield(next) => {
+                    self.phase = next;
+                    cx.waker().wake_by_ref();
                     return Poll::Pending;
                 }
                 Step::Done(next) => return Poll::Ready(next),

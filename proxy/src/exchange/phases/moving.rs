@@ -69,7 +69,7 @@ impl Exchange {
         }
     }
 
-    fn backend(&self) -> Option<&dyn BackendStream> {
+    pub(super) fn backend(&self) -> Option<&dyn BackendStream> {
         match &self.phase {
             Phase::AwaitingHead(attempt) => Some(&*attempt.backend),
             Phase::Streaming(download) => match &download.source {
@@ -80,7 +80,7 @@ impl Exchange {
         }
     }
 
-    fn backend_mut(&mut self) -> Option<&mut dyn BackendStream> {
+    pub(super) fn backend_mut(&mut self) -> Option<&mut dyn BackendStream> {
         match &mut self.phase {
             Phase::AwaitingHead(attempt) => Some(&mut *attempt.backend),
             Phase::Streaming(download) => match &mut download.source {

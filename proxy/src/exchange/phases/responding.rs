@@ -41,10 +41,11 @@ impl Exchange {
             }
         }
         let (mut head, body) = response.to_message(Some(&self.request));
+        let is_memory_tight = self.is_memory_tight(client);
         let filter = match self
             .filters
             .as_mut()
-            .map(|filters| filters.response(&self.request, &mut head))
+            .map(|filters| filters.response(&self.request, &mut head, is_memory_tight))
         {
             None => None,
             Some(Ok(filter)) => filter,

@@ -159,6 +159,7 @@ impl Exchange {
             disconnect: DisconnectWatch::restore(snapshot.half_close_grace_ends),
             client_timeout: snapshot.client_timeout.into(),
             max_response_head: snapshot.max_response_head as usize,
+            charge: None,
             is_owned: false,
         };
         exchange.phase = exchange.restore_phase(snapshot.phase, listener, backends, restorer)?;

@@ -63,8 +63,7 @@ impl Exchange {
         self.release(backend, Some(client.backends));
         if self.should_batch_write(client) {
             self.note_progress();
-            cx.waker().wake_by_ref();
-            return Step::Wait(Phase::Flushing(next));
+            return Step::Yield(Phase::Flushing(next));
         }
         Step::Enter(Phase::Flushing(next))
     }
@@ -84,6 +83,9 @@ impl Exchange {
         } = download;
         let body: &mut dyn Source<ResponseHead> = match source {
             BodySource::Backend(backend) => {
+                if !self.response_relay.is_read {
+                    backend.set_tight(self.is_memory_tight(client));
+                }
                 self.upload.advance(cx, client.stream, &mut **backend)?;
                 &mut **backend
             }

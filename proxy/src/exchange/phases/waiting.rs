@@ -6,6 +6,7 @@ use rota_http::Framing;
 use rota_protocol::config::PoolProtocol;
 
 use super::{Exchange, Sent, pool_of};
+use crate::budget::client_of;
 use crate::exchange::{Client, Failure};
 use crate::os::timer::FOREVER;
 use crate::upstream::{BackendError, BackendStream};
@@ -62,6 +63,16 @@ impl Exchange {
         let is_client_full = client.stream.has_output();
         let is_read = self.upload.is_read();
         let awaits_upload = !is_read && self.upload.is_flushed(backend);
+        if let Some(lease) = backend.lease() {
+            if awaits_upload || matches!(self.sent, Sent::Head { .. }) {
+                lease.hold(client_of(self.record.client), cx);
+            } else if is_read {
+                lease.end_hold();
+            }
+            if let Err(error) = lease.check_hold() {
+                return Poll::Ready(error.into());
+            }
+        }
         if is_client_full {
             let _ = backend.poll_stalled(cx);
         }

@@ -51,6 +51,7 @@ impl RetriesSnapshot {
         let find = |id: &String| pool?.usable_target(id);
         Retries {
             options: LeaseOptions {
+                client: None,
                 hash: self.hash,
                 target: None,
                 avoid: self.avoid.iter().filter_map(find).collect(),

@@ -7,12 +7,13 @@
 //! of it is kept for clients that use little.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
 use super::SpillError;
+use crate::budget::client_of;
 use crate::ipc::counters::{SharedCounters, WorkerCounters};
 
 const MIB: u64 = 1 << 20;
@@ -89,15 +90,10 @@ impl Reservation {
             .ok_or(SpillError::PodFull(0))
     }
 
-    /// An IPv6 host can choose any address of its /64, so those are one client.
     fn within(budget: &'static Budget, client: IpAddr) -> Self {
-        let client = match client.to_canonical() {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            address => address,
-        };
         Self {
             budget,
-            client,
+            client: client_of(client),
             mib: 0,
         }
     }

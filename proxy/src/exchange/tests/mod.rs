@@ -10,5 +10,6 @@ mod interim;
 mod local_responses;
 mod pipelining;
 mod retries;
+mod sharing;
 mod timeouts;
 mod tunnels;

@@ -4,7 +4,7 @@ use rota_protocol::config::{Coding, Compression};
 use serde::{Deserialize, Serialize};
 use tracing::debug;
 
-use super::coding::{self, Encoder, Progress};
+use super::coding::{self, Encoder, SavedEncoder};
 use super::{has_no_transform, keep_etag_weak, may_transform, media_type};
 use crate::filter::{Answer, Filter, Request, Response, Result};
 
@@ -30,6 +30,8 @@ pub struct Compress(pub Compression);
 pub struct State {
     /// Negotiated in the request hook, before any other filter can change `Accept-Encoding`.
     coding: Option<Coding>,
+    accepts_gzip: bool,
+    /// Set once the response is known to be compressed.
     encoder: Option<Encoder>,
 }
 
@@ -37,15 +39,24 @@ pub struct State {
 #[serde(deny_unknown_fields)]
 struct SavedState {
     coding: Option<Coding>,
-    /// `None` if the compressed stream has not begun.
-    progress: Option<Progress>,
+    accepts_gzip: bool,
+    encoder: Option<SavedEncoder>,
 }
 
 impl State {
-    /// Returns the encoder, which is created on first use.
     fn encoder(&mut self) -> Result<&mut Encoder> {
-        let coding = self.coding.ok_or("no coding was chosen")?;
-        Ok(self.encoder.get_or_insert_with(|| Encoder::new(coding)))
+        Ok(self.encoder.as_mut().ok_or("no coding was chosen")?)
+    }
+
+    /// A compressor takes about a megabyte for as long as its response lasts. When memory is tight,
+    /// a response gets gzip without a compressor of its own, or else is not compressed.
+    fn new_encoder(&self, is_memory_tight: bool) -> Option<Encoder> {
+        let coding = self.coding?;
+        if is_memory_tight {
+            self.accepts_gzip.then(Encoder::stateless_gzip)
+        } else {
+            Some(Encoder::new(coding))
+        }
     }
 }
 
@@ -70,6 +81,8 @@ impl Filter for Compress {
         let headers = request.headers();
         state.coding =
             coding::negotiate(headers, &self.0.algorithms).filter(|_| !has_no_transform(headers));
+        state.accepts_gzip =
+            self.0.algorithms.contains(&Coding::Gzip) && coding::is_accepted(headers, Coding::Gzip);
         Ok(None)
     }
 
@@ -85,11 +98,12 @@ impl Filter for Compress {
         if is_compressible || response.status() == 304 {
             add_vary(response)?;
         }
-        if is_compressible && let Some(coding) = state.coding {
+        if is_compressible && let Some(encoder) = state.new_encoder(response.is_memory_tight) {
             response.change_body();
             response
                 .headers_mut()
-                .set("Content-Encoding", coding.name())?;
+                .set("Content-Encoding", encoder.coding().name())?;
+            state.encoder = Some(encoder);
         }
         Ok(())
     }
@@ -105,20 +119,26 @@ impl Filter for Compress {
         Ok(state.encoder()?.finish(output)?)
     }
 
+    fn memory(&self, state: &State) -> usize {
+        state.encoder.as_ref().map_or(0, Encoder::memory)
+    }
+
     fn save(&self, state: &State) -> Option<Vec<u8>> {
         let saved = SavedState {
             coding: state.coding,
-            progress: state.encoder.as_ref().map(Encoder::progress),
+            accepts_gzip: state.accepts_gzip,
+            encoder: state.encoder.as_ref().map(Encoder::save),
         };
         serde_json::to_vec(&saved).ok()
     }
 
     fn restore(&self, saved: &[u8]) -> Result<State> {
-        let SavedState { coding, progress } = serde_json::from_slice(saved)?;
-        let encoder = coding
-            .zip(progress)
-            .map(|(coding, progress)| Encoder::resume(coding, progress));
-        Ok(State { coding, encoder })
+        let saved: SavedState = serde_json::from_slice(saved)?;
+        Ok(State {
+            coding: saved.coding,
+            accepts_gzip: saved.accepts_gzip,
+            encoder: saved.encoder.map(Encoder::resume),
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use rustls::server::ClientHello;
 use rustls::{ClientConfig, ServerConfig};
 
 use super::tls::{Tls, io_error};
-use super::{Layer, Socket};
+use super::{Layer, Socket, Written};
 
 /// Enough for the usual flight of handshake messages.
 const READ_SIZE: usize = 8 << 10;
@@ -54,6 +54,7 @@ impl Socket {
         Ok(Self {
             layer: Layer::Tls(Box::new(tls)),
             input,
+            written: Written::default(),
         })
     }
 

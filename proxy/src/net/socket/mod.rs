@@ -1,5 +1,6 @@
 //! A TCP connection, with TLS or without, and the bytes that have been read from it but not used.
 
+mod buffers;
 mod handshake;
 mod io;
 #[cfg(test)]
@@ -18,7 +19,7 @@ use std::io::{ErrorKind, Result};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -30,12 +31,14 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::task::coop::unconstrained;
 
+pub use self::buffers::SOCKET_SIZE;
+use self::buffers::Written;
 pub use self::output::Output;
 pub use self::pipe::Pipe;
 pub use self::snapshot::SocketSnapshot;
 use self::stream::Stream;
 use self::tls::Tls;
-use super::keepalive;
+use super::tcp_options;
 
 /// The most that is read of a body at once. Nothing more is read until that has been written, which
 /// bounds memory.
@@ -46,6 +49,7 @@ pub struct Socket {
     layer: Layer,
     /// Holds memory only while it holds bytes, so a connection that waits has no buffer.
     pub input: BytesMut,
+    written: Written,
 }
 
 #[derive(Debug)]
@@ -63,6 +67,7 @@ impl Socket {
         Self {
             layer: Layer::Cleartext(stream),
             input: BytesMut::new(),
+            written: Written::default(),
         }
     }
 
@@ -73,14 +78,14 @@ impl Socket {
         }
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        keepalive::enable(&stream)?;
+        tcp_options::apply(&stream)?;
         Ok(Self::new(stream))
     }
 
     /// Takes over a connection from another process.
     pub fn from_descriptor(descriptor: OwnedFd) -> Result<Self> {
-        // The release that opened the connection may not have turned keepalive on.
-        let _ = keepalive::enable(&descriptor);
+        // The release that opened the connection may not have set these options.
+        let _ = tcp_options::apply(&descriptor);
         TcpStream::from_std(descriptor.into()).map(Self::new)
     }
 
@@ -145,10 +150,12 @@ impl Socket {
     /// Writes some of `bytes`. After `Pending`, a part of them may be on its way, so the next call
     /// must begin with the same bytes.
     pub fn poll_send(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<Result<usize>> {
-        match &mut self.layer {
+        let length = ready!(match &mut self.layer {
             Layer::Cleartext(stream) => stream.poll_write(cx, bytes),
             Layer::Tls(tls) => tls.poll_send(cx, bytes),
-        }
+        })?;
+        self.count_written(length);
+        Poll::Ready(Ok(length))
     }
 
     /// Tells the peer that nothing more will be written. If the socket has no room for TLS's

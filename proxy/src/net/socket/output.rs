@@ -33,6 +33,11 @@ impl Output {
         self.bytes.is_empty() && self.pipe.is_none()
     }
 
+    /// The bytes that the buffer and the pipe take.
+    pub fn memory(&self) -> usize {
+        self.bytes.capacity() + self.pipe.as_ref().map_or(0, Pipe::len)
+    }
+
     /// What is left to write, apart from the pipe.
     pub fn unwritten(&self) -> &[u8] {
         &self.bytes[self.written..]

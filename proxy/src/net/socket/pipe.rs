@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::buffer::spare_capacity;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
-use rustix::process::{Resource, getrlimit};
 use tokio::io::Interest;
 
 use super::{Socket, tcp};
+use crate::os::descriptors;
 
 /// A user's pipes may take 64 MiB in all, and other containers of a node may run as the same user.
 const SIZE: usize = 256 << 10;
@@ -74,7 +74,7 @@ pub struct Pipe {
 impl Pipe {
     /// How many pipes a worker has at most. Each takes two descriptors.
     pub fn limit() -> u64 {
-        MAX_PIPES.min(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 1024)
+        MAX_PIPES.min(descriptors::limit() / 1024)
     }
 
     /// Returns `None` if all pipes are in use.
@@ -132,9 +132,9 @@ impl Pipe {
     }
 
     /// Writes some of the pipe's bytes to a cleartext socket.
-    pub fn poll_drain(&mut self, cx: &mut Context, to: &Socket) -> Poll<Result<()>> {
+    pub fn poll_drain(&mut self, cx: &mut Context, socket: &mut Socket) -> Poll<Result<()>> {
         let ends = self.ends.as_ref().ok_or(ErrorKind::BrokenPipe)?;
-        let to = to.cleartext_tcp().ok_or(ErrorKind::Unsupported)?;
+        let to = socket.cleartext_tcp().ok_or(ErrorKind::Unsupported)?;
         let drain = || {
             Ok(splice(
                 &ends.reader,
@@ -147,6 +147,7 @@ impl Pipe {
         };
         let written = ready!(tcp::poll_io(to, cx, Interest::WRITABLE, drain))?;
         self.length -= written;
+        socket.count_written(written);
         Poll::Ready(Ok(()))
     }
 }

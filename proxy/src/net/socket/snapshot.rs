@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stream::Stream;
 use super::tls::Tls;
-use super::{Layer, Socket};
+use super::{Layer, Socket, Written};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -82,6 +82,7 @@ impl Socket {
         Ok(Self {
             layer,
             input: snapshot.input[..].into(),
+            written: Written::UNKNOWN,
         })
     }
 

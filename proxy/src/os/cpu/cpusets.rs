@@ -13,7 +13,7 @@ use rota_protocol::control::cpu_list;
 use rustix::io::Errno;
 
 use super::Cpus;
-use super::cgroup::{Cgroup, Version};
+use crate::os::cgroup::{Cgroup, Version};
 
 const PROCESSES: &str = "cgroup.procs";
 const SUBTREE_CONTROL: &str = "cgroup.subtree_control";

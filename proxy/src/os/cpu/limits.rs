@@ -3,9 +3,9 @@
 use rota_protocol::pod::EXCLUSIVE_CPUS_VARIABLE;
 use tracing::debug;
 
-use super::cgroup::Cgroup;
 use super::topology::Cpu;
 use super::{Cpus, allowed_cpus};
+use crate::os::cgroup::Cgroup;
 
 /// The most CPUs to use when the container has neither a quota nor exclusive CPUs.
 const MAX_CPUS_WITHOUT_LIMIT: u32 = 16;

@@ -8,7 +8,6 @@
 //! 3. `pinner` applies the plan, through `affinity` and optionally `cpusets`.
 
 mod affinity;
-mod cgroup;
 mod cpusets;
 mod limits;
 mod pinner;

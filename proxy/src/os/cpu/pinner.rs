@@ -7,10 +7,10 @@ use rota_protocol::config::{Pinning, Workers};
 use rota_protocol::control::cpu_list;
 use tracing::{debug, info, warn};
 
-use super::cgroup::{Cgroup, Version};
 use super::cpusets::Cpusets;
 use super::limits::CpuLimits;
 use super::{Cpus, Plan, affinity, allowed_cpus, transition};
+use crate::os::cgroup::{Cgroup, Version};
 
 /// How long to use affinity after pinning with cgroups has failed, before trying them again.
 const CGROUP_RETRY_DELAY: Duration = Duration::from_secs(10);

@@ -6,10 +6,10 @@ use proptest::prelude::*;
 use rota_protocol::control::cpu_list;
 use serde_json::{Value, json};
 
-use super::cgroup::{Cgroup, Version};
 use super::limits::CpuLimits;
 use super::topology::{Cpu, divide};
 use super::*;
+use crate::os::cgroup::{Cgroup, Version};
 
 /// Numbers a machine's CPUs as Linux does on x86: one thread of each core, then their siblings.
 fn machine(nodes: u32, cores_per_node: u32, threads: u32) -> Vec<Cpu> {

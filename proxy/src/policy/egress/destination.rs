@@ -28,7 +28,7 @@ impl Destination {
     /// Creates a destination with an empty pool, whose first lookup is due immediately.
     pub fn new(address: &Address, rules: &Forward) -> Self {
         let mut settings = config::Pool::default();
-        settings.connections.max = Count::new(1_000_000);
+        settings.connections.max = Some(Count::new(1_000_000));
         settings.connections.reuse = rules.reuse;
         Self {
             pool: Arc::new(Pool::new(&address.to_string(), settings, None)),

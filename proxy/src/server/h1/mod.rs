@@ -17,7 +17,7 @@ pub use self::snapshot::RequestsSnapshot;
 use self::stream::Codec;
 use super::context::ClientContext;
 use crate::exchange::{Exchange, Failure, NextStep, ProgressTimeout};
-use crate::net::socket::Socket;
+use crate::net::socket::{READ_SIZE, Socket};
 use crate::telemetry::metrics::UnroutedGuard;
 
 /// The requests of a connection from one idle time to the next. Usually that is a single one.
@@ -121,6 +121,17 @@ impl Requests {
             _ => None,
         };
         overlapped.map(|request| &mut request.exchange).chain(alone)
+    }
+
+    /// Returns the bytes that no exchange counts: responses that are on their way out, and
+    /// pipelined requests that wait in the kernel.
+    pub fn memory(&self, socket: &Socket) -> usize {
+        let overlap = self.overlap.as_ref();
+        let mut bytes = overlap.map_or(0, |overlap| overlap.output.memory());
+        if socket.input.len() >= READ_SIZE {
+            bytes += socket.memory_while_paused(None);
+        }
+        bytes
     }
 
     /// Tells whether a refusal waits behind pipelined requests. It cannot move to another worker.

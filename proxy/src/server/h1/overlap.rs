@@ -235,4 +235,8 @@ impl ClientStream for ResponseBuffer {
     fn poll_disconnect(&mut self, _: &mut Context) -> Poll<Disconnect> {
         Poll::Pending
     }
+
+    fn memory(&self, _: bool) -> usize {
+        self.bytes.capacity()
+    }
 }

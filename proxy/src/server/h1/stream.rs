@@ -110,6 +110,16 @@ impl ClientStream for H1ClientStream<'_> {
     fn poll_disconnect(&mut self, cx: &mut Context) -> Poll<Disconnect> {
         poll_disconnect(cx, self.socket)
     }
+
+    fn memory(&self, is_paused: bool) -> usize {
+        let mut bytes = self.codec.output.memory();
+        if is_paused {
+            bytes += self
+                .socket
+                .memory_while_paused(self.codec.decoder.body_left());
+        }
+        bytes
+    }
 }
 
 /// Reads ahead until the connection ends. A client that has pipelined a whole buffer of requests is

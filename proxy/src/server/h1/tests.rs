@@ -18,7 +18,11 @@ use crate::server::context::ClientContext;
 /// Serves a new connection until a request closes it, and returns the client's end.
 fn connect(proxy: &Proxy) -> Peer {
     let (mut socket, far) = memory::pair();
-    let listener = Arc::new(Listener::new(8080, proxy.config.clone()));
+    let listener = Arc::new(Listener::new(
+        8080,
+        proxy.config.clone(),
+        proxy.budget.clone(),
+    ));
     tokio::spawn(async move {
         let mut context = ClientContext::new(address(CLIENT_ADDRESS), listener, false);
         loop {

@@ -15,7 +15,7 @@ use tracing::{debug, info};
 use self::closing::Grace;
 use self::ready::ReadyStreams;
 pub use self::snapshot::StreamsSnapshot;
-use self::stream::{H2ClientStream, Stream};
+use self::stream::{H2ClientStream, OtherStreams, Stream};
 use super::Drain;
 use super::context::ClientContext;
 use crate::exchange::{Exchange, NextStep};
@@ -30,6 +30,8 @@ pub struct Streams {
     output: Output,
     streams: StreamMap<Stream>,
     ready: ReadyStreams,
+    /// The sum of what [`Exchange::excess_memory`] has last said for each stream.
+    excess_memory: usize,
     /// While this is false, new streams wait in `connection`.
     is_accepting: bool,
     /// When the connection times out if it has no streams then.
@@ -49,6 +51,7 @@ impl Streams {
             output: Output::default(),
             streams: StreamMap::default(),
             ready: ReadyStreams::default(),
+            excess_memory: 0,
             is_accepting: true,
             deadline: now + config.read_timeout,
             reset_period_ends: now + RESET_PERIOD,
@@ -94,6 +97,11 @@ impl Streams {
         }
         self.ready.park(cx);
         Poll::Pending
+    }
+
+    /// Returns the bytes that belong to no stream.
+    pub fn memory(&self) -> usize {
+        self.connection.memory() + self.output.memory()
     }
 
     pub fn exchanges(&mut self) -> impl Iterator<Item = &mut Exchange> {
@@ -158,6 +166,7 @@ impl Streams {
             let frames = H2ClientStream {
                 connection: &mut self.connection,
                 id,
+                may_grow: false,
             };
             self.streams
                 .insert(id, Stream::start(head, frames, context, &self.ready));
@@ -182,20 +191,33 @@ impl Streams {
         let turns = self.ready.len();
         let next = || has_budget_remaining().then(|| self.ready.pop())?;
         for id in std::iter::from_fn(next).take(turns) {
+            let count = self.streams.len().saturating_sub(1);
             let Some(stream) = self.streams.get_mut(id) else {
                 continue;
             };
             let frames = H2ClientStream {
                 connection: &mut self.connection,
                 id,
+                may_grow: !context.charge.is_tight(),
             };
-            if stream.poll(frames, context).is_ready() || self.connection.is_closed() {
+            self.excess_memory -= stream.excess_memory;
+            let others = OtherStreams {
+                count,
+                excess_memory: self.excess_memory,
+            };
+            if stream.poll(frames, context, others).is_ready() || self.connection.is_closed() {
                 self.streams.remove(id);
                 self.connection.release(id);
+            } else {
+                self.excess_memory += stream.excess_memory;
             }
         }
         if self.streams.is_empty() {
             self.note_idle(context);
+            // As in HTTP/1, a client that has no room for another request keeps no connection.
+            if context.charge.admit().is_err() {
+                self.go_away(context);
+            }
         }
     }
 }

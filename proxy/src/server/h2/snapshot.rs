@@ -81,6 +81,7 @@ impl Streams {
             output: Output::new(snapshot.output.into()),
             streams,
             ready,
+            excess_memory: 0,
             is_accepting: true,
             deadline: snapshot.deadline.into(),
             reset_period_ends: snapshot.reset_period_ends.into(),

@@ -15,11 +15,24 @@ use crate::net::stream::{Sink, Source};
 use crate::os::timer::Timer;
 use crate::server::context::ClientContext;
 
+/// Once a connection's streams hold this much more than small ones would, all make do with small
+/// buffers.
+const MAX_EXCESS_MEMORY: usize = 1536 << 10;
+
+/// What else the connection of a stream carries.
+#[derive(Clone, Copy)]
+pub struct OtherStreams {
+    pub count: usize,
+    pub excess_memory: usize,
+}
+
 /// A stream that has been accepted. A panic while it is served resets this stream alone.
 pub struct Stream {
     /// `None` if the request's head has been refused. The response to that is queued already, and
     /// has until `timer` expires to leave.
     pub exchange: Option<Box<Exchange>>,
+    /// The stream's part of the connection's `excess_memory`.
+    pub excess_memory: usize,
     timer: Timer,
     pub wake: Arc<StreamWaker>,
     /// `wake`, as a `Context` takes it.
@@ -57,6 +70,7 @@ impl Stream {
     pub fn new(exchange: Option<Box<Exchange>>, timer: Timer, wake: Arc<StreamWaker>) -> Self {
         Self {
             exchange,
+            excess_memory: 0,
             timer,
             waker: wake.clone().into(),
             wake,
@@ -64,8 +78,15 @@ impl Stream {
     }
 
     /// Ready when the stream is to be released.
-    pub fn poll(&mut self, mut frames: H2ClientStream, context: &mut ClientContext) -> Poll<()> {
+    pub fn poll(
+        &mut self,
+        mut frames: H2ClientStream,
+        context: &mut ClientContext,
+        others: OtherStreams,
+    ) -> Poll<()> {
         self.wake.rearm();
+        let is_crowded = others.excess_memory > MAX_EXCESS_MEMORY;
+        frames.may_grow &= !is_crowded;
         let cx = &mut Context::from_waker(&self.waker);
         let Some(mut exchange) = self.exchange.take() else {
             while frames.has_output() {
@@ -81,12 +102,15 @@ impl Stream {
         let unfinished = frames.catch_panic(|frames| {
             let mut client = context.client(frames);
             client.timer = &mut self.timer;
+            client.is_shared = others.count > 0;
+            client.is_crowded = is_crowded;
             exchange
                 .poll(cx, &mut client)
                 .is_pending()
                 .then_some(exchange)
         });
         self.exchange = unfinished.flatten();
+        self.excess_memory = self.exchange.as_ref().map_or(0, |it| it.excess_memory());
         match self.exchange {
             Some(_) => Poll::Pending,
             None => Poll::Ready(()),
@@ -99,6 +123,8 @@ impl Stream {
 pub struct H2ClientStream<'a> {
     pub connection: &'a mut Connection,
     pub id: StreamId,
+    /// Whether the stream's upload window may grow.
+    pub may_grow: bool,
 }
 
 impl H2ClientStream<'_> {
@@ -117,7 +143,7 @@ impl Source<RequestHead> for H2ClientStream<'_> {
     }
 
     fn poll_read(&mut self, _: &mut Context, _: bool) -> Poll<Option<Pipe>> {
-        if self.connection.read(self.id) {
+        if self.connection.read(self.id, self.may_grow) {
             Poll::Ready(None)
         } else {
             Poll::Pending
@@ -156,5 +182,9 @@ impl Sink<ResponseHead> for H2ClientStream<'_> {
 impl ClientStream for H2ClientStream<'_> {
     fn poll_disconnect(&mut self, cx: &mut Context) -> Poll<Disconnect> {
         self.poll_stalled(cx).map(|()| Disconnect::Gone)
+    }
+
+    fn memory(&self, is_paused: bool) -> usize {
+        self.connection.stream_memory(self.id, is_paused)
     }
 }

@@ -23,8 +23,8 @@ use crate::os::memory;
 /// How many of a worker's clients move at a time, apart from those that have to come along. The
 /// others go on being served meanwhile.
 const MAX_MOVING: usize = 64;
-/// A worker returns free memory to the kernel each time this many clients have left it.
-const TRIM_INTERVAL: u32 = 128;
+/// A worker returns free memory to the kernel each time this many clients have moved.
+const TRIM_INTERVAL: u32 = 64;
 
 /// Gives whether another worker has the connection now. If not, it is still this worker's to serve.
 pub type MoveFuture = Pin<Box<dyn Future<Output = bool> + Send>>;
@@ -42,7 +42,7 @@ pub struct MoveQueue {
     permits: Arc<Semaphore>,
     /// How many connections should leave a worker that is not draining.
     surplus: AtomicU32,
-    departures: AtomicU32,
+    moved: AtomicU32,
 }
 
 impl MoveQueue {
@@ -50,7 +50,7 @@ impl MoveQueue {
         Self {
             permits: Arc::new(Semaphore::new(MAX_MOVING)),
             surplus: AtomicU32::new(0),
-            departures: AtomicU32::new(0),
+            moved: AtomicU32::new(0),
         }
     }
 
@@ -58,9 +58,10 @@ impl MoveQueue {
         self.surplus.store(count, Relaxed);
     }
 
-    /// Notes that a client has moved to another worker.
-    pub fn count_departure(&self) {
-        if (self.departures.fetch_add(1, Relaxed).wrapping_add(1)).is_multiple_of(TRIM_INTERVAL) {
+    /// Notes that clients have left or arrived. Either leaves free memory behind: their own, or that
+    /// of their snapshot.
+    pub fn count_moved(&self, clients: u32) {
+        if self.moved.fetch_add(clients, Relaxed) % TRIM_INTERVAL + clients >= TRIM_INTERVAL {
             memory::trim();
         }
     }

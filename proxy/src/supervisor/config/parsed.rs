@@ -116,7 +116,7 @@ pub fn dns_name(backend: &Backend) -> Option<String> {
 /// raised to the number of workers. Only such pools are kept, since every status call visits them.
 fn is_tracked(pool: &Pool) -> bool {
     pool.health_check.is_some()
-        || pool.connections.max.get() < MAX_WORKERS
+        || pool.connections.limit() < MAX_WORKERS
         || pool
             .backends
             .iter()

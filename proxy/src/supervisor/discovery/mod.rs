@@ -140,7 +140,7 @@ impl Discovery {
         let raised = config
             .pools
             .iter()
-            .filter(|(_, pool)| slots > pool.connections.max.get());
+            .filter(|(_, pool)| slots > pool.connections.limit());
         let troubled = self
             .results
             .unhealthy
@@ -161,7 +161,7 @@ impl Discovery {
         let has_no_address =
             |name: &String| self.results.names.get(name).is_some_and(Vec::is_empty);
         PoolStatus {
-            raised_max: (slots > pool.connections.max.get()).then_some(slots),
+            raised_max: (slots > pool.connections.limit()).then_some(slots),
             unhealthy: unhealthy.cloned().collect(),
             unresolved: names.filter(has_no_address).collect(),
         }

@@ -13,13 +13,15 @@ use rota_protocol::config::{self, Reuse};
 pub use self::snapshot::H1Snapshot;
 use super::pool::{Connection, DialError, Idle, Lease, Outcome, verifies_backends};
 use super::{BackendError, BackendStream, ClientBackends, RequestInfo, StreamSnapshot};
+use crate::budget::Usage;
 use crate::net::attachments::Attachments;
 use crate::net::h1;
-use crate::net::socket::{Output, Pipe, READ_SIZE};
+use crate::net::socket::{Output, Pipe, READ_SIZE, SOCKET_SIZE};
 use crate::net::stream::{Sink, Source};
 
 /// The size of a read while the head is awaited. Most responses fit it, body and all.
 const HEAD_READ_SIZE: usize = 16 << 10;
+const TIGHT_READ_SIZE: usize = 8 << 10;
 
 pub struct H1BackendStream {
     /// Declared before the lease, so that the connection is closed before the pool hears of it.
@@ -30,6 +32,7 @@ pub struct H1BackendStream {
     decoder: Decoder<ResponseHead>,
     reuse: Reuse,
     is_verified: bool,
+    is_tight: bool,
     /// Whether any head has arrived, even an interim one.
     has_responded: bool,
     /// Whether the final response allows another request on the connection.
@@ -55,6 +58,7 @@ impl H1BackendStream {
             decoder: Decoder::response(request.max_response_head, request.is_head),
             reuse: pool.connections.reuse,
             is_verified: verifies_backends(pool),
+            is_tight: false,
             has_responded: false,
             keep_alive: false,
             read_error: None,
@@ -92,7 +96,9 @@ impl Source<ResponseHead> for H1BackendStream {
     }
 
     fn poll_read(&mut self, cx: &mut Context, may_splice: bool) -> Poll<Option<Pipe>> {
-        let size = if self.decoder.has_head() {
+        let size = if self.is_tight {
+            TIGHT_READ_SIZE
+        } else if self.decoder.has_head() {
             READ_SIZE
         } else {
             HEAD_READ_SIZE
@@ -136,6 +142,26 @@ impl Sink<RequestHead> for H1BackendStream {
 }
 
 impl BackendStream for H1BackendStream {
+    fn lease(&mut self) -> Option<&mut Lease> {
+        Some(&mut self.lease)
+    }
+
+    fn usage(&mut self, is_paused: bool) -> Usage {
+        let socket = &mut self.connection.socket;
+        let mut bytes = SOCKET_SIZE + socket.memory() + self.output.memory();
+        if is_paused {
+            bytes += socket.memory_while_paused(self.decoder.body_left());
+        }
+        Usage {
+            bytes,
+            descriptors: 1,
+        }
+    }
+
+    fn set_tight(&mut self, is_tight: bool) {
+        self.is_tight = is_tight;
+    }
+
     fn explain_reset(&mut self, reset: Reset) -> BackendError {
         match reset {
             Reset::BadHead(error) => BackendError::BadHead(error),
@@ -156,6 +182,7 @@ impl BackendStream for H1BackendStream {
             (Reuse::Shared, _) => self.lease.give_back(self.connection),
             (Reuse::PerClient, Some(per_client)) => {
                 self.connection.mark_idle();
+                self.lease.end_hold();
                 per_client.keep(self.connection, self.lease);
             }
             (Reuse::PerClient, None) => {}

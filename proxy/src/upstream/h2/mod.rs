@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::snapshot::H2StreamSnapshot;
 use super::pool::{H2Handle, Lease, Outcome};
 use super::{BackendError, BackendStream, ClientBackends, RequestInfo, StreamSnapshot};
+use crate::budget::Usage;
 use crate::net::attachments::Attachments;
 use crate::net::freeze::FreezeSignal;
 use crate::net::socket::Pipe;
@@ -33,6 +34,11 @@ pub struct H2BackendStream {
     max_response_head: usize,
     /// Whether the connection was open before this request needed it.
     is_reused: bool,
+    /// Whether the connection had no other stream. This request then answers for its descriptor.
+    is_first: bool,
+    is_tight: bool,
+    /// As of the last call of `usage`.
+    window_growth: usize,
 }
 
 /// What the next write has to report.
@@ -59,6 +65,9 @@ impl H2BackendStream {
             lease,
             max_response_head: request.max_response_head,
             is_reused,
+            is_first: false,
+            is_tight: false,
+            window_growth: 0,
         }
     }
 
@@ -69,6 +78,7 @@ impl H2BackendStream {
         if self.handle.is_paused() {
             return Err(BackendError::Unprocessed);
         }
+        self.is_first = !state.connection.has_streams();
         let opened = state
             .connection
             .open(head, hop, is_tls, self.max_response_head);
@@ -142,7 +152,7 @@ impl Source<ResponseHead> for H2BackendStream {
         };
         let mut state = self.handle.lock();
         let is_ready = if self.has_final_head {
-            state.connection.read(id)
+            state.connection.read(id, !self.is_tight)
         } else {
             state.connection.has_response(id) || state.connection.error(id).is_some()
         };
@@ -197,6 +207,30 @@ impl Sink<RequestHead> for H2BackendStream {
 }
 
 impl BackendStream for H2BackendStream {
+    fn lease(&mut self) -> Option<&mut Lease> {
+        Some(&mut self.lease)
+    }
+
+    fn usage(&mut self, is_paused: bool) -> Usage {
+        let Some(id) = self.id else {
+            return Usage::default();
+        };
+        let connection = &self.handle.lock().connection;
+        self.window_growth = connection.window_growth(id);
+        Usage {
+            bytes: connection.stream_memory(id, is_paused),
+            descriptors: self.is_first.into(),
+        }
+    }
+
+    fn window_growth(&self) -> usize {
+        self.window_growth
+    }
+
+    fn set_tight(&mut self, is_tight: bool) {
+        self.is_tight = is_tight;
+    }
+
     fn explain_reset(&mut self, reset: Reset) -> BackendError {
         self.error
             .take()

@@ -27,10 +27,15 @@ use super::pool::{
 };
 use super::response_channel::{self, ResponsePart, ResponseReceiver};
 use super::{BackendError, BackendStream, RequestInfo, StreamSnapshot};
+use crate::budget::Usage;
 use crate::net::attachments::Attachments;
 use crate::net::freeze::Mobility;
 use crate::net::socket::Pipe;
 use crate::net::stream::{Sink, Source};
+
+/// What piles up behind a client that does not read: in the response's channel, in the pipeline's
+/// task, and in the kernel.
+const PAUSED_MEMORY: usize = 512 << 10;
 
 pub struct PipelinedStream {
     /// `None` once the request has been submitted.
@@ -185,6 +190,15 @@ impl Sink<RequestHead> for PipelinedStream {
 }
 
 impl BackendStream for PipelinedStream {
+    /// Any request may be the only one of its pipeline, and so each counts a descriptor.
+    fn usage(&mut self, is_paused: bool) -> Usage {
+        let may_pile_up = is_paused && !self.is_complete;
+        Usage {
+            bytes: self.received.body.data_len() + usize::from(may_pile_up) * PAUSED_MEMORY,
+            descriptors: 1,
+        }
+    }
+
     fn explain_reset(&mut self, _: Reset) -> BackendError {
         match self.error.clone() {
             Some(PipelineError::TimedOut) => BackendError::TimedOut(self.response_timeout),

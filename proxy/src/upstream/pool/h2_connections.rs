@@ -83,6 +83,21 @@ impl H2Connections {
             .count()
     }
 
+    /// Lists since when each connection without streams has had none.
+    pub fn idle_times(&self) -> impl Iterator<Item = Instant> {
+        let idle = self.0.iter().filter(|it| it.is_open && it.streams == 0);
+        idle.map(|connection| connection.idle_since)
+    }
+
+    /// Closes the connections that have had no stream since `time`, or for longer.
+    pub fn close_idle_since(&mut self, time: Instant) {
+        for (connection, _) in self.open() {
+            if connection.streams == 0 && connection.idle_since <= time {
+                connection.drain();
+            }
+        }
+    }
+
     pub(super) fn get(&mut self, id: u64) -> Option<&mut H2Connection> {
         self.0
             .iter_mut()

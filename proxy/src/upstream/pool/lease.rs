@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::h2_connections::H2Connections;
+use super::holds::Hold;
 use super::{
     Connection, DialError, EndpointStatus, H2Connection, H2Driver, H2Handle, H2Socket, Idle,
     LeaseOptions, Pool, Shared, Target,
@@ -72,7 +73,8 @@ pub struct Lease {
     pub(super) pool: Arc<Shared>,
     /// The key of the endpoint.
     pub(super) key: usize,
-    kind: LeaseKind,
+    pub(super) kind: LeaseKind,
+    pub(super) hold: Hold,
     /// The connection that goes back to the pool when the lease is dropped.
     returned: Option<Connection>,
 }
@@ -90,8 +92,13 @@ impl Lease {
             pool: pool.clone(),
             key,
             kind,
+            hold: Hold::None,
             returned: None,
         }
+    }
+
+    pub fn pool_name(&self) -> &str {
+        &self.pool.name
     }
 
     pub fn is_from(&self, pool: &Pool) -> bool {
@@ -233,7 +240,7 @@ impl Lease {
         }
     }
 
-    /// Returns how long the oldest request that could use this lease's endpoint has been queued.
+    /// Returns how long the next request that could use this lease's endpoint has been queued.
     pub fn longest_wait(&self) -> Duration {
         self.pool.state.lock().longest_wait(self.key)
     }
@@ -245,9 +252,11 @@ impl Drop for Lease {
         let is_ejected = state.record_outcome(self.key, self.outcome);
         if let (Outcome::Moved, LeaseKind::Exclusive) = (self.outcome, self.kind)
             && state.limits.is_early_drain
+            && !matches!(self.hold, Hold::Uncounted)
         {
             state.endpoints[self.key].moved += 1;
         }
+        state.end_hold(self.key, std::mem::take(&mut self.hold));
         state.release(self.key, self.kind, self.returned.take());
         if is_ejected {
             let failures = state.limits.max_failures;

@@ -29,6 +29,8 @@ pub struct Limits {
     pub algorithm: Algorithm,
     pub min: u32,
     pub max: u32,
+    /// Whether the user has set `max`. Only then does it count the connections that clients hold.
+    pub is_max_set: bool,
     pub pipeline_depth: u32,
     pub queue_size: usize,
     /// How many consecutive failures eject an endpoint. Zero turns ejection off.
@@ -52,7 +54,8 @@ impl Limits {
             slot: slot.index,
             algorithm: pool.load_balancing.algorithm,
             min: share(pool.connections.min.get()),
-            max: share(pool.connections.max.get()).max(1),
+            max: share(pool.connections.limit()).max(1),
+            is_max_set: pool.connections.max.is_some(),
             pipeline_depth: pool.pipelining.depth.get(),
             // Unless the queue is turned off, every worker gets at least one place.
             queue_size: share(queue_size).max(queue_size.min(1)) as usize,

@@ -11,6 +11,7 @@ use tracing::debug;
 
 use super::lease::{Lease, LeaseKind};
 use super::limits::Limits;
+use super::reclaim::{Registration, has_room_to_spare};
 use super::schedule::Wakeups;
 use super::state::State;
 use super::{DialError, Shared, Target};
@@ -21,9 +22,10 @@ impl Shared {
         let name = Arc::<str>::from(name);
         let wakeups = Arc::new(Wakeups::default());
         let state = State::new(name.clone(), limits, wakeups.clone());
-        let shared = Arc::new(Self {
+        let shared = Arc::new_cyclic(|shared| Self {
             name,
             state: Mutex::new(state),
+            _registration: Registration::new(shared),
         });
         tokio::spawn(run(Arc::downgrade(&shared), wakeups));
         shared
@@ -72,6 +74,9 @@ async fn run(shared: Weak<Shared>, wakeups: Arc<Wakeups>) {
 
 /// Opens a connection that no request has asked for yet, and adds it to the pool.
 async fn dial_ahead(mut lease: Lease, timeout: Duration) -> Result<(), DialError> {
+    if !has_room_to_spare() {
+        return Err(DialError::Exhausted(nix::libc::EMFILE));
+    }
     if lease.target.transport.is_http2() {
         let dialled = lease.target.dial_h2(timeout).await;
         let connection = lease.record_dial(dialled)?;

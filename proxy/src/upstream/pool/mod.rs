@@ -17,6 +17,7 @@ mod h2_connections;
 mod h2_driver;
 mod h2_handle;
 mod h2_snapshot;
+mod holds;
 mod idle_transfer;
 mod lease;
 mod limits;
@@ -24,6 +25,7 @@ mod maintenance;
 mod options;
 mod pipelines;
 mod queue;
+mod reclaim;
 mod registry;
 mod resolver;
 mod schedule;
@@ -34,6 +36,7 @@ mod target;
 mod tests;
 mod tier;
 mod transport;
+mod turns;
 mod usage;
 
 use std::sync::Arc;
@@ -60,6 +63,8 @@ pub use self::pipelines::{
 };
 use self::queue::Decision;
 pub use self::queue::{LeaseError, WaiterId};
+use self::reclaim::Registration;
+pub use self::reclaim::make_room;
 pub use self::registry::Registry;
 pub use self::resolver::{EndpointConfig, EndpointResolver, EndpointStatus};
 pub use self::snapshot::ConnectionSnapshot;
@@ -81,6 +86,7 @@ pub struct Pool {
 struct Shared {
     name: Arc<str>,
     state: Mutex<State>,
+    _registration: Registration,
 }
 
 /// Configuration.
@@ -143,6 +149,11 @@ impl Pool {
     pub fn poll_waiter(&self, cx: &mut Context, id: WaiterId) -> Poll<Result<Access, LeaseError>> {
         let polled = self.shared.state.lock().poll_waiter(cx, id);
         polled.map_ok(|reservation| Access::new(self, reservation))
+    }
+
+    /// Makes room for a queued request, if another client holds more than its share of the pool.
+    pub fn claim_share(&self, id: WaiterId) {
+        self.shared.state.lock().claim_share(id);
     }
 
     /// Takes a request out of the queue. Returns what it has been granted since it was last polled.

@@ -1,11 +1,14 @@
 //! What a request asks of a pool.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::Target;
 
 #[derive(Clone, Default)]
 pub struct LeaseOptions {
+    /// Whose turn the request takes in the queue.
+    pub client: Option<IpAddr>,
     /// The hash that chooses the endpoint, in a pool with `ConsistentHash`.
     pub hash: Option<u64>,
     /// The endpoint that a filter has chosen. This is ignored once that endpoint is unusable.

@@ -2,7 +2,7 @@
 //!
 //! Most requests wait in the pool's queue, for whichever endpoint has room first. A request that is
 //! pinned to an endpoint, or that avoids one, waits in the queue of the endpoint chosen for it. In
-//! either queue, retries go ahead of first attempts.
+//! either queue, `turns` decides the order.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use tracing::debug;
 
 use super::endpoint::{Endpoint, Permit};
 use super::state::State;
+use super::turns::{Turn, Turns};
 use super::{LeaseOptions, Target};
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -27,6 +28,11 @@ pub enum LeaseError {
         "no connection came free within {0:?}: raise the pool's connections.max or queue.timeout"
     )]
     QueueTimeout(Duration),
+    #[error(
+        "the pool is full and this client holds more than its share, so a connection has gone to \
+         another: raise the pool's connections.max"
+    )]
+    Revoked,
 }
 
 /// What the pool does with a request.
@@ -72,11 +78,13 @@ pub struct Queue {
     pool_queue: VecDeque<usize>,
     /// How many of `waiters` have no result yet.
     pub waiting: usize,
+    turns: Turns,
 }
 
 struct Waiter {
     options: LeaseOptions,
     queued_at: Instant,
+    turn: Turn,
     queue: QueueId,
     waker: Option<Waker>,
     /// Once this is set, the waiter is in no queue.
@@ -87,7 +95,7 @@ impl State {
     /// Decides on a request that is in no queue. The request may not overtake the pool's queue,
     /// unless it is a retry and only first attempts are waiting.
     pub fn decide_in_turn(&mut self, options: &LeaseOptions) -> Decision {
-        let overtakes = |&id: &usize| options.is_retry && !self.queue.waiters[id].options.is_retry;
+        let overtakes = |&id: &usize| options.is_retry && self.queue.waiters[id].turn > Turn::Retry;
         if self.queue.pool_queue.front().is_none_or(overtakes) {
             self.decide(options)
         } else {
@@ -137,14 +145,20 @@ impl State {
         Decision::Grant(Reservation::new(key, endpoint, permit))
     }
 
-    /// Adds a request to a queue. A retry is admitted even if the queue is full.
+    /// Adds a request to a queue. If that is full, the request takes the place of one with a later
+    /// turn. A retry is always admitted.
     pub fn enqueue(
         &mut self,
         options: &LeaseOptions,
         queue: QueueId,
     ) -> Result<WaiterId, LeaseError> {
+        let turn = self.queue.turns.next(options);
         if self.queue.waiting >= self.limits.queue_size && !options.is_retry {
-            return Err(LeaseError::QueueFull);
+            let last = self.queue_mut(queue).back().copied();
+            let last = last.filter(|&id| self.queue.waiters[id].turn > turn);
+            let last = last.ok_or(LeaseError::QueueFull)?;
+            self.queue_mut(queue).pop_back();
+            self.apply_decision(last, Decision::Refuse(LeaseError::QueueFull));
         }
         debug!(
             pool = &*self.name,
@@ -157,11 +171,13 @@ impl State {
         let id = self.queue.waiters.insert(Waiter {
             options: options.clone(),
             queued_at: Instant::now(),
+            turn,
             queue,
             waker: None,
             result: None,
         });
         self.queue.waiting += 1;
+        self.queue.turns.enter(options, turn);
         self.insert_waiter(id, queue);
         Ok(WaiterId(id))
     }
@@ -187,16 +203,29 @@ impl State {
             return result.ok();
         }
         self.queue.waiting -= 1;
-        let ids = self.queue_mut(waiter.queue);
-        if let Some(position) = ids.iter().position(|&other| other == id) {
-            ids.remove(position);
-        }
+        self.queue.turns.leave(&waiter.options, waiter.turn, false);
+        self.remove_waiter(id, waiter.queue);
         // The requests behind this one may be able to use a connection that it could not.
         match waiter.queue {
             QueueId::Endpoint(key) => self.dispatch(key),
             QueueId::Pool => self.serve(QueueId::Pool),
         }
         None
+    }
+
+    /// Makes room for a waiter at the cost of a client that holds more than its share, if any does.
+    pub fn claim_share(&mut self, WaiterId(id): WaiterId) {
+        let waiter = &self.queue.waiters[id];
+        let queue = waiter.queue;
+        let key = match queue {
+            QueueId::Endpoint(key) => Some(key),
+            QueueId::Pool => None,
+        };
+        if waiter.result.is_none() && self.revoke_for(waiter.options.client, key) {
+            self.remove_waiter(id, queue);
+            self.queue.waiters[id].turn = Turn::Claim;
+            self.insert_waiter(id, queue);
+        }
     }
 
     /// Serves as many queued requests as possible. Call this when an endpoint may have gained room.
@@ -223,7 +252,7 @@ impl State {
         }
     }
 
-    /// Decides again on every queued request, in the order of arrival.
+    /// Decides again on every queued request, in the order of their turns.
     pub fn requeue(&mut self) {
         if self.queue.waiting == 0 {
             return;
@@ -235,7 +264,12 @@ impl State {
             }
         }
         ids.extend(std::mem::take(&mut self.queue.pool_queue));
-        ids.sort_by_key(|&id| self.queue.waiters[id].queued_at);
+        ids.sort_by_key(|&id| {
+            (
+                self.queue.waiters[id].turn,
+                self.queue.waiters[id].queued_at,
+            )
+        });
         for id in ids {
             let options = self.queue.waiters[id].options.clone();
             let decision = self.decide_in_turn(&options);
@@ -243,7 +277,7 @@ impl State {
         }
     }
 
-    /// Returns how long the oldest request that could use this endpoint has been queued.
+    /// Returns how long the next request that could use this endpoint has been queued.
     pub fn longest_wait(&self, key: usize) -> Duration {
         [&self.endpoints[key].queue, &self.queue.pool_queue]
             .into_iter()
@@ -262,24 +296,30 @@ impl State {
         };
         self.queue.waiting -= 1;
         let waiter = &mut self.queue.waiters[id];
+        let turns = &mut self.queue.turns;
+        turns.leave(&waiter.options, waiter.turn, result.is_ok());
         waiter.result = Some(result);
         if let Some(waker) = waiter.waker.take() {
             waker.wake();
         }
     }
 
-    /// Puts a first attempt at the back of a queue, and a retry behind the other retries.
+    /// Puts a waiter behind those whose turn is the same or earlier.
     fn insert_waiter(&mut self, id: usize, queue: QueueId) {
         self.queue.waiters[id].queue = queue;
         let ids = match queue {
             QueueId::Pool => &mut self.queue.pool_queue,
             QueueId::Endpoint(key) => &mut self.endpoints[key].queue,
         };
-        let is_retry = |&id: &usize| self.queue.waiters[id].options.is_retry;
-        if is_retry(&id) {
-            ids.insert(ids.partition_point(is_retry), id);
-        } else {
-            ids.push_back(id);
+        let turn_of = |id: usize| self.queue.waiters[id].turn;
+        let position = ids.partition_point(|&other| turn_of(other) <= turn_of(id));
+        ids.insert(position, id);
+    }
+
+    fn remove_waiter(&mut self, id: usize, queue: QueueId) {
+        let ids = self.queue_mut(queue);
+        if let Some(position) = ids.iter().position(|&other| other == id) {
+            ids.remove(position);
         }
     }
 

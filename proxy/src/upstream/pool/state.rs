@@ -10,6 +10,7 @@ use tracing::debug;
 
 use super::balance::Balancer;
 use super::endpoint::Endpoint;
+use super::holds::Holds;
 use super::idle_transfer::IdleTransfer;
 use super::lease::LeaseKind;
 use super::limits::{Expected, Limits};
@@ -30,6 +31,7 @@ pub struct State {
     keys_by_id: HashMap<String, usize>,
     pub balancer: Balancer,
     pub queue: Queue,
+    pub holds: Holds,
     pub counters: Counters,
     /// Whether the endpoints are not known yet.
     pub awaits_endpoints: bool,
@@ -52,6 +54,7 @@ impl State {
             keys_by_id: HashMap::new(),
             balancer: Balancer::default(),
             queue: Queue::default(),
+            holds: Holds::default(),
             counters: Counters::default(),
             awaits_endpoints: true,
             is_retired: false,

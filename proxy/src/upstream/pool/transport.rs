@@ -11,9 +11,10 @@ use rustls::pki_types::ServerName;
 
 use super::h2_connections::H2Connection;
 use super::h2_driver::{self, H2Socket};
-use super::{Connection, Target};
+use super::{Connection, Target, make_room};
 use crate::net::socket::Socket;
 use crate::net::tls;
+use crate::os::descriptors;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum DialError {
@@ -112,6 +113,7 @@ impl Target {
 
     /// Connects, and completes the TLS handshake if the pool uses TLS.
     pub async fn connect(&self) -> Result<Socket, DialError> {
+        make_room(descriptors::next_number(), descriptors::limit());
         let socket = Socket::connect(self.address).await?;
         let Transport {
             protocol,

@@ -90,7 +90,7 @@ impl State {
             ..PoolStats::default()
         };
         for (_, endpoint) in &self.endpoints {
-            stats.open += u64::from(endpoint.open);
+            stats.open += u64::from(endpoint.open + endpoint.uncounted);
             stats.idle += endpoint.idle_connections() as u64;
             stats.pipelined += u64::from(endpoint.pipelined_requests());
             if endpoint.config.status == EndpointStatus::Removed {

@@ -22,7 +22,7 @@ impl Nginx {
             .map(|name| format!("{name}_temp_path .;"))
             .concat();
         let config = format!(
-            "daemon off; master_process off; pid nginx.pid; events {{ worker_connections 1000; }}
+            "daemon off; master_process off; pid nginx.pid; events {{ worker_connections 5000; }}
              http {{ access_log off; {folders} server {{ listen {address}; root .; \
              {directives} }} }}"
         );

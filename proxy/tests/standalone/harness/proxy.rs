@@ -142,10 +142,15 @@ impl Proxy {
     }
 
     pub fn start_with_descriptors(&mut self, limit: u32) {
+        self.start_with_limit(&format!("--nofile={limit}"));
+    }
+
+    /// `limit` is an option of `prlimit`.
+    pub fn start_with_limit(&mut self, limit: &str) {
         let own = self.run_command(binary().as_ref());
         let mut limited = Command::new("prlimit");
         limited
-            .args([&format!("--nofile={limit}"), binary()])
+            .args([limit, binary()])
             .args(own.get_args())
             .current_dir(self.folder.path());
         self.start_with(limited.stdout(Stdio::null()));

@@ -92,6 +92,11 @@ impl Session {
         self.has_peer_closed
     }
 
+    /// Returns the bytes in the session's buffers.
+    pub fn memory(&self) -> usize {
+        self.partial_record.capacity() + self.partial_message.capacity() + self.output.capacity()
+    }
+
     pub fn failure(&self) -> Option<Error> {
         self.failure
     }

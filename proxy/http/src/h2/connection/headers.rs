@@ -116,7 +116,7 @@ impl Connection {
             return self.reject(id, ErrorCode::REFUSED_STREAM);
         }
         let stream = validate::request(&list).and_then(|(is_head, body)| {
-            let mut stream = Stream::new(self.peer.initial_window, is_head, 0);
+            let mut stream = Stream::new(self.peer.initial_window, self.growth.initial, is_head, 0);
             stream.incoming.receive_head(list, body, ends_stream)?;
             Ok(stream)
         });

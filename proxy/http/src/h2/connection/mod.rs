@@ -2,6 +2,7 @@
 
 mod control;
 mod headers;
+mod memory;
 mod read;
 mod receive;
 mod send;
@@ -16,7 +17,7 @@ pub use self::snapshot::ConnectionSnapshot;
 use super::floods::Floods;
 use super::frame::{CLIENT_PREFACE, setting};
 use super::stream::{Stage, Stream};
-use super::window::{CONNECTION_WINDOW, Growth, INITIAL_WINDOW};
+use super::window::{CONNECTION_WINDOW, Growth, INITIAL_WINDOW, RESPONSE_WINDOW};
 use super::writer::Writer;
 use super::{ErrorCode, MAX_STREAMS, Side, StreamError, StreamId, StreamMap};
 use crate::hpack::Decoder;
@@ -104,14 +105,17 @@ impl Connection {
     /// `max_head_size` is the size of the largest request head, in HTTP/1.
     pub fn server(max_head_size: usize) -> Self {
         let mut connection = Self::new(Side::Server, Preface::Magic, max_head_size);
-        connection.greet(setting::MAX_CONCURRENT_STREAMS, MAX_STREAMS);
+        connection.greet(&[(setting::MAX_CONCURRENT_STREAMS, MAX_STREAMS)]);
         connection
     }
 
     pub fn client() -> Self {
         let mut connection = Self::new(Side::Client, Preface::Settings, MAX_RESPONSE_HEAD);
         connection.writer.bytes.extend_from_slice(CLIENT_PREFACE);
-        connection.greet(setting::ENABLE_PUSH, 0);
+        connection.greet(&[
+            (setting::ENABLE_PUSH, 0),
+            (setting::INITIAL_WINDOW_SIZE, RESPONSE_WINDOW),
+        ]);
         connection
     }
 
@@ -143,8 +147,8 @@ impl Connection {
     }
 
     /// Sends the only SETTINGS of the connection, and widens its window.
-    fn greet(&mut self, setting: u16, value: u32) {
-        self.writer.setting(setting, value);
+    fn greet(&mut self, settings: &[(u16, u32)]) {
+        self.writer.settings(settings);
         self.writer
             .window_update(StreamId::CONNECTION, CONNECTION_WINDOW - INITIAL_WINDOW);
     }

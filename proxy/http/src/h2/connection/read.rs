@@ -46,30 +46,34 @@ impl Connection {
 
     /// Lets [`Self::next_event`] have up to 64 KiB more of a body, or its end or failure. Returns
     /// whether there is any of these. Taking the final head does the same, except for a failure.
-    pub fn read(&mut self, id: StreamId) -> bool {
-        self.streams
-            .get_mut(id)
-            .is_none_or(|stream| stream.incoming.read(stream.error.is_some()))
+    ///
+    /// This says that what was taken before has been passed on, and so it opens the stream's window.
+    /// With `may_grow`, a window that its reader keeps up with also grows.
+    pub fn read(&mut self, id: StreamId, may_grow: bool) -> bool {
+        let Some(stream) = self.streams.get_mut(id) else {
+            return true;
+        };
+        let incoming = &mut stream.incoming;
+        if incoming.stage == Stage::Body && stream.error.is_none() {
+            let buffered = incoming.buffered();
+            if buffered == 0 && may_grow {
+                incoming.window.grow(&mut self.growth);
+            }
+            if let Some(increment) = incoming.window.open(buffered) {
+                self.writer.window_update(id, increment);
+            }
+        }
+        incoming.read(stream.error.is_some())
     }
 
-    /// Takes the next event of the body that has been read. That opens the stream's window.
+    /// Takes the next event of the body that has been read.
     pub fn next_event<H>(&mut self, id: StreamId) -> Option<Event<H>> {
         let Some(stream) = self.streams.get_mut(id) else {
             return Some(Event::Reset(Reset::Aborted));
         };
-        let incoming = &mut stream.incoming;
-        let event = incoming.next_event(stream.error.is_some())?;
-        if let Event::Data(content) = &event
-            && incoming.stage == Stage::Body
-            && stream.error.is_none()
-        {
-            let buffered = incoming.buffered();
-            incoming
-                .window
-                .take(content.len(), buffered, &mut self.growth);
-            if let Some(increment) = incoming.window.open(buffered) {
-                self.writer.window_update(id, increment);
-            }
+        let event = stream.incoming.next_event(stream.error.is_some())?;
+        if let Event::Data(content) = &event {
+            stream.incoming.window.take(content.len());
         }
         Some(event)
     }

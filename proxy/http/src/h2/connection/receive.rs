@@ -136,7 +136,10 @@ impl Connection {
             return self.reject(id, ErrorCode::PROTOCOL_ERROR);
         }
         // Nobody reads padding, so its share of the window is free at once.
-        if !ends_stream && let Some(increment) = incoming.window.open(incoming.buffered()) {
+        if !ends_stream
+            && length > content.len()
+            && let Some(increment) = incoming.window.open(incoming.buffered())
+        {
             self.writer.window_update(id, increment);
         }
         self.changed.add(id, stream);

@@ -46,7 +46,12 @@ impl Connection {
         let id = StreamId((self.last_opened.0 + 1) | 1);
         self.last_opened = id;
         self.last_accepted = id;
-        let mut stream = Stream::new(self.peer.initial_window, head.is_head(), max_response_head);
+        let mut stream = Stream::new(
+            self.peer.initial_window,
+            self.growth.initial,
+            head.is_head(),
+            max_response_head,
+        );
         let ends_stream = stream.outgoing.begin_body(head.framing);
         self.writer
             .headers(id, ends_stream, |block| block.request(&request));

@@ -12,7 +12,7 @@ use crate::message::{BodyQueue, Event, MAX_INTERIM, Reset};
 /// The most content that one read brings.
 const READ_SIZE: usize = 64 << 10;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Incoming {
     pub stage: Stage,
     pub window: ReceiveWindow,
@@ -43,6 +43,19 @@ pub(super) enum BodyState {
 }
 
 impl Incoming {
+    pub fn new(window: u32) -> Self {
+        Self {
+            stage: Stage::Head,
+            window: ReceiveWindow::new(window),
+            interim_heads: VecDeque::new(),
+            head: None,
+            body: BodyQueue::default(),
+            state: BodyState::Unsized,
+            remaining: None,
+            is_readable: false,
+        }
+    }
+
     pub fn receive_response(
         &mut self,
         list: HeaderList,

@@ -34,9 +34,14 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(send_window: u32, is_head_request: bool, max_head_size: usize) -> Box<Self> {
+    pub fn new(
+        send_window: u32,
+        receive_window: u32,
+        is_head_request: bool,
+        max_head_size: usize,
+    ) -> Box<Self> {
         Box::new(Self {
-            incoming: Incoming::default(),
+            incoming: Incoming::new(receive_window),
             outgoing: Outgoing::new(send_window),
             error: None,
             is_head_request,

@@ -51,6 +51,11 @@ impl Outgoing {
         !self.queue.is_empty()
     }
 
+    /// The content that waits to be framed.
+    pub fn queued(&self) -> usize {
+        self.queue.data_len()
+    }
+
     /// Tells whether the stream waits only for the connection.
     pub fn can_send(&self) -> bool {
         self.has_queue() && (self.window.available() > 0 || self.queue.data_len() == 0)

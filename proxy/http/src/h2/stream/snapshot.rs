@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::incoming::BodyState;
 use super::{Incoming, Outgoing, Stage, Stream};
-use crate::h2::window::{INITIAL_WINDOW, MAX_WINDOW, ReceiveWindow, SendWindow};
+use crate::h2::window::{MAX_WINDOW, RESPONSE_WINDOW, ReceiveWindow, SendWindow};
 use crate::h2::{InvalidSnapshot, StreamError};
 use crate::hpack::{HeaderList, HeaderListSnapshot};
 use crate::message::{BodyQueue, BodyQueueSnapshot};
@@ -120,7 +120,7 @@ impl Incoming {
 
     fn restore(snapshot: IncomingSnapshot) -> Result<Self, InvalidSnapshot> {
         let size = snapshot.window_size;
-        if !(INITIAL_WINDOW..=MAX_WINDOW as u32).contains(&size) || snapshot.window > size {
+        if !(RESPONSE_WINDOW..=MAX_WINDOW as u32).contains(&size) || snapshot.window > size {
             return Err(InvalidSnapshot("a receive window out of range"));
         }
         Ok(Self {

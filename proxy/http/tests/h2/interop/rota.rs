@@ -146,7 +146,7 @@ impl<'a> End<'a> {
             });
         }
         while let Some(received) = &mut stream.received
-            && connection.read(id)
+            && connection.read(id, true)
         {
             match connection.next_event::<()>(id).unwrap() {
                 Event::Data(content) => received.body.extend_from_slice(&content),

@@ -111,7 +111,7 @@ impl Owner {
                     "{:?}",
                     connection.next_event::<()>(id).map(describe)
                 ));
-                self.log.push(connection.read(id).to_string());
+                self.log.push(connection.read(id, true).to_string());
             }
             Action::Send(length) => {
                 connection.send(id, Event::<()>::Data(vec![b'x'; length].into()))

@@ -17,7 +17,7 @@ pub enum PoolProtocol {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "self.min <= self.max",
+    "rule": "self.min <= (has(self.max) ? self.max : 1024)",
     "message": "must not be more than max, which is 1024 unless set",
     "fieldPath": ".min",
 }]))]
@@ -25,8 +25,10 @@ pub struct Connections {
     /// How many connections are opened in advance, and reopened when they close.
     pub min: Count<0, 65_535>,
     /// The maximum number of open connections. Further requests wait in the queue. Every worker may
-    /// open at least one.
-    pub max: Count<1, 1_000_000>,
+    /// open at least one. If unset, the limit is 1024, and does not count tunnels, responses that
+    /// are streaming, and uploads that wait for their client.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<Count<1, 1_000_000>>,
     /// How long an idle connection stays open while there are more than min. If the backend
     /// announces a shorter timeout, that is used.
     pub idle_timeout: Timeout,
@@ -37,11 +39,18 @@ pub struct Connections {
     pub reuse: Reuse,
 }
 
+impl Connections {
+    /// Returns `max`, or the limit that applies without it.
+    pub fn limit(&self) -> u32 {
+        self.max.map_or(1024, |max| max.get())
+    }
+}
+
 impl Default for Connections {
     fn default() -> Self {
         Self {
             min: Count::new(0),
-            max: Count::new(1024),
+            max: None,
             idle_timeout: BoundedDuration::seconds(60),
             max_requests: Count::new(0),
             reuse: Reuse::Shared,
@@ -77,7 +86,7 @@ impl Default for Pipelining {
     }
 }
 
-/// The queue of requests that wait for a connection. It is first in, first out.
+/// The queue of requests that wait for a connection. Clients take turns in it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Queue {

@@ -75,10 +75,9 @@ impl Pool {
 
     /// Checks that the connection limits, the reuse mode, pipelining and the protocol agree.
     fn check_connections(&self) -> Result<(), FieldError> {
-        let Connections {
-            min, max, reuse, ..
-        } = self.connections;
-        if min.get() > max.get() {
+        let Connections { min, reuse, .. } = self.connections;
+        let max = self.connections.limit();
+        if min.get() > max {
             return Err(FieldError::new(
                 "connections.min",
                 format!("{min} is more than max, which is {max}"),

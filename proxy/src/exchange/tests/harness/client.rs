@@ -13,6 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::{CLIENT_ADDRESS, Response, address, or_fail, response, settle};
+use crate::budget::Charge;
 use crate::exchange::{Client, ClientStream, Disconnect, Exchange, NextStep};
 use crate::net::socket::Pipe;
 use crate::net::stream::{Sink, Source};
@@ -44,10 +45,10 @@ struct Stream {
 }
 
 impl ScriptedClient {
-    pub fn spawn(exchange: Exchange) -> Self {
+    pub fn spawn(exchange: Exchange, charge: Charge) -> Self {
         let stream = Arc::<Mutex<Stream>>::default();
         Self {
-            task: tokio::spawn(run(exchange, stream.clone())),
+            task: tokio::spawn(run(exchange, charge, stream.clone())),
             stream,
             began: Instant::now(),
         }
@@ -138,7 +139,11 @@ impl Drop for ScriptedClient {
     }
 }
 
-async fn run(mut exchange: Exchange, stream: Arc<Mutex<Stream>>) -> (NextStep, Instant) {
+async fn run(
+    mut exchange: Exchange,
+    mut charge: Charge,
+    stream: Arc<Mutex<Stream>>,
+) -> (NextStep, Instant) {
     let mut timer = Timer::new(FOREVER);
     let mut backends = ClientBackends::default();
     let metrics = ListenerMetrics::default();
@@ -161,6 +166,9 @@ async fn run(mut exchange: Exchange, stream: Arc<Mutex<Stream>>) -> (NextStep, I
             timer: &mut timer,
             backends: &mut backends,
             metrics: &metrics,
+            charge: &mut charge,
+            is_shared: false,
+            is_crowded: false,
         };
         exchange.poll(cx, &mut client)
     })
@@ -233,6 +241,14 @@ impl Sink<ResponseHead> for Stream {
 }
 
 impl ClientStream for Stream {
+    fn memory(&self, _: bool) -> usize {
+        let size = |event: &Event<ResponseHead>| match event {
+            Event::Data(data) => data.len(),
+            _ => 0,
+        };
+        self.unwritten.iter().map(size).sum()
+    }
+
     fn poll_disconnect(&mut self, cx: &mut Context) -> Poll<Disconnect> {
         if self.is_reset {
             Poll::Ready(Disconnect::Gone)

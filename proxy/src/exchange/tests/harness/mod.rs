@@ -5,7 +5,7 @@ mod client;
 mod peer;
 mod response;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ pub use self::backend::{Backend, H2Peer};
 pub use self::client::ScriptedClient;
 pub use self::peer::Peer;
 pub use self::response::Response;
+use crate::budget::{Budget, Charge, Owner};
 use crate::exchange::{Exchange, ListenerConfig, RouteChange, RouteContext, RouteSet};
 use crate::ipc::Discovered;
 use crate::net::tls::Certificates;
@@ -36,6 +37,7 @@ pub const CHUNKED_HEAD: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\
 
 pub struct Proxy {
     pub config: Arc<ListenerConfig>,
+    pub budget: Arc<Budget>,
     pub backend: Backend,
     /// In the pool only if the proxy was made by [`Self::with_backup`].
     pub backup: Backend,
@@ -93,6 +95,7 @@ impl Proxy {
             .with_routes(&routes.tables()[0], certificates);
         Self {
             config: Arc::new(listener),
+            budget: Budget::for_test(),
             backend,
             backup,
             pools,
@@ -115,14 +118,19 @@ impl Proxy {
     /// Starts a request. `line` is in HTTP/1.1 unless it names a version. What the client sends
     /// before the test's next `await` arrives with the head.
     pub fn request(&self, line: &str, headers: &[&str]) -> ScriptedClient {
+        self.request_from(address(CLIENT_ADDRESS).ip(), line, headers)
+    }
+
+    pub fn request_from(&self, peer: IpAddr, line: &str, headers: &[&str]) -> ScriptedClient {
         let mut input = BytesMut::from(request_head(line, headers).as_str());
         let head = Decoder::request(&self.config.head_limits)
             .decode_head(&mut input)
             .unwrap()
             .unwrap();
         let has_no_body = head.has_no_body();
-        let peer = address(CLIENT_ADDRESS).ip();
-        let client = ScriptedClient::spawn(Exchange::new(head, &self.config, peer, false));
+        let exchange = Exchange::new(head, &self.config, peer, false);
+        let charge = Charge::new(&self.budget, Owner::unrouted(peer));
+        let client = ScriptedClient::spawn(exchange, charge);
         if has_no_body {
             client.end();
         }

@@ -11,6 +11,7 @@ use super::append_with;
 
 /// The largest window that RFC 9659 lets a backend use.
 const MAX_ZSTD_WINDOW_BITS: u32 = 23;
+const TABLES_SIZE: usize = 128 << 10;
 /// The first byte of every gzip stream.
 const GZIP_MAGIC: u8 = 0x1f;
 
@@ -29,6 +30,9 @@ pub struct Decoder {
     /// there while more output is pending, so that the caller calls again.
     skips_first_byte: bool,
     gzip: GzipState,
+    /// The largest window that the coding allows.
+    max_window: usize,
+    decoded: usize,
 }
 
 /// Some servers add padding after a gzip stream. As in browsers, anything after a stream that does
@@ -60,7 +64,18 @@ impl Decoder {
             is_between_streams: true,
             skips_first_byte: false,
             gzip,
+            max_window: match coding {
+                Coding::Gzip => 32 << 10,
+                Coding::Zstd => 1 << MAX_ZSTD_WINDOW_BITS,
+                Coding::Br => 16 << 20,
+            },
+            decoded: 0,
         }
+    }
+
+    /// Returns about how much the decoder takes: its tables, and the part of its window in use.
+    pub fn memory(&self) -> usize {
+        TABLES_SIZE + self.decoded.min(self.max_window)
     }
 
     /// Decompresses the start of `input` into at most `limit` bytes, and advances `input`. It
@@ -90,6 +105,7 @@ impl Decoder {
             Err(error) => return Err(error.into()),
         };
 
+        self.decoded = self.decoded.saturating_add(output.len());
         let may_have_more_output = output.len() == limit && !self.is_between_streams;
         self.skips_first_byte = may_have_more_output && source.unwritten().is_empty();
         *input = &input[source.written_len() - usize::from(self.skips_first_byte)..];

@@ -11,7 +11,7 @@ use compression_codecs::core::util::WriteBuffer;
 
 pub use self::accept::{is_accepted, negotiate, parse};
 pub use self::decoder::{DecodeError, Decoder};
-pub use self::encoder::{Encoder, Progress};
+pub use self::encoder::{Encoder, SavedEncoder};
 
 /// Lets `write` append up to `capacity` bytes to `output`.
 fn append_with<T>(

@@ -6,23 +6,20 @@
 
 use rota_protocol::config::Coding;
 
-/// The most that a stored block holds in deflate. The other codings allow more.
-const MAX_BLOCK: usize = u16::MAX as usize;
+/// The most that a stored block holds in brotli with the shortest length. zstd allows more.
+const MAX_BLOCK: usize = 1 << 16;
 
+/// For brotli and zstd. In gzip, a new compressor can go on instead.
 pub fn write_blocks(coding: Coding, content: &[u8], output: &mut Vec<u8>) {
     for block in content.chunks(MAX_BLOCK) {
         let length = block.len() as u32;
-        match coding {
-            // RFC 1951 §3.2.4: not the last block, type 0, the length and its complement.
-            Coding::Gzip => {
-                output.push(0);
-                output.extend((length | !length << 16).to_le_bytes());
-            }
+        let header = match coding {
             // RFC 7932 §9.2: not the last block, four nibbles of length less one, uncompressed.
-            Coding::Br => output.extend(&((length - 1) << 3 | 1 << 19).to_le_bytes()[..3]),
+            Coding::Br => (length - 1) << 3 | 1 << 19,
             // RFC 8878 §3.1.1.2: not the last block, type 0, the length.
-            Coding::Zstd => output.extend(&(length << 3).to_le_bytes()[..3]),
-        }
+            _ => length << 3,
+        };
+        output.extend(&header.to_le_bytes()[..3]);
         output.extend(block);
     }
 }

@@ -187,6 +187,11 @@ impl Filter for RewriteHtml {
         self.record_result(state, result)
     }
 
+    fn memory(&self, state: &State) -> usize {
+        state.decoder.as_ref().map_or(0, Decoder::memory)
+            + state.page.as_ref().map_or(0, Page::memory)
+    }
+
     /// The parser's state cannot be saved, so a page stays until its end.
     fn save(&self, state: &State) -> Option<Vec<u8>> {
         state.page.is_none().then(Vec::new)

@@ -17,6 +17,9 @@ use crate::filter::Result;
 /// The length of the longest byte order mark (BOM).
 const MAX_BOM: usize = 3;
 
+/// What a rewriter and its output buffer take for an ordinary page.
+const USUAL_MEMORY: usize = 96 << 10;
+
 /// A rule's `html` config, with its selectors parsed.
 pub struct RewriteSettings {
     edits: Vec<(Selector, Arc<HtmlEdit>)>,
@@ -60,6 +63,8 @@ pub struct Page {
     rewriter: Option<HtmlRewriter<'static, Sink>>,
     output: SharedOutput,
     abort: Option<Abort>,
+    /// The input since the rewriter last put anything out. It may be one long tag.
+    swallowed: usize,
 }
 
 /// The first bytes of a page, and the encoding to use if they are not a BOM.
@@ -89,6 +94,7 @@ impl Page {
             rewriter: None,
             output: SharedOutput::default(),
             abort: None,
+            swallowed: 0,
         }
     }
 
@@ -113,7 +119,18 @@ impl Page {
         } else {
             output.extend_from_slice(bytes);
         }
-        self.output.lock().drain_into(output)
+        let start = output.len();
+        self.output.lock().drain_into(output)?;
+        self.swallowed = match output.len() - start {
+            0 => self.swallowed.saturating_add(bytes.len()),
+            _ => 0,
+        };
+        Ok(())
+    }
+
+    /// Returns about how much the rewriter takes, which it does not report.
+    pub fn memory(&self) -> usize {
+        USUAL_MEMORY + self.swallowed.min(MAX_PARSER_MEMORY)
     }
 
     /// Appends the rest of the rewritten page to `output`.

@@ -23,6 +23,8 @@ pub enum CloseReason {
     OverMax,
     /// A request that cannot use this connection needs its place under `max`.
     MakingRoom,
+    /// The worker is short of descriptors.
+    Reclaimed,
     /// The pool is retired, or the endpoint gets no more requests.
     EndpointUnused,
 }
@@ -132,6 +134,21 @@ impl Endpoint {
             self.idle.remove(0);
             self.count_closed(CloseReason::MakingRoom);
         }
+    }
+
+    /// Lists since when each idle connection has been idle.
+    pub fn idle_times(&self) -> impl Iterator<Item = Instant> {
+        let http1 = self.idle.iter().filter_map(|it| it.idle_since);
+        http1.chain(self.h2_connections.idle_times())
+    }
+
+    /// Closes the connections that have been idle since `time`, or for longer.
+    pub fn close_idle_since(&mut self, time: Instant) {
+        let is_old = |it: &mut Connection| it.idle_since.is_none_or(|since| since <= time);
+        for _ in 0..self.idle.extract_if(.., is_old).count() {
+            self.count_closed(CloseReason::Reclaimed);
+        }
+        self.h2_connections.close_idle_since(time);
     }
 
     /// Closes the idle connections that are dead, or all of them unless `keep_idle` is set. Also

@@ -31,6 +31,8 @@ pub struct Endpoint {
     pub config: EndpointConfig,
     /// Connections in any state: being dialled, idle, leased, or carrying a pipeline or streams.
     pub open: u32,
+    /// Connections that clients hold, and that are left out of `open` meanwhile.
+    pub uncounted: u32,
     /// Requests in flight.
     pub active: u32,
     /// How many of `open` the maintenance task is dialling.
@@ -60,6 +62,7 @@ impl Endpoint {
         Self {
             config,
             open: 0,
+            uncounted: 0,
             active: 0,
             dialling_ahead: 0,
             transferred: 0,

@@ -54,11 +54,15 @@ impl Cgroup {
 
     /// Returns the lowest CPU quota of this cgroup and its ancestors, as a number of CPUs.
     pub fn quota(&self) -> Option<f64> {
-        self.folder
-            .ancestors()
-            .take_while(|folder| folder.starts_with(&self.mount_point))
+        self.folders()
             .filter_map(|folder| self.quota_in(folder))
             .reduce(f64::min)
+    }
+
+    /// Lists the folder of this cgroup, and then those of its ancestors.
+    pub fn folders(&self) -> impl Iterator<Item = &Path> {
+        let ancestors = self.folder.ancestors();
+        ancestors.take_while(|folder| folder.starts_with(&self.mount_point))
     }
 
     fn quota_in(&self, folder: &Path) -> Option<f64> {
