@@ -142,11 +142,12 @@ demo: ## Start Rota on a kind cluster at 127.0.0.1:8080, and upgrade it under lo
 down: ## Remove the demo's cluster
 	@e2e/cluster/down.sh rota
 
-# The benchmark does not build the operator, whose dependencies take the longest to compile.
+# Only the last step builds the operator, whose dependencies take the longest to compile.
 bench: proxy ## Measure speed, memory and upgrades beside nginx and HAProxy; ARGS=--help lists the options
 	@e2e/install.sh curl haproxy nghttp nginx taskset wrk
 	$(BUILD) --package rota-e2e --bin rota-bench
 	@$(OUT)/rota-bench $(PROXY) $(ARGS)
+	@$(if $(ARGS),,$(MAKE) render-bench)
 
 soak: ## Run mixed load, config changes, dying backends and upgrades for MINUTES=10, or until UPGRADES=1000 are done
 	@$(MAKE) bench ARGS='$(if $(UPGRADES),--soak-upgrades $(UPGRADES),--soak $(MINUTES))'

@@ -60,6 +60,10 @@ impl Connection {
         Ok(Self(sender))
     }
 
+    pub async fn get(&mut self, path: &str) -> Result<Response> {
+        self.send(Request::get(path).body(String::new())?).await
+    }
+
     pub async fn send(&mut self, mut request: Request<String>) -> Result<Response> {
         request
             .headers_mut()

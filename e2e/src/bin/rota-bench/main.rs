@@ -9,6 +9,7 @@ mod idle;
 mod killable;
 mod lasting;
 mod latency;
+mod overload;
 mod paced;
 mod report;
 mod rewriting;
@@ -22,6 +23,7 @@ mod upgrade;
 mod workload;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -46,7 +48,7 @@ struct Options {
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
     /// Run only what has this in its name; may be repeated. One that matches nothing lists the
-    /// names.
+    /// names. With --overload, the name of a proxy.
     #[arg(long)]
     only: Vec<String>,
     /// Put nginx in Rota's place, to see the error of the method itself.
@@ -55,6 +57,9 @@ struct Options {
     /// Where the plot of memory during upgrades goes.
     #[arg(long, default_value = "target/upgrade-memory.svg")]
     plot: PathBuf,
+    /// Instead, overload each proxy in a container of 256 MiB, for so many minutes. Needs Docker.
+    #[arg(long, value_name = "MINUTES", value_parser = clap::value_parser!(u64).range(1..=1440))]
+    overload: Option<u64>,
     /// Run the soak instead, for so many minutes.
     #[arg(long, value_name = "MINUTES", value_parser = clap::value_parser!(u32).range(2..=1440))]
     soak: Option<u32>,
@@ -80,6 +85,7 @@ const PARTS: &[(&str, Part)] = &[
     ("large bodies", transfers::report_large_bodies),
     ("long-lived connections", lasting::report),
     ("scale", scale::report),
+    ("slow clients", overload::report_slow_clients),
 ];
 
 fn main() -> Result<()> {
@@ -90,6 +96,7 @@ fn main() -> Result<()> {
         only,
         calibrate,
         plot,
+        overload,
         soak,
         soak_upgrades,
     } = Options::parse();
@@ -99,6 +106,13 @@ fn main() -> Result<()> {
             .with_context(|| proxy.display().to_string())?,
     );
     raise_descriptor_limit()?;
+    if let Some(minutes) = overload {
+        let programs = [rota, Program::Nginx, Program::HaProxy];
+        let is_wanted = |it: &&Program| only.is_empty() || only.contains(&it.to_string());
+        let duration = Duration::from_mins(minutes);
+        let mut wanted = programs.iter().filter(is_wanted);
+        return wanted.try_for_each(|program| overload::report_container(program, duration));
+    }
     let timed = soak.map(Schedule::for_minutes);
     if let Some(schedule) = timed.or(soak_upgrades.map(Schedule::back_to_back)) {
         return soak::run(&rota, schedule);

@@ -90,10 +90,15 @@ impl Server {
             &configs::origin(Some(page).filter(|page| page.len() < 4000)),
             cpu,
         )?;
-        // When root starts nginx, its workers read files as the user `nobody`.
-        fs::set_permissions(origin.folder(), Permissions::from_mode(0o711))?;
-        fs::write(origin.folder().join("page"), page)?;
+        origin.put_page(page)?;
         Ok(origin)
+    }
+
+    /// Writes the file `page` for an nginx to serve.
+    pub fn put_page(&self, page: &str) -> Result<()> {
+        // When root starts nginx, its workers read files as the user `nobody`.
+        fs::set_permissions(self.folder(), Permissions::from_mode(0o711))?;
+        Ok(fs::write(self.folder().join("page"), page)?)
     }
 
     pub fn in_front_of(
@@ -113,6 +118,16 @@ impl Server {
     /// has a certificate for 127.0.0.1, and its key. The server's output goes through a pipe, as in
     /// a container, and is discarded.
     pub fn start(program: &Program, config: &str, cpu: Option<usize>) -> Result<Self> {
+        Self::start_with(program, config, |_| command_on(cpu, ""))
+    }
+
+    /// Like [`Self::start`]. `launcher` gets the server's folder, and returns a command that runs
+    /// its further arguments there.
+    pub fn start_with(
+        program: &Program,
+        config: &str,
+        launcher: impl FnOnce(&Path) -> Command,
+    ) -> Result<Self> {
         let address = free_address()?;
         let folder = tempfile::tempdir()?;
         let tls = rcgen::generate_simple_self_signed([address.ip().to_string()])?;
@@ -121,7 +136,7 @@ impl Server {
             folder.path().join("tls.pem"),
             tls.cert.pem() + &tls.signing_key.serialize_pem(),
         )?;
-        let mut launcher = command_on(cpu, "");
+        let mut launcher = launcher(folder.path());
         launcher
             .args(program.arguments()?)
             .current_dir(&folder)
@@ -211,10 +226,11 @@ impl Server {
     }
 
     /// Returns the server's processes. They are identified by their working directory, since a new
-    /// nginx outlives the process that started it.
+    /// nginx outlives the process that started it. Docker's client is not one of them.
     pub fn processes(&self) -> impl Iterator<Item = Process> {
         let all = all_processes().into_iter().flatten().flatten();
         all.filter(|process| process.cwd().is_ok_and(|folder| folder == self.folder()))
+            .filter(|process| process.stat().is_ok_and(|it| it.comm != "docker"))
     }
 
     /// Returns the processes whose parent is also one of the server's.
