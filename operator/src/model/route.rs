@@ -91,14 +91,21 @@ impl Route {
             && self.restricted_matches().eq(other.restricted_matches())
     }
 
-    /// Lists the matches of the rules that turn some clients away, or all.
-    pub fn restricted_matches(&self) -> impl Iterator<Item = &Match> {
-        let is_restricted =
-            |rule: &&Rule| rule.allow_clients.is_some() || rule.unavailable.is_some();
-        self.rules
-            .iter()
-            .filter(is_restricted)
-            .map(|rule| &rule.r#match)
+    /// Lists the rules that may turn some clients away, or all. A custom filter may authenticate.
+    pub fn restricted_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(|rule| {
+            rule.allow_clients.is_some()
+                || rule.unavailable.is_some()
+                || !rule.filters.is_empty()
+                || rule
+                    .respond
+                    .as_ref()
+                    .is_some_and(|it| it.status.get() >= 400)
+        })
+    }
+
+    fn restricted_matches(&self) -> impl Iterator<Item = &Match> {
+        self.restricted_rules().map(|rule| &rule.r#match)
     }
 
     fn backend_names(&self) -> BTreeSet<&str> {

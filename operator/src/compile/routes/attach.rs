@@ -165,8 +165,11 @@ impl<'a> Attacher<'a, '_> {
         };
         if let Err(message) = self.add_whole(index, placement, &outline) {
             placement.leave_out(message);
-            let guard = guard.map(|rules| RawJson::of(&config::Route { rules, ..outline }));
-            self.routes.extend(guard);
+            if let Some(mut rules) = guard {
+                guard::fit_regexes(&mut rules, route, &mut self.quotas, self.target.regex_sizes);
+                self.routes
+                    .push(RawJson::of(&config::Route { rules, ..outline }));
+            }
         }
     }
 

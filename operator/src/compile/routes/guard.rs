@@ -3,26 +3,18 @@
 //! A request for such a path would otherwise go to a broader rule of another route, which may have
 //! the same backend and no restriction.
 
-use rota_protocol::config::{self, Match};
+use rota_protocol::config::{self, Rule};
 
+use super::quota::Quotas;
+use super::regex_sizes::RegexSizes;
 use crate::model::{Route, unavailable_rule};
 
 const REASON: &str = "the route is left out, since its namespace is too large";
 
 /// Returns a small route that responds with 503 wherever `route` restricts access, if it does.
 pub fn of(route: &Route) -> Option<config::Route> {
-    let close = |r#match: &Match| {
-        // The regex may be what does not fit, so one for any path takes its rank.
-        let path_regex = r#match.path_regex.as_ref().map(|_| ".*".to_owned());
-        unavailable_rule(
-            Match {
-                path_regex,
-                ..r#match.clone()
-            },
-            REASON,
-        )
-    };
-    let rules = Vec::from_iter(route.restricted_matches().map(close));
+    let close = |rule: &Rule| unavailable_rule(rule.r#match.clone(), REASON);
+    let rules = Vec::from_iter(route.restricted_rules().map(close));
     (!rules.is_empty()).then(|| config::Route {
         name: route.name.clone(),
         listeners: route.listeners.to_vec(),
@@ -31,4 +23,19 @@ pub fn of(route: &Route) -> Option<config::Route> {
         tls: None,
         rules,
     })
+}
+
+/// Counts the regexes of the guard of `route`. One that does not fit gives way to one for any path,
+/// which has the same rank.
+pub fn fit_regexes<'a>(
+    rules: &mut [Rule],
+    route: &'a Route,
+    quotas: &mut Quotas<'a>,
+    sizes: &RegexSizes,
+) {
+    for (rule, original) in rules.iter_mut().zip(route.restricted_rules()) {
+        if !quotas.charge_regex(route.namespace(), original, sizes) {
+            rule.r#match.path_regex = Some(".*".to_owned());
+        }
+    }
 }

@@ -119,6 +119,19 @@ impl<'a> Quotas<'a> {
         Ok(())
     }
 
+    /// Counts the regex of `rule`, if it has one. Returns false if that does not compile or fit.
+    pub fn charge_regex(&mut self, namespace: &'a str, rule: &'a Rule, sizes: &RegexSizes) -> bool {
+        let measured = self.measure_regexes(namespace, std::slice::from_ref(rule), sizes);
+        let Some(Regexes { costs, .. }) = measured.ok().filter(|it| it.errors.is_empty()) else {
+            return false;
+        };
+        self.usage
+            .add(namespace, costs.values().copied().sum(), None);
+        let counted = self.counted.entry(namespace).or_default();
+        counted.extend(costs.into_keys());
+        true
+    }
+
     /// Finds the compiled size of the regexes in `rules`. It stops as soon as they do not fit,
     /// since compiling is slow.
     pub fn measure_regexes(
@@ -140,7 +153,7 @@ impl<'a> Quotas<'a> {
             {
                 continue;
             }
-            self.check_compile_work(namespace)?;
+            self.check_compile_work(namespace, pattern)?;
             let size = sizes.get(pattern);
             let (patterns, work) = self.measured.entry(namespace).or_default();
             if patterns.insert(pattern) {
@@ -164,10 +177,11 @@ impl<'a> Quotas<'a> {
         Ok(regexes)
     }
 
-    fn check_compile_work(&mut self, namespace: &str) -> Result<(), String> {
+    fn check_compile_work(&mut self, namespace: &str, pattern: &str) -> Result<(), String> {
         let limits = &self.usage.limits;
-        let work = self.measured.get(namespace).map_or(0, |(_, work)| *work);
-        if work <= COMPILE_FACTOR * limits.regex_memory.bytes() {
+        let max_work = COMPILE_FACTOR * limits.regex_memory.bytes();
+        let measured = self.measured.get(namespace);
+        if measured.is_none_or(|(patterns, work)| *work <= max_work || patterns.contains(pattern)) {
             return Ok(());
         }
         let limit = Limit::RegexMemory.describe(limits, namespace);

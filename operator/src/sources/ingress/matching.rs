@@ -87,9 +87,11 @@ fn unshadow_restricted(matched: &mut [Matched]) {
             regex.as_ref().is_none_or(takes)
         };
         let shadows_path = |other: &Matched| {
+            let start = other.location.path.literal_prefix();
             !other.location.is_restricted()
                 && !other.location.path.is_literal()
-                && overlap(other.location.path.literal_prefix(), &path.text)
+                && start.len() <= path.text.len()
+                && overlap(start, &path.text)
                 && takes_samples(&other.r#match)
         };
         if let Some(first) = matched[..index].iter().position(shadows_path) {

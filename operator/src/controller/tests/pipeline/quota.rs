@@ -117,7 +117,7 @@ fn the_restricted_paths_of_a_route_that_is_left_out_stay_closed() {
     let mut store = cluster();
     set_fleet(
         &mut store,
-        json!({"namespaceLimits": {"configSize": "64Ki"}}),
+        json!({"namespaceLimits": {"configSize": "64Ki", "regexMemory": "64Ki"}}),
     );
     // These leave no room even for the name of another host.
     for index in 0..400 {
@@ -129,17 +129,22 @@ fn the_restricted_paths_of_a_route_that_is_left_out_stay_closed() {
     let rules = [
         restricted(json!({"pathPrefix": "/1/admin"})),
         restricted(json!({"pathRegex": "/2/[0-9]+", "priority": 9})),
+        restricted(json!({"pathRegex": costly_regex(0), "priority": 5})),
+        json!({"match": {"path": "/denied"}, "respond": {"status": 403}}),
         json!({"match": {"path": "/open"}, "respond": {}}),
     ];
     let fields = json!({"hosts": ["shop.test"], "rules": rules});
     set_route(&mut store, "a/admin", 2020, fields, &[]);
     let (config, reports) = compiled(&store);
-    assert_left_out_by(&reports, "a/admin", "spec.namespaceLimits.configSize");
+    assert_left_out_by(&reports, "a/admin", "spec.namespaceLimits.regexMemory");
+    assert_left_out_by(&reports, "a/99", "spec.namespaceLimits.configSize");
     let guard = config["routes"].as_array().unwrap().last().unwrap();
     let unavailable = "the route is left out, since its namespace is too large";
     let rules = [
         json!({"match": {"pathPrefix": "/1/admin"}, "unavailable": unavailable}),
-        json!({"match": {"pathRegex": ".*", "priority": 9}, "unavailable": unavailable}),
+        json!({"match": {"pathRegex": "/2/[0-9]+", "priority": 9}, "unavailable": unavailable}),
+        json!({"match": {"pathRegex": ".*", "priority": 5}, "unavailable": unavailable}),
+        json!({"match": {"path": "/denied"}, "unavailable": unavailable}),
     ];
     assert_eq!(
         *guard,

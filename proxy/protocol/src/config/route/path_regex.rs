@@ -19,7 +19,7 @@ use super::regex_cache::CachedRegex;
 /// The most memory that the automaton of one `pathRegex` may take.
 const MAX_AUTOMATON_SIZE: usize = 1 << 20;
 /// An automaton of up to this size takes about a millisecond to compile.
-const SMALL_AUTOMATON_SIZE: usize = 64 << 10;
+const SMALL_AUTOMATON_SIZE: usize = 128 << 10;
 
 static KNOWN: Mutex<BTreeMap<Arc<str>, Weak<Pattern>>> = Mutex::new(BTreeMap::new());
 

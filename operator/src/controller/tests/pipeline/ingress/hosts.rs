@@ -212,3 +212,20 @@ fn a_host_that_tls_does_not_list_gets_the_certificate_that_is_valid_for_it() {
         json!({"certificate": "a/both", "redirect": true, "hsts": true})
     );
 }
+
+#[test]
+fn a_restricted_path_goes_before_a_large_regex_unless_that_starts_with_more() {
+    for (start, goes_first) in [("/", true), ("/api/public/", false)] {
+        let mut store = with_class();
+        let path = format!("ImplementationSpecific {start}([a-z0-9_-]{{1,255}}/?){{1,20}} next");
+        let regex = ingress(json!({"use-regex": "true"}), &[&path]);
+        add(&mut store, "a/open", regex);
+        let allowlist = json!({"allowlist-source-range": "10.0.0.0/8"});
+        let restricted = ingress(allowlist, &["Prefix /api app"]);
+        add(&mut store, "a/restricted", restricted);
+        let reports = compiled(&store).1;
+        let differences = &reports.ingresses[&Key::new("a", "restricted")].differences;
+        let is_reported = differences.iter().any(|it| it.contains("unguarded path"));
+        assert_eq!(is_reported, goes_first, "{start}");
+    }
+}
