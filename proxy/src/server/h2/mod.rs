@@ -215,7 +215,7 @@ impl Streams {
         if self.streams.is_empty() {
             self.note_idle(context);
             // As in HTTP/1, a client that has no room for another request keeps no connection.
-            if context.charge.admit().is_err() {
+            if context.charge.admit_connection().is_err() {
                 self.go_away(context);
             }
         }

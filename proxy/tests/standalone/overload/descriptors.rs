@@ -78,3 +78,23 @@ fn a_client_that_only_opens_connections_leaves_some_for_the_others() {
     proxy.wait_for_log("the client 127.0.0.1 has more than its share of the connections");
     assert_eq!(connect_as_other_client(&proxy).get("/").text(), "web");
 }
+
+#[test]
+fn an_http2_client_over_its_share_of_the_connections_is_sent_away() {
+    let backend = Backend::named("web");
+    let proxy = start(backend.address, json!({"maxConnections": 200}));
+    let mut kept = Vec::new();
+    let refused = loop {
+        let client = H2::connect(proxy.address);
+        let reply = Reply::read(client.begin("GET /", &[], true).unwrap().0).unwrap();
+        if reply.body != b"web" {
+            break client;
+        }
+        kept.push(client);
+    };
+    assert_eq!(kept.len(), 197);
+    eventually("the connection is closed", || {
+        refused.begin("GET /", &[], true).is_err()
+    });
+    assert_eq!(connect_as_other_client(&proxy).get("/").text(), "web");
+}
