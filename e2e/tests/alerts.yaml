@@ -53,3 +53,13 @@ tests:
         exp_samples:
           - {labels: '{route="grpc"}', value: 1}
           - {labels: '{route="panics"}', value: 1}
+  # A full pool has an alert of its own.
+  - interval: 1m
+    input_series:
+      - {series: 'rota_overload_refusals_total{limit="memory"}', values: 0+5x20}
+      - {series: 'rota_overload_refusals_total{limit="queue.size"}', values: 0+5x20}
+    promql_expr_test:
+      - eval_time: 10m
+        expr: count by (limit) (ALERTS{alertstate="firing", alertname="RotaClientsTurnedAway"})
+        exp_samples:
+          - {labels: '{limit="memory"}', value: 1}

@@ -62,11 +62,13 @@ groups:
         annotations:
           summary: Requests keep waiting for the pool {{ $labels.pool }}. Raise its connections.max, or add endpoints.
       - alert: RotaClientsTurnedAway
-        expr: sum by (fleet, node) (rate(rota_connections_shed_total[5m])) > 0
+        expr: >-
+          sum by (fleet, node, limit) (rate(rota_overload_refusals_total{limit=~"maxConnections|descriptors|memory"}[5m])) > 0
+          or on (fleet, node) sum by (fleet, node) (rate(rota_connections_shed_total[5m])) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The proxy on {{ $labels.node }} is at its limit of connections.
+          summary: The proxy on {{ $labels.node }} turns clients away, for lack of {{ or $labels.limit "connections" }}. Its log says who has the most.
       - alert: RotaCertificateExpires
         expr: min by (fleet, certificate) (rota_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
         for: 1h
