@@ -30,6 +30,14 @@ fn large_file() -> (Nginx, SocketAddr) {
     (nginx, http2)
 }
 
+/// Starts a backend that takes streams, and neither reads them nor responds.
+fn stalled_http2_backend() -> H2Backend {
+    H2Backend::script(H2Settings::default(), async |request, responder| {
+        let _open = (request, responder);
+        std::future::pending().await
+    })
+}
+
 #[test]
 fn a_connection_that_reads_none_of_256_responses_takes_under_8_mib() {
     let (nginx, http2) = large_file();
@@ -79,10 +87,7 @@ fn responses_that_share_a_crowded_connection_arrive_whole() {
 
 #[test]
 fn uploads_to_a_stalled_backend_stay_within_the_memory_limit_and_harm_no_other_route() {
-    let stalled = H2Backend::script(H2Settings::default(), async |request, responder| {
-        let _open = (request, responder);
-        std::future::pending().await
-    });
+    let stalled = stalled_http2_backend();
     let other = Backend::named("other");
     let changes = with_other_route(&other, json!({"pool": {"protocol": "HTTP2"}}));
     let mut proxy = Proxy::prepare(stalled.address, changes);
@@ -149,20 +154,29 @@ fn slow_readers_and_unfinished_heads_are_refused_before_they_fill_the_memory() {
 
 #[test]
 fn a_worker_gives_back_most_of_the_memory_of_a_burst_once_its_clients_have_gone() {
-    let (backend, _) = large_file();
+    let backend = stalled_http2_backend();
+    let body = Bytes::from(vec![0; MIB]);
     for threads in [1, 2] {
-        let proxy = Proxy::to(backend.address, json!({"workers": {"threads": threads}}));
+        let changes = json!({"workers": {"threads": threads}, "pool": {"protocol": "HTTP2"}});
+        let proxy = Proxy::to(backend.address, changes);
         let worker = proxy.ready_workers(1)[0];
         let before = memory_of(worker);
-        let clients: Vec<_> = (0..64).map(|_| H2::connect(proxy.address)).collect();
-        let begin = |client: &H2| client.begin("GET /large", &[], true).unwrap();
-        let unread: Vec<_> = clients.iter().cycle().take(2000).map(begin).collect();
-        eventually("the responses have piled up", || {
-            memory_of(worker) > before + (32 << 20)
+        let clients = Vec::from_iter((0..4).map(|_| H2::connect(proxy.address)));
+        let mut uploads = Vec::from_iter(
+            clients
+                .iter()
+                .flat_map(|it| ask_for_many(it, "POST /", &[])),
+        );
+        for (_, stream) in &mut uploads {
+            stream.send_data(body.clone(), false).unwrap();
+        }
+        // Each of the 1,024 streams fills a window of 64 KiB.
+        eventually("the uploads have piled up", || {
+            memory_of(worker) > before + 48 * MIB
         });
-        drop((unread, clients));
+        drop((uploads, clients));
         eventually(&format!("the memory of {threads} threads is back"), || {
-            memory_of(worker) < before + (16 << 20)
+            memory_of(worker) < before + 16 * MIB
         });
     }
 }
