@@ -47,19 +47,25 @@ impl Program {
             .with_context(|| format!("{self} has no version"))
     }
 
+    pub fn path(&self) -> Result<PathBuf> {
+        let name = match self {
+            Self::Rota(binary) => return Ok(binary.clone()),
+            Self::Nginx => "nginx",
+            Self::HaProxy => "haproxy",
+        };
+        let path = command("sh -c").arg(format!("command -v {name}")).run()?;
+        Ok(fs::canonicalize(path)?)
+    }
+
     /// Returns the command line that runs the program in a folder with the file `config`. It has
     /// the program's full path, which the program needs to replace itself.
     fn arguments(&self) -> Result<Vec<String>> {
-        let path_of = |name| command("sh -c").arg(format!("command -v {name}")).run();
-        let (program, arguments) = match self {
-            Self::Rota(binary) => (
-                binary.display().to_string(),
-                "run --config config --state-dir state --bind 127.0.0.1",
-            ),
-            Self::Nginx => (path_of("nginx")?, "-p . -c config -e stderr"),
-            Self::HaProxy => (path_of("haproxy")?, "-q -W -db -f config"),
+        let arguments = match self {
+            Self::Rota(_) => "run --config config --state-dir state --bind 127.0.0.1",
+            Self::Nginx => "-p . -c config -e stderr",
+            Self::HaProxy => "-q -W -db -f config",
         };
-        Ok(std::iter::once(program)
+        Ok(std::iter::once(self.path()?.display().to_string())
             .chain(arguments.split(' ').map(String::from))
             .collect())
     }

@@ -65,7 +65,8 @@ pub fn report(program: &Program, duration: Duration) -> Result<()> {
         .worker_threads(1)
         .enable_all()
         .build()?;
-    let site = Site::start(program, &runtime, |folder| image.launcher(program, folder))?;
+    let binary = program.path()?;
+    let site = Site::start(program, &runtime, |folder| image.launcher(&binary, folder))?;
     let proxy = &site.proxy;
     let usual = well_behaved(proxy, QUIET_TIME)?;
 
@@ -130,7 +131,7 @@ impl Image {
     }
 
     /// The proxy listens on this machine's loopback, as in the other benchmarks.
-    fn launcher(&self, program: &Program, folder: &Path) -> Command {
+    fn launcher(&self, binary: &Path, folder: &Path) -> Command {
         let mut docker = command(&format!(
             "docker run --rm --network host --memory {LIMIT_MIB}m --memory-swap {LIMIT_MIB}m \
              --ulimit nofile={DESCRIPTORS} --env ROTA_LOG --log-driver none --workdir"
@@ -144,9 +145,7 @@ impl Image {
         for path in system.into_iter().filter(|path| path.exists()) {
             mount(path, "ro");
         }
-        if let Program::Rota(binary) = program {
-            mount(binary, "ro");
-        }
+        mount(binary, "ro");
         docker.arg(&self.0);
         docker
     }
