@@ -1,11 +1,13 @@
 //! The proxies and their origin: each a process tree in a folder of its own.
 
+use std::collections::BTreeSet;
 use std::fs::Permissions;
 use std::io::{self, BufReader};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use std::{fmt, fs, thread};
 
@@ -217,11 +219,16 @@ impl Server {
 
     /// Sums the series of one of Rota's metrics.
     pub fn metric(&self, name: &str) -> Result<f64> {
+        self.metric_with(name, "")
+    }
+
+    /// Sums only the series that have `label`, which is written as `name="value"`.
+    pub fn metric_with(&self, name: &str, label: &str) -> Result<f64> {
         let mut curl = command("curl -fsS --unix-socket state/control.sock http://rota/metrics");
         let metrics = curl.current_dir(self.folder()).run()?;
         let series = metrics
             .lines()
-            .filter(|line| line.split([' ', '{']).next() == Some(name));
+            .filter(|line| line.split([' ', '{']).next() == Some(name) && line.contains(label));
         series
             .map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?))
             .sum()
@@ -284,8 +291,16 @@ impl Server {
     }
 }
 
+/// Never returns an address twice, since its server may not be listening yet.
 pub fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
+    static GIVEN: Mutex<BTreeSet<SocketAddr>> = Mutex::new(BTreeSet::new());
+    loop {
+        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let mut given = GIVEN.lock().unwrap_or_else(PoisonError::into_inner);
+        if given.insert(address) {
+            return Ok(address);
+        }
+    }
 }
 
 /// Replaces the config atomically, since the server may be reading it.

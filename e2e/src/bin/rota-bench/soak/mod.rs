@@ -171,12 +171,15 @@ fn upgrade_again_and_again(
             .processes()
             .filter_map(|process| process.fd_count().ok())
             .sum::<usize>();
+        // How many of these a pool has depends on the largest burst of the last minute.
+        let spare = proxy.metric_with("rota_pool_connections", "state=\"idle\"")?;
+        let descriptors = descriptors as f64 - spare;
         let memory = proxy.memory();
         if round.is_multiple_of(schedule.upgrades.div_ceil(MAX_ROWS)) {
             let seconds = start.elapsed().as_secs();
             SAMPLES.row(&[&round, &seconds, &format!("{memory:.1}"), &descriptors]);
         }
-        samples.push([memory, descriptors as f64]);
+        samples.push([memory, descriptors]);
         proxy.upgrade_in_place(&round.to_string())?;
         use_idle()?;
         lasting
