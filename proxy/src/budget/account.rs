@@ -15,12 +15,12 @@ use crate::telemetry::overload::Limit;
 
 /// A pool or a namespace may hold this many times what is free above it.
 const SHARE: i64 = 16;
-/// However little is free, it may hold one part in this many of the capacity. That is taken from a
-/// reserve beyond the capacity, so a sudden shortage does not hit those who use little.
+/// A pool or a namespace may always hold the capacity divided by this. That comes from a reserve
+/// beyond the capacity, so a sudden shortage does not hit those who use little.
 const GUARANTEED_PART: i64 = 64;
-/// A client that holds under one part in this many of the capacity is light.
+/// A client is light if it holds no more than the capacity divided by this.
 const LIGHT_PART: i64 = 256;
-/// Light clients keep what they have until their pool is over its room by one part in this many.
+/// Light clients are not cut until their pool is over its share by the capacity divided by this.
 const OVERDRAFT_PART: i64 = 32;
 
 /// The memory in KiB, or the descriptors.
@@ -28,7 +28,7 @@ const OVERDRAFT_PART: i64 = 32;
 pub struct Supply {
     pub limit: Limit,
     pub capacity: i64,
-    /// By this worker.
+    /// What this worker has taken.
     pub used: i64,
     /// Negative while the reserve is in use.
     pub free: i64,
@@ -176,9 +176,9 @@ impl Account {
     /// Returns how much more a pool or a namespace may take.
     fn room(&self, supply: Supply) -> i64 {
         let used = self.used.get().of(supply.limit);
-        // Whatever it takes is no longer free above it. This rounds up.
+        // Solves `used + x = SHARE * (room_above - x)` for x, rounded up.
         let in_share = (SHARE * self.room_above(supply) - used + SHARE).div_euclid(SHARE + 1);
-        // The pools of one namespace cannot take the half of the reserve that others would need.
+        // A namespace's pools get half of the reserve, which leaves the rest to other namespaces.
         let reserve = supply.capacity / if self.parent.is_some() { 16 } else { 8 };
         let guaranteed = (supply.capacity / GUARANTEED_PART - used).min(supply.free + reserve);
         in_share.max(guaranteed)

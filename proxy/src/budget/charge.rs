@@ -60,7 +60,7 @@ impl Charge {
         }
     }
 
-    /// Makes an empty charge. That is quick if `owner` has this one too.
+    /// Makes an empty charge for `owner`. If this charge has the same owner, that takes no lock.
     pub fn another(&self, owner: Owner) -> Self {
         if self.account.is_of(owner) {
             Self::on(self.account.clone())

@@ -36,7 +36,7 @@ pub struct Budget {
     pod: SharedCounters,
     own: WorkerCounters,
     capacity_kib: AtomicU32,
-    /// The worker may have as many clients too.
+    /// The descriptors for backends and files. This is also the worker's limit on clients.
     descriptors: u32,
     max_connections: AtomicU32,
     used: Total,
