@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use crate::config::ConfigPatch;
 use crate::control::{self, EndpointChange, PublishedConfig, Status, Traffic, Upgrade};
 use crate::inspect::{self, ExplainRequest, Explanation, Memory, Pools};
+use crate::measurements::{MEASUREMENTS_PATH, Measurements};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -58,6 +59,10 @@ impl Client {
     pub async fn traffic(&mut self) -> Result<Traffic, Error> {
         self.call(Method::GET, control::TRAFFIC_PATH, Vec::new())
             .await
+    }
+
+    pub async fn measurements(&mut self) -> Result<Measurements, Error> {
+        self.call(Method::GET, MEASUREMENTS_PATH, Vec::new()).await
     }
 
     pub async fn memory(&mut self) -> Result<Memory, Error> {

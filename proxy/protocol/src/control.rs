@@ -12,7 +12,7 @@
 //!
 //! A success is a 200 with the [`Status`] or the [`Traffic`]. An error has its reason as plain
 //! text, and leaves the last good config in effect. The same ports also serve the read-only API in
-//! [`inspect`](crate::inspect).
+//! [`inspect`](crate::inspect), and the [`measurements`](crate::measurements).
 
 use std::collections::BTreeMap;
 
@@ -158,6 +158,9 @@ pub struct Status {
     /// ready in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_crash: Option<Crash>,
+    /// For how many seconds no operator has contacted this pod, if that is unusually long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator_silence: Option<u64>,
 }
 
 impl Status {
@@ -219,6 +222,9 @@ pub struct PoolStatus {
     /// The DNS names of backends that have no address.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unresolved: Vec<String>,
+    /// Why a worker has recently failed to connect to the pool's backends, without any success.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreachable: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -234,7 +240,7 @@ pub struct UpgradeStatus {
     pub id: String,
     pub release: Release,
     pub phase: UpgradePhase,
-    /// Why the upgrade failed. Empty if it did not.
+    /// Why the upgrade failed, or why the supervisor began it by itself. Otherwise empty.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
 }

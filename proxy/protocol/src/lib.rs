@@ -10,6 +10,7 @@ pub mod config;
 pub mod control;
 pub mod decode;
 pub mod inspect;
+pub mod measurements;
 pub mod metrics;
 pub mod pod;
 pub mod release;

@@ -58,6 +58,16 @@ pub const EXCLUSIVE_CPUS_VARIABLE: &str = "ROTA_EXCLUSIVE_CPUS";
 pub const LIVE_PATH: &str = "/healthz";
 pub const METRICS_PATH: &str = "/metrics";
 pub const READY_PATH: &str = "/readyz";
+/// With this query, [`READY_PATH`] succeeds during the shutdown delay too. The kubelet uses it:
+/// Kubernetes sends a terminating pod traffic only while its node has no other and it passes its
+/// probe, and a load balancer may not have noticed the shutdown yet.
+pub const WHILE_ACCEPTING_QUERY: &str = "while-accepting";
+
+/// A mounted folder in which the file [`WITHDRAWAL_FILE`] has the value of one of the pod's
+/// annotations. An operator that cannot reach the pod keeps changing that value, and the pod then
+/// reports not ready.
+pub const ANNOTATIONS_DIR: &str = "/etc/rota/annotations";
+pub const WITHDRAWAL_FILE: &str = "withdrawal";
 
 /// Compresses a config for the boot Secret or the state folder.
 pub fn pack(published: &PublishedConfig) -> io::Result<Vec<u8>> {

@@ -84,6 +84,9 @@ fn write_pool(name: &str, pool: &PoolStatus, out: &mut impl Write) -> io::Result
         let names = pool.unresolved.join(", ");
         writeln!(out, "Pool {name}: no address for {names}")?;
     }
+    if let Some(cause) = &pool.unreachable {
+        writeln!(out, "Pool {name}: unreachable at {cause}")?;
+    }
     Ok(())
 }
 

@@ -1,9 +1,11 @@
 //! `rota-proxy upgrade`.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rota_protocol::client::{Client, Error};
 use rota_protocol::control::{Status, Upgrade, UpgradePhase, WorkerState};
 
@@ -14,6 +16,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Stages `binary`, requests the upgrade, and prints each new worker until the upgrade ends.
 pub async fn run(state_dir: &Path, binary: &Path) -> Result<()> {
+    ensure!(
+        !is_script(binary),
+        "{} is a script: name the rota-proxy binary itself",
+        binary.display()
+    );
     let mut client = connect(state_dir).await?;
     let release = StateDir::open(state_dir)?.stage(binary)?;
     let upgrade = Upgrade {
@@ -60,6 +67,13 @@ pub async fn run(state_dir: &Path, binary: &Path) -> Result<()> {
         release.short()
     );
     Ok(())
+}
+
+/// A file that cannot be read is no script. Staging it gives the error.
+fn is_script(path: &Path) -> bool {
+    let mut start = [0; 2];
+    let mut read = || File::open(path)?.read_exact(&mut start);
+    path.is_file() && read().is_ok() && start == *b"#!"
 }
 
 /// Fetches the status, reconnecting if necessary. When the supervisor replaces itself, it drops its

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
 use rota_http::{RequestHead, ResponseHead};
+use rota_protocol::measurements::Shard;
 
 use super::Tunnel;
 use crate::budget::Charge;
@@ -38,6 +39,8 @@ pub struct Client<'a> {
     pub timer: &'a mut Timer,
     pub backends: &'a mut ClientBackends,
     pub metrics: &'a ListenerMetrics,
+    /// Where the connection's requests are counted, while the worker measures them for a rollout.
+    pub shard: Option<Shard>,
     /// Whether the connection has to close after this response, since its listener is draining.
     pub is_closing: bool,
     /// What the connection itself holds. It has the same owner as the connection's latest request.

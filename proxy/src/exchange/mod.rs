@@ -19,6 +19,7 @@ pub mod tests;
 mod timeouts;
 mod tunnel;
 mod upload;
+mod websocket;
 
 pub use self::client::{Client, ClientStream, Disconnect, NextStep};
 pub use self::failure::Failure;

@@ -11,6 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::NextStep;
+use super::websocket::Frames;
 use crate::net::socket::{Output, READ_SIZE, SOCKET_SIZE, Socket};
 use crate::os::timer::Timer;
 use crate::upstream::pool::{Connection, Lease};
@@ -32,6 +33,8 @@ pub(super) struct Direction {
     /// only once.
     pub(super) has_met_reset: bool,
     pub(super) has_progressed: bool,
+    /// Set for the direction to a WebSocket's client.
+    pub(super) frames: Option<Frames>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -50,6 +53,7 @@ impl Tunnel {
             end: None,
             has_met_reset: false,
             has_progressed: true,
+            frames: None,
         });
         let idle_timeout = lease.tunnel_timeout();
         Box::new(Self {
@@ -59,6 +63,23 @@ impl Tunnel {
             to_backend,
             to_client,
         })
+    }
+
+    /// Marks a new tunnel as a WebSocket.
+    pub fn set_websocket(&mut self) {
+        self.to_client.frames = Some(Frames::default());
+    }
+
+    pub fn is_websocket(&self) -> bool {
+        self.to_client.frames.is_some()
+    }
+
+    /// Makes the next polls send a WebSocket's client a close frame. The client's response to it
+    /// reaches the backend, which then ends the tunnel.
+    pub fn close_websocket(&mut self) {
+        if let Some(frames) = &mut self.to_client.frames {
+            frames.close();
+        }
     }
 
     /// What is still to be written, as [`Self::new`] takes it. With the sockets and the client's
@@ -152,7 +173,10 @@ impl Direction {
 
     fn poll_copy(&mut self, cx: &mut Context, from: &mut Socket, to: &mut Socket) -> Poll<End> {
         loop {
-            self.output.buffer().extend_from_slice(&from.input);
+            match &mut self.frames {
+                Some(frames) => frames.relay(&from.input, self.output.buffer()),
+                None => self.output.buffer().extend_from_slice(&from.input),
+            }
             from.input.clear();
             while !self.output.is_empty() {
                 if let Err(error) = ready!(self.output.poll_write(cx, to)) {

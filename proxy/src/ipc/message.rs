@@ -1,6 +1,7 @@
 //! The messages between the supervisor and a worker. Their serialized names never change.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use rota_protocol::config::ConfigPatch;
@@ -83,6 +84,8 @@ pub enum ToWorker<'a> {
 pub enum Query {
     /// The result is a `ResponseCounts` for each route.
     Traffic,
+    /// The result is a `WorkerTotals`. A 0.1.0 worker does not know this query.
+    Measurements,
     /// The result is a `PoolStats` for each pool whose name starts with `prefix`.
     Pools { prefix: String },
     /// The result is a `PoolStats` for each pool. The worker sends a [`ToSupervisor::Metrics`]
@@ -102,6 +105,9 @@ pub enum ToSupervisor {
     Refused { reason: String },
     /// What the worker has counted since its last such message.
     Metrics(Metrics),
+    /// The pools whose backends the worker has failed to reach since its last metrics, each with the
+    /// cause. A 0.1.0 supervisor drops this message.
+    UnreachablePools(BTreeMap<String, String>),
     /// A client for another worker to take, with its sockets.
     #[serde(rename = "handOver")]
     MoveOffer(MoveOffer),

@@ -1,10 +1,11 @@
-//! Finds this process's cgroup and reads its CPU quota.
+//! Finds this process's cgroup and reads its CPU quota and throttling.
 //!
 //! A privileged container may see the whole node's cgroup tree, so the mount point is not always
 //! the container's own cgroup.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use procfs::process::{MountInfo, MountInfos, Process};
@@ -57,6 +58,22 @@ impl Cgroup {
         self.folders()
             .filter_map(|folder| self.quota_in(folder))
             .reduce(f64::min)
+    }
+
+    /// Returns for how long a quota has stopped this cgroup or an ancestor, whichever is longest.
+    pub fn throttled(&self) -> Option<Duration> {
+        let (key, unit): (_, fn(u64) -> Duration) = match self.version {
+            Version::V1 => ("throttled_time ", Duration::from_nanos),
+            Version::V2 => ("throttled_usec ", Duration::from_micros),
+        };
+        let read = |folder: &Path| {
+            let text = fs::read_to_string(folder.join("cpu.stat")).ok()?;
+            text.lines()
+                .find_map(|line| line.strip_prefix(key))?
+                .parse()
+                .ok()
+        };
+        self.folders().filter_map(read).max().map(unit)
     }
 
     /// Lists the folder of this cgroup, and then those of its ancestors.

@@ -98,3 +98,9 @@ pub fn exclude_from_core_dumps() {
         tracing::warn!("cannot keep keys out of core dumps: {error}");
     }
 }
+
+/// Returns a process's resident memory, without mapped files.
+pub fn resident_bytes(pid: u32) -> Option<u64> {
+    let process = procfs::process::Process::new(pid as i32).ok()?;
+    Some(process.status().ok()?.rssanon? << 10)
+}

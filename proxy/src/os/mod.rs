@@ -1,6 +1,6 @@
 //! The interface to the operating system: system calls, memory, timers, CPUs and the state folder.
 
-mod cgroup;
+pub mod cgroup;
 pub mod cpu;
 pub mod descriptors;
 pub mod memory;

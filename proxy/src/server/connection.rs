@@ -184,7 +184,8 @@ impl Connection {
         {
             return Poll::Ready(Wakeup::Move(turn));
         }
-        match self.poll_activity(cx, read_size) {
+        let measured = self.context.measured;
+        match measured.time(|| self.poll_activity(cx, read_size)) {
             Poll::Pending if !self.update_charge(cx) => Poll::Ready(Wakeup::Next(NextStep::Reset)),
             Poll::Pending => self.poll_turn(cx, ticket).map(Wakeup::Move),
             ready => ready,
@@ -206,6 +207,9 @@ impl Connection {
                     return streams.poll(cx, socket, context).map(Wakeup::Next);
                 }
                 Activity::Tunnel(tunnel) => {
+                    if context.listener.state().is_ending() {
+                        tunnel.close_websocket();
+                    }
                     let default_timeout = || context.listener.config.load().idle_timeout;
                     return tunnel
                         .poll(cx, socket, &mut context.timer, default_timeout)

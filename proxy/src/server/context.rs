@@ -12,6 +12,7 @@ use crate::exchange::{
     self, Client, ClientStream, Exchange, ExchangeSnapshot, Failure, NextStep, Restorer,
 };
 use crate::os::timer::Timer;
+use crate::telemetry::measurements::MeasuredConnection;
 use crate::upstream::ClientBackends;
 
 pub struct ClientContext {
@@ -21,6 +22,7 @@ pub struct ClientContext {
     pub timer: Timer,
     pub backends: ClientBackends,
     pub charge: Charge,
+    pub measured: MeasuredConnection,
 }
 
 impl ClientContext {
@@ -33,6 +35,7 @@ impl ClientContext {
             is_tls,
             timer,
             backends: ClientBackends::default(),
+            measured: MeasuredConnection::open(),
         }
     }
 
@@ -81,6 +84,7 @@ impl ClientContext {
             timer: &mut self.timer,
             backends: &mut self.backends,
             metrics: &self.listener.metrics,
+            shard: self.measured.shard(),
             is_closing,
             charge: &mut self.charge,
             is_shared: false,

@@ -35,13 +35,19 @@ pub enum Drain {
 }
 
 /// What a listener asks of its connections, in one number that is cheap to compare: a [`Drain`] in
-/// the three lowest bits, and above them a count of the calls to rebalance.
+/// the three lowest bits, then [`ENDING`], and above that a count of the calls to rebalance.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ListenerState(u32);
 
 const DRAIN_BITS: u32 = 0b111;
+/// The worker is about to end, and its connections with it.
+const ENDING: u32 = 0b1000;
 
 impl ListenerState {
+    pub fn is_ending(self) -> bool {
+        self.0 & ENDING != 0
+    }
+
     pub fn drain(self) -> Option<Drain> {
         match self.0 & DRAIN_BITS {
             0 => None,
@@ -78,9 +84,15 @@ impl Listener {
         self.state_changed.notify_waiters();
     }
 
+    /// Asks the clients of WebSockets to close them.
+    pub fn set_ending(&self) {
+        self.state.fetch_or(ENDING, Ordering::Release);
+        self.state_changed.notify_waiters();
+    }
+
     /// Makes each connection check whether it should move, although the listener goes on.
     pub fn rebalance(&self) {
-        self.state.fetch_add(DRAIN_BITS + 1, Ordering::Release);
+        self.state.fetch_add(ENDING << 1, Ordering::Release);
         self.state_changed.notify_waiters();
     }
 }

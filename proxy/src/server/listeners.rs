@@ -151,6 +151,13 @@ impl Listeners {
         }
     }
 
+    /// Sends each WebSocket's client a close frame.
+    pub fn close_websockets(&self) {
+        for listener in self.all() {
+            listener.set_ending();
+        }
+    }
+
     /// Moves what has been counted since the last call into `metrics`.
     pub fn collect(&self, metrics: &mut Metrics) {
         for listener in self.all() {

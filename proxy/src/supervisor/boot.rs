@@ -11,9 +11,11 @@ use tokio::task::LocalSet;
 use tracing::{debug, info, warn};
 
 use super::api::Api;
+use super::clock::now;
 use super::config::{ConfigState, ConfigStore, FileReader};
 use super::discovery::Discovery;
 use super::metrics::PodMetrics;
+use super::operator::OperatorContact;
 use super::releases::Releases;
 use super::signals::Signals;
 use super::sockets::Sockets;
@@ -79,6 +81,7 @@ fn start(options: Options, mode: StartMode) -> Result<Supervisor> {
     sockets.set_listeners(options.bind, &config.ports())?;
 
     let mut supervisor = Supervisor {
+        operator: options.pod().map(|_| OperatorContact::new(now())),
         options,
         releases,
         sockets,

@@ -16,17 +16,27 @@ impl Supervisor {
     pub(super) fn on_command(&mut self, command: Command) {
         match command {
             Command::Status(reply) => reply.send(Ok(self.status())),
+            Command::IsAccepting(reply) => reply.send(Ok(self.is_accepting())),
+            Command::OperatorContact => {
+                if let Some(operator) = &mut self.operator {
+                    operator.record(now());
+                }
+            }
             Command::Memory(reply) => reply.send(Ok(self.workers.memory_in_use())),
             Command::Metrics(pools, reply) => {
                 self.metrics.merge(self.discovery.take_metrics());
                 let status = self.status();
                 let memory = self.workers.memory_in_use();
-                let text = self.metrics.render(&self.config, &status, &memory, &pools);
+                let mut text = self.metrics.render(&self.config, &status, &memory, &pools);
+                if let Some(operator) = &self.operator {
+                    text += &operator.gauge(now()).to_string();
+                }
                 reply.send(Ok(text));
             }
             Command::Config(reply) => reply.send(self.config.redacted().map_err(Refusal::from)),
             Command::Query(query, reply) => {
-                reply.send(self.workers.query(query).map_err(Refusal::from));
+                let pending = self.workers.query(query, &mut self.releases);
+                reply.send(pending.map_err(Refusal::from));
             }
             Command::SetConfig(published, reply) => {
                 let result = self.set_config(published);
@@ -150,17 +160,28 @@ impl Supervisor {
             .fold(ConfigLevel::CURRENT, Ord::min)
     }
 
+    fn is_accepting(&mut self) -> bool {
+        let now = now();
+        let operator = self.operator.as_mut();
+        !operator.is_some_and(|operator| operator.is_withdrawn(now))
+            && self.workers.slots().has_ready_worker()
+            && self.upgrades.has_started()
+            && self.config.is_trusted(now)
+            && !self.is_stopping(now)
+    }
+
     fn status(&mut self) -> Status {
+        let mut pools = self.discovery.pool_statuses(self.config.settings());
+        self.workers.unreachable_pools.add_to(&mut pools, now());
+        let operator = self.operator.as_ref();
+        let silence = operator.and_then(|operator| operator.unusual_silence(now()));
         let pinning = self.workers.pinning().clone();
         let refusal = self.config.error().map(str::to_owned);
         Status {
             pid: std::process::id(),
             release: self.releases.own().clone(),
             boot_release: self.upgrades.boot_release().clone(),
-            ready: self.workers.slots().has_ready_worker()
-                && self.upgrades.has_started()
-                && self.config.is_trusted(now())
-                && self.stop_at.is_none(),
+            ready: self.is_accepting() && self.stop_at.is_none(),
             config_revision: self.config.published().revision.clone(),
             config_level: self.config_level(),
             staged_levels: self.releases.staged_levels(),
@@ -171,9 +192,10 @@ impl Supervisor {
             pinned_by: pinning.pinned_by,
             pinning_warning: pinning.warning,
             images: self.releases.state_dir().images(),
-            pools: self.discovery.pool_statuses(self.config.settings()),
+            pools,
             upgrade: self.upgrades.status(),
             last_crash: self.workers.last_crash().cloned(),
+            operator_silence: silence.map(|silence| silence.as_secs()),
         }
     }
 }

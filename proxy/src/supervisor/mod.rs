@@ -19,6 +19,7 @@ mod commands;
 mod config;
 mod discovery;
 mod metrics;
+mod operator;
 mod options;
 mod releases;
 mod signals;
@@ -42,6 +43,7 @@ use self::clock::{Time, now};
 use self::config::{ConfigStore, FileReader};
 use self::discovery::{Discovery, News};
 use self::metrics::PodMetrics;
+use self::operator::OperatorContact;
 pub use self::options::{Options, PodOptions, Source};
 use self::releases::Releases;
 use self::signals::{Signal, Signals};
@@ -60,6 +62,8 @@ struct Supervisor {
     upgrades: Upgrades,
     metrics: PodMetrics,
     api: Api,
+    /// `None` outside a pod.
+    operator: Option<OperatorContact>,
     signals: Signals,
     /// When the listeners close. It is set by SIGTERM or SIGINT.
     stop_at: Option<Time>,
@@ -148,7 +152,12 @@ impl Supervisor {
     /// more to do at once.
     async fn advance_upgrade(&mut self) -> bool {
         let slots = self.workers.slots();
-        let Some(release) = self.upgrades.on_settled(slots, &mut self.releases) else {
+        // In a pod, the operator watches a new release and rolls it back.
+        let has_probation = self.options.pod().is_none();
+        let next = self
+            .upgrades
+            .on_settled(slots, &mut self.releases, has_probation);
+        let Some(release) = next else {
             return false;
         };
         if !self.workers.is_ready_for_handoff() {
@@ -202,6 +211,10 @@ impl Supervisor {
     fn reap_workers(&mut self) {
         for crash in self.workers.reap(&mut self.metrics) {
             self.upgrades.on_failure(crash, self.releases.own());
+        }
+        if self.stop_at.is_none() {
+            let document = &self.config.published().config;
+            self.upgrades.go_back_if_due(document, &mut self.releases);
         }
         self.metrics.prune_if_due(&self.config);
     }

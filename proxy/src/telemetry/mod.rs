@@ -1,6 +1,7 @@
 //! Metrics and logs.
 
 pub mod log;
+pub mod measurements;
 pub mod metrics;
 pub mod overload;
 mod record;

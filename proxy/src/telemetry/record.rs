@@ -45,12 +45,14 @@ impl RequestRecord {
     }
 
     /// Counts a failure that the status does not show, unless a 5xx status or an earlier failure
-    /// has counted the request already.
-    pub fn count_failure(&mut self, kind: FailureKind, metrics: &ResponseMetrics) {
-        if !self.has_counted_failure && self.status.is_none_or(|status| status < 500) {
+    /// has counted the request already. Returns whether it was counted now.
+    pub fn count_failure(&mut self, kind: FailureKind, metrics: &ResponseMetrics) -> bool {
+        let is_first = !self.has_counted_failure && self.status.is_none_or(|status| status < 500);
+        if is_first {
             self.has_counted_failure = true;
             metrics.count_failure(kind);
         }
+        is_first
     }
 
     pub fn logged_status(&self) -> u16 {

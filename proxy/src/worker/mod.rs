@@ -26,7 +26,7 @@ use crate::net::tls::Certificates;
 use crate::os::memory;
 use crate::os::memory_limit::MemoryLimit;
 use crate::server::{Drain, Listeners, Rebalancer, Server};
-use crate::telemetry::log;
+use crate::telemetry::{log, measurements};
 use crate::upstream::pool::Registry;
 
 /// How often the worker compares its load with that of the others, and reads its memory limit.
@@ -38,6 +38,8 @@ const TRIM_PERIOD: Duration = Duration::from_secs(10);
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
 /// A `drainTimeout` below this is meant to start the next worker early, and not to close clients.
 const MIN_TIME_TO_MOVE: Duration = Duration::from_secs(2);
+/// How long before its end a draining worker closes the WebSockets that could not move.
+const WEBSOCKET_CLOSE_TIME: Duration = Duration::from_secs(2);
 /// How many ready sockets are served before the kernel is asked for more. With thousands at once,
 /// the first would have left the CPU's cache.
 const EVENT_BATCH: usize = 64;
@@ -91,6 +93,8 @@ struct Worker {
     receiver: Receiver,
     /// When a draining worker begins to ask the clients that have not moved to reconnect.
     close_from: Option<Instant>,
+    /// When a draining worker is about to be killed, and closes the WebSockets that are left.
+    close_websockets_at: Option<Instant>,
     /// From the last config that this worker has taken.
     rollout: WorkerRollout,
     idle_transfer: IdleTransfer,
@@ -123,6 +127,7 @@ impl Worker {
             settings: None,
             moves,
             close_from: None,
+            close_websockets_at: None,
             rollout: WorkerRollout::default(),
             idle_transfer: IdleTransfer::new(slot),
             rebalancer: Rebalancer::default(),
@@ -159,6 +164,7 @@ impl Worker {
         }
         warn!("the supervisor is gone: finishing the requests that are under way");
         self.listeners.drain(Drain::Close).await;
+        self.listeners.close_websockets();
         let _ = tokio::time::timeout(ORPHAN_GRACE, self.server.all_connections_closed()).await;
     }
 
@@ -205,10 +211,14 @@ impl Worker {
     async fn drain(&mut self, move_clients: bool) {
         if move_clients {
             self.listeners.drain(Drain::Move).await;
-            self.close_from = Some(Instant::now() + self.time_to_move());
+            let time_to_move = self.time_to_move();
+            let time_to_linger = self.remaining_life().saturating_sub(WEBSOCKET_CLOSE_TIME);
+            self.close_from = Some(Instant::now() + time_to_move);
+            self.close_websockets_at = Some(Instant::now() + time_to_move.max(time_to_linger));
             self.close_if_moves_fail().await;
         } else {
             self.listeners.drain(Drain::Close).await;
+            self.listeners.close_websockets();
         }
         self.idle_transfer.start_sending(&mut self.pools);
     }
@@ -216,8 +226,14 @@ impl Worker {
     /// Clients get `drainTimeout` to move, but keep half of this worker's remaining life to finish.
     fn time_to_move(&self) -> Duration {
         let drain_timeout = self.rollout.drain_timeout.get();
-        let life = drain_timeout + self.rollout.linger_timeout.get();
-        drain_timeout.max(MIN_TIME_TO_MOVE).min(life / 2)
+        drain_timeout
+            .max(MIN_TIME_TO_MOVE)
+            .min(self.remaining_life() / 2)
+    }
+
+    /// Returns how long after the start of a drain the supervisor kills this worker.
+    fn remaining_life(&self) -> Duration {
+        self.rollout.drain_timeout.get() + self.rollout.linger_timeout.get()
     }
 
     /// Falls back to closing connections, once they have had time to move or have nowhere to go.
@@ -239,7 +255,12 @@ impl Worker {
     async fn tick(&mut self) {
         let reading = self.memory_limit.read();
         self.server.budget.set_memory(reading);
+        measurements::tick();
         self.close_if_moves_fail().await;
+        let websockets = &mut self.close_websockets_at;
+        if websockets.take_if(|time| Instant::now() >= *time).is_some() {
+            self.listeners.close_websockets();
+        }
         let surplus = self
             .rebalancer
             .surplus(self.server.own_counters, self.server.counters);

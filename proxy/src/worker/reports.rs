@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::Worker;
 use crate::ipc::{Query, ToSupervisor};
 use crate::telemetry::metrics::{Metric, Metrics};
-use crate::telemetry::{log, overload};
+use crate::telemetry::{log, measurements, overload};
 
 /// How often a worker reports its metrics between scrapes. A crash loses no more than this.
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
@@ -43,8 +42,7 @@ impl MetricsReporter {
 
     /// Begins a report with the CPU time since the last one.
     fn start_report(&mut self) -> Metrics {
-        let used = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
-        let used = used.as_micros() as u64;
+        let used = measurements::cpu_time().as_micros() as u64;
         let mut metrics = Metrics::new();
         metrics.add(
             &CPU,
@@ -61,17 +59,28 @@ impl Worker {
     pub(super) async fn report_metrics(&mut self) {
         let mut metrics = self.reporter.start_report();
         self.listeners.collect(&mut metrics);
+        let mut unreachable = BTreeMap::new();
         for pool in self.pools.all() {
-            pool.collect(&mut metrics);
+            if let Some(cause) = pool.collect(&mut metrics) {
+                unreachable.insert(pool.name().to_owned(), cause);
+            }
         }
         log::collect(&mut metrics);
         overload::collect(&mut metrics);
         self.supervisor.notify(ToSupervisor::Metrics(metrics)).await;
+        if !unreachable.is_empty() {
+            let message = ToSupervisor::UnreachablePools(unreachable);
+            self.supervisor.notify(message).await;
+        }
     }
 
     pub(super) async fn respond_to_query(&mut self, id: u64, query: &Query) {
         let result = match query {
             Query::Traffic => to_raw_value(&self.listeners.traffic()),
+            Query::Measurements => {
+                let client_memory = u64::from(self.server.own_counters.charged_kib()) << 10;
+                to_raw_value(&measurements::read(client_memory))
+            }
             Query::Pools { prefix } => self.pool_stats(prefix),
             Query::Metrics => {
                 self.report_metrics().await;

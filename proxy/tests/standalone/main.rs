@@ -23,6 +23,7 @@ mod http2;
 mod inspect;
 mod large_bodies;
 mod limits;
+mod measurements;
 mod metrics;
 mod mounts;
 mod moves;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::thread;
 
-use rota_protocol::control::{Upgrade, UpgradePhase};
+use rota_protocol::control::{Status, Upgrade, UpgradePhase};
 use rota_protocol::release::Release;
 use rustix::process::Signal;
 use serde_json::json;
@@ -102,18 +102,81 @@ fn a_bad_release_stops_at_its_first_slot_and_fails_no_request() {
         ] {
             proxy.reload(json!({"rollout": {"readyTimeout": timeout}}));
             let before = proxy.ready_workers(count);
-            let error = proxy
-                .upgrade(&proxy.executable(name, "/dev/null", content).0)
-                .unwrap_err();
-            assert!(
-                error.contains("rolled back") && error.contains(reason),
-                "{error}"
-            );
+            let error = proxy.fail_to_upgrade(name, content);
+            assert!(error.contains(reason), "{error}");
             proxy.assert_all_run(count, &release);
             assert!(name == "half" || proxy.ready_workers(count).last() == before.last());
         }
         load.finish();
     }
+}
+
+#[test]
+fn the_command_reports_a_rollback_and_refuses_a_script_that_would_start_the_proxy() {
+    let proxy = Proxy::to(free_address(), json!({}));
+    let release = proxy.status().release;
+    let upgrade = |name, content| proxy.upgrade(&proxy.executable(name, "/dev/null", content).0);
+    let error = upgrade("text", "no program").unwrap_err();
+    assert!(error.contains("rolled back: the worker of"), "{error}");
+
+    let wrapper = format!("#!/bin/sh\nexec {} \"$@\"", harness::binary());
+    let workers = proxy.ready_workers(1);
+    assert!(upgrade("a", &wrapper).unwrap_err().contains("is a script"));
+    assert_eq!(proxy.ready_workers(1), workers);
+    let error = proxy.fail_to_upgrade("b", &wrapper);
+    assert!(error.contains("not the proxy itself"), "{error}");
+    proxy.assert_all_run(1, &release);
+}
+
+#[test]
+fn a_release_whose_workers_crash_soon_after_the_upgrade_goes_back_and_stays_back() {
+    let mut proxy = Proxy::to(free_address(), json!({"workers": {"count": 2}}));
+    let good = proxy.status().release;
+    proxy.upgrade_to("crashes later");
+    let crash_all = |proxy: &Proxy| {
+        let workers = proxy.ready_workers(2);
+        for &pid in &workers {
+            // The supervisor may have replaced the second worker already.
+            let _ = harness::try_signal(pid, Signal::KILL);
+        }
+        workers
+    };
+    crash_all(&proxy);
+    let is_back = |status: &Status| {
+        let upgrade = status.upgrade.as_ref().unwrap();
+        upgrade.release == good && upgrade.phase == UpgradePhase::Complete
+    };
+    let message = proxy.until("it is back", is_back).upgrade.unwrap().message;
+    assert!(message.contains("2 workers crashed within"), "{message}");
+
+    let crashed = crash_all(&proxy);
+    let status = proxy.until("the workers have restarted", |status| {
+        status.ready_workers(None) == 2 && status.workers.iter().all(|w| !crashed.contains(&w.pid))
+    });
+    assert!(is_back(&status), "{status:?}");
+    signal(proxy.pid(), Signal::TERM);
+    proxy.wait_for_exit();
+    proxy.start(Path::new(harness::binary()));
+    proxy.assert_all_run(2, &good);
+}
+
+#[test]
+fn after_a_new_supervisor_dies_as_it_takes_over_a_restart_serves_the_release_before() {
+    let backend = Backend::echo();
+    let mut proxy = Proxy::to(backend.address, json!({}));
+    let good = proxy.status().release;
+    let script = format!(
+        "#!/bin/sh\n[ \"$1\" = worker ] && exec {} worker\n\
+         [ \"$ROTA_HANDOFF\" = check ] && echo can resume && exit\nexit 3",
+        harness::binary()
+    );
+    let (file, bad) = proxy.executable("dies", "/dev/null", &script);
+    fs::rename(file, proxy.path(&format!("state/releases/{bad}"))).unwrap();
+    proxy.begin_upgrade(&bad, None);
+    assert_eq!(proxy.wait_for_exit().code(), Some(3));
+    proxy.start(Path::new(harness::binary()));
+    proxy.assert_all_run(1, &good);
+    assert_eq!(proxy.get("/").status(), 200);
 }
 
 #[test]

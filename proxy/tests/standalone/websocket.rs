@@ -4,11 +4,14 @@ use std::io::{self, ErrorKind};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
+use rustix::process::Signal;
 use serde_json::json;
 use socket2::SockRef;
 use tungstenite::Message;
 
-use crate::harness::{Backend, Ca, Peer, Proxy, SWITCH, UPGRADE, eventually, free_address, https};
+use crate::harness::{
+    Backend, Ca, Peer, Proxy, SWITCH, UPGRADE, eventually, free_address, https, signal,
+};
 
 fn upgrade_to(protocol: &str) -> String {
     format!(
@@ -17,9 +20,8 @@ fn upgrade_to(protocol: &str) -> String {
     )
 }
 
-#[test]
-fn a_websocket_client_and_server_talk_through_config_changes_and_close_cleanly() {
-    let backend = Backend::script(|peer| {
+fn echo_backend() -> Backend {
+    Backend::script(|peer| {
         let mut socket = tungstenite::accept(peer.stream()).unwrap();
         loop {
             match socket.read().map_err(io::Error::other)? {
@@ -27,7 +29,40 @@ fn a_websocket_client_and_server_talk_through_config_changes_and_close_cleanly()
                 message => socket.send(message).map_err(io::Error::other)?,
             }
         }
-    });
+    })
+}
+
+#[test]
+fn a_websocket_gets_a_close_frame_when_the_proxy_stops_also_after_an_upgrade() {
+    let backend = echo_backend();
+    let mut proxy = Proxy::to(backend.address, json!({}));
+    let client = proxy.connect();
+    let (mut socket, _) = tungstenite::client("ws://test/chat", client.stream()).unwrap();
+    // The client reads nothing until the end, so the backend is in the middle of this frame.
+    let message = Message::binary(vec![0x88; 15_000_000]);
+    socket.send(message.clone()).unwrap();
+    client.stream().peek(&mut [0]).unwrap();
+    proxy.upgrade_to("next");
+    signal(proxy.pid(), Signal::TERM);
+    proxy.wait_for_drain();
+
+    assert!(socket.read().unwrap() == message);
+    let Message::Close(Some(close)) = socket.read().unwrap() else {
+        panic!("no close frame");
+    };
+    assert_eq!(u16::from(close.code), 1001);
+    assert!(matches!(
+        socket.read(),
+        Err(tungstenite::Error::ConnectionClosed)
+    ));
+    drop(socket);
+    drop(client);
+    assert!(proxy.wait_for_exit().success());
+}
+
+#[test]
+fn a_websocket_client_and_server_talk_through_config_changes_and_close_cleanly() {
+    let backend = echo_backend();
     let mut proxy = Proxy::to(
         backend.address,
         json!({"pool": {"pipelining": {"depth": 4}}}),

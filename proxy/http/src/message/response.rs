@@ -107,6 +107,11 @@ impl ResponseHead {
         self.upgrade.is_some()
     }
 
+    pub fn switches_to_websocket(&self) -> bool {
+        self.upgrade()
+            .is_some_and(|protocol| protocol.eq_ignore_ascii_case(b"websocket"))
+    }
+
     /// Tells whether a field with `role` is sent to the client. A 1xx or 204 must not describe a
     /// body.
     pub(crate) fn allows(&self, role: Role) -> bool {

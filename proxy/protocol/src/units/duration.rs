@@ -27,6 +27,12 @@ impl<const MIN: u64, const MAX: u64> BoundedDuration<MIN, MAX> {
         Self(duration.clamp(Duration::from_millis(MIN), Duration::from_millis(MAX)))
     }
 
+    /// Creates a constant. Panics if the value is out of range.
+    pub const fn milliseconds(milliseconds: u64) -> Self {
+        assert!(MIN <= milliseconds && milliseconds <= MAX);
+        Self(Duration::from_millis(milliseconds))
+    }
+
     pub const fn get(self) -> Duration {
         self.0
     }

@@ -12,7 +12,7 @@ use super::streaming::{BodySource, Download};
 use super::{Exchange, Phase, Sent, Step, pool_of};
 use crate::exchange::grpc::CallStatus;
 use crate::exchange::relay::{BodyRelay, RelayError};
-use crate::exchange::{Client, Failure};
+use crate::exchange::{Client, Failure, NextStep};
 use crate::upstream::pool::Outcome;
 use crate::upstream::{BackendError, BackendStream};
 
@@ -192,7 +192,13 @@ impl Exchange {
             ends_by_close: head.ends_by_close(self.request.version),
         };
         if head.switches_protocols() {
-            return Step::Enter(Phase::Flushing(into_tunnel(backend, b"")));
+            let mut next = into_tunnel(backend, b"");
+            if let NextStep::Tunnel(tunnel) = &mut next
+                && head.switches_to_websocket()
+            {
+                tunnel.set_websocket();
+            }
+            return Step::Enter(Phase::Flushing(next));
         }
         let mut call = CallStatus::of(&self.request, &head);
         if let Some(Ok(event)) = first_event.map(|event| self.response_relay.accept(event)) {

@@ -1,13 +1,15 @@
 //! How an exchange fails, and how it is counted and logged.
 
 use rota_http::{Event, Reset};
+use rota_protocol::measurements::Shard;
 
 use super::{Exchange, Sent, Step};
 use crate::exchange::failure::INTERNAL_ERROR;
 use crate::exchange::{Client, Failure, LocalResponse, NextStep};
 use crate::filter;
 use crate::telemetry::log::access::{self, Entry};
-use crate::telemetry::metrics::{FailureKind, RouteEvent};
+use crate::telemetry::measurements::MeasuredRoute;
+use crate::telemetry::metrics::{FailureKind, Responder, RouteEvent};
 
 impl Exchange {
     /// Responds with an error, or cuts the response if it has begun.
@@ -81,14 +83,46 @@ impl Exchange {
             return;
         }
         client.metrics.count_response(status);
+        let latency = self.record.began.elapsed();
         if let Some(target) = &self.target {
-            target.responses.count(status, self.record.began.elapsed());
+            target.responses.count(status, latency);
+        }
+        if let Some((route, shard)) = self.measured() {
+            route.count_response(shard, status, latency);
+            if status >= 500 {
+                route.count_error(shard, self.is_own_error());
+            }
         }
     }
 
     pub(super) fn count_failure(&mut self, kind: FailureKind) {
-        if let Some(target) = &self.target {
-            self.record.count_failure(kind, &target.responses);
+        if let Some(target) = &self.target
+            && self.record.count_failure(kind, &target.responses)
+            && let Some((route, shard)) = self.measured()
+        {
+            if self.record.status.is_none() {
+                route.count_dropped(shard);
+            }
+            route.count_error(shard, self.is_own_error());
+        }
+    }
+
+    /// Returns where to count the request for a rollout, unless the worker is not measuring or the
+    /// response is a rule's fixed one.
+    fn measured(&self) -> Option<(&MeasuredRoute, Shard)> {
+        let shard = self.shard?;
+        match &self.target {
+            Some(target) if target.responses.responder == Responder::Config => None,
+            Some(target) => Some((target.route.measured(), shard)),
+            None => Some((MeasuredRoute::unrouted(), shard)),
+        }
+    }
+
+    /// Returns whether the proxy or a filter has failed the request, and not a backend or a limit.
+    fn is_own_error(&self) -> bool {
+        match &self.record.error {
+            Some(error) => error == INTERNAL_ERROR,
+            None => self.record.attempts == 0,
         }
     }
 
@@ -102,11 +136,11 @@ impl Exchange {
     /// After a panic the client gets no response, or no more of it. The log shows that as the
     /// proxy's error, and not as a client that has left.
     fn count_panic(&mut self) {
+        self.count_error(INTERNAL_ERROR);
         self.count_failure(match self.record.status {
             Some(_) => FailureKind::Cut,
             None => FailureKind::Dropped,
         });
-        self.count_error(INTERNAL_ERROR);
         self.record.status.get_or_insert(500);
     }
 }

@@ -28,6 +28,7 @@ use std::time::Duration;
 
 use rota_http::RequestHead;
 use rota_protocol::config::Reuse;
+use rota_protocol::measurements::Shard;
 use serde::{Deserialize, Serialize};
 
 use self::awaiting_head::Attempt;
@@ -74,6 +75,8 @@ pub struct Exchange {
     max_response_head: usize,
     /// `None` until the first poll in this worker.
     charge: Option<Charge>,
+    /// The [`Client::shard`] at the last poll.
+    shard: Option<Shard>,
     /// False in a worker that holds only a copy, since another serves the request.
     is_owned: bool,
 }
@@ -161,6 +164,7 @@ impl Exchange {
             client_timeout: config.idle_timeout,
             max_response_head: config.max_response_head,
             charge: None,
+            shard: None,
             is_owned: true,
         }
     }
@@ -168,6 +172,7 @@ impl Exchange {
     /// Advances the request as far as it can go without waiting.
     pub fn poll(&mut self, cx: &mut Context, client: &mut Client) -> Poll<NextStep> {
         let mut phase = std::mem::replace(&mut self.phase, Phase::Flushing(NextStep::Close));
+        self.shard = client.shard;
         let mut over_budget = self.open_charge(&phase, client).err();
         loop {
             let step = match (phase, over_budget.take()) {

@@ -160,6 +160,7 @@ impl Exchange {
             client_timeout: snapshot.client_timeout.into(),
             max_response_head: snapshot.max_response_head as usize,
             charge: None,
+            shard: None,
             is_owned: false,
         };
         exchange.phase = exchange.restore_phase(snapshot.phase, listener, backends, restorer)?;

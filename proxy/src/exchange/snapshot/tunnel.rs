@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Restorer;
 use crate::exchange::tunnel::{Direction, End};
+use crate::exchange::websocket::Frames;
 use crate::exchange::{ListenerConfig, NextStep, Tunnel};
 use crate::net::attachments::Attachments;
 use crate::net::socket::Output;
@@ -27,6 +28,7 @@ struct DirectionSnapshot {
     output: Bytes,
     end: Option<End>,
     has_met_reset: bool,
+    frames: Option<Frames>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +52,7 @@ impl TunnelSnapshot {
             output: Bytes::copy_from_slice(direction.output.unwritten()),
             end: direction.end,
             has_met_reset: direction.has_met_reset,
+            frames: direction.frames.clone(),
         };
         Ok(Box::new(Self {
             backend: tunnel.backend.snapshot(&tunnel.lease, attachments)?,
@@ -69,6 +72,7 @@ impl TunnelSnapshot {
             end: snapshot.end,
             has_met_reset: snapshot.has_met_reset,
             has_progressed: true,
+            frames: snapshot.frames,
         };
         let pool = restorer.pool(&self.backend.info, listener);
         let (backend, lease) = self.backend.restore(&pool, &mut restorer.attachments)?;

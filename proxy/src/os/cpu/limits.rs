@@ -29,7 +29,9 @@ impl CpuLimits {
         let exclusive_count = std::env::var(EXCLUSIVE_CPUS_VARIABLE)
             .ok()
             .and_then(|count| count.parse().ok());
-        let is_exclusive = exclusive_count == Some(cpus.len());
+        // The variable keeps its value when the pod is resized.
+        let is_exclusive = exclusive_count == Some(cpus.len())
+            && quota.is_none_or(|quota| quota as usize == cpus.len());
 
         let has_new_cpus = cpus != self.cpus();
         if has_new_cpus || quota != self.quota {

@@ -237,6 +237,27 @@ fn the_own_cgroup_is_found_however_much_of_the_tree_is_mounted() {
 }
 
 #[test]
+fn the_throttled_time_is_read_in_the_unit_of_each_cgroup_version() {
+    for (version, line) in [
+        (Version::V1, "throttled_time 1500000000"),
+        (Version::V2, "throttled_usec 1500000"),
+    ] {
+        let top = tempfile::tempdir().unwrap();
+        fs::write(
+            top.path().join("cpu.stat"),
+            format!("nr_throttled 7\n{line}\n"),
+        )
+        .unwrap();
+        let cgroup = Cgroup {
+            version,
+            folder: top.path().join("worker"),
+            mount_point: top.path().into(),
+        };
+        assert_eq!(cgroup.throttled().unwrap().as_millis(), 1500);
+    }
+}
+
+#[test]
 fn the_quota_is_the_lowest_of_the_cgroup_and_its_ancestors() {
     let quota = |version, files: &[(&str, &str)]| {
         let top = tempfile::tempdir().unwrap();

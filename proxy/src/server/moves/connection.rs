@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::{Frozen, MoveTicket, Turn};
-use crate::exchange::Exchange;
+use crate::exchange::{Exchange, Tunnel};
 use crate::net::freeze::Mobility;
 use crate::server::connection::Activity;
 use crate::server::{Connection, Drain, Server};
@@ -93,11 +93,12 @@ impl Connection {
             backends.freeze_signal().inspect(|signal| signal.lower());
             return Some(self);
         }
-        // A plain offer cannot carry a client's `PerClient` TLS connections. They are closed if a
-        // worker runs 0.1.0, which reads nothing else.
+        // A plain offer cannot carry a client's `PerClient` TLS connections, or where a WebSocket's
+        // frame ends. Those are lost if a worker runs 0.1.0, which reads nothing else.
+        let needs_snapshot = backends.has_tls() || self.tunnel().is_some_and(Tunnel::is_websocket);
         let is_plain = self.is_cleartext_http1()
             && !matches!(self.activity, Activity::Requests(_))
-            && !(backends.has_tls() && server.counters.all_take_transfers());
+            && !(needs_snapshot && server.counters.all_take_transfers());
         if is_plain {
             let is_accepted = server.mover.clone().offer(&self).await;
             (!is_accepted).then_some(self)

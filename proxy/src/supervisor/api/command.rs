@@ -10,6 +10,10 @@ use crate::supervisor::workers::PendingQuery;
 
 pub enum Command {
     Status(Reply<Status>),
+    /// Tell whether the proxy is ready, or would be if it were not in its shutdown delay.
+    IsAccepting(Reply<bool>),
+    /// Record that a request has come from the operator.
+    OperatorContact,
     /// Render the metrics in Prometheus's text format, with what the workers report about their pools.
     Metrics(Pools, Reply<String>),
     Memory(Reply<Memory>),

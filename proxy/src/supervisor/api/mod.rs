@@ -56,7 +56,7 @@ impl Api {
             serve_cleartext(router(Access::Health), metrics);
             let control = open_port(sockets, "control", None, pod.control_port)?;
             let accept = async move || Ok(tls::handshake(control.accept().await?.0));
-            spawn_local(serve(router(Access::Write), accept));
+            spawn_local(serve(router(Access::Write).for_operator(), accept));
         }
         Ok(Self { commands })
     }

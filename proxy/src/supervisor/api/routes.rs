@@ -12,7 +12,8 @@ use percent_encoding::percent_decode_str;
 use rota_protocol::config::ConfigPatch;
 use rota_protocol::control::{self, EndpointChange, MAX_MESSAGE_SIZE};
 use rota_protocol::inspect;
-use rota_protocol::pod::{LIVE_PATH, METRICS_PATH, READY_PATH};
+use rota_protocol::measurements::MEASUREMENTS_PATH;
+use rota_protocol::pod::{LIVE_PATH, METRICS_PATH, READY_PATH, WHILE_ACCEPTING_QUERY};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -44,11 +45,24 @@ type HttpError = (StatusCode, String);
 pub struct Router {
     commands: mpsc::Sender<Command>,
     access: Access,
+    is_for_operator: bool,
 }
 
 impl Router {
     pub fn new(commands: mpsc::Sender<Command>, access: Access) -> Self {
-        Self { commands, access }
+        Self {
+            commands,
+            access,
+            is_for_operator: false,
+        }
+    }
+
+    /// Makes each request count as contact with the operator.
+    pub fn for_operator(self) -> Self {
+        Self {
+            is_for_operator: true,
+            ..self
+        }
     }
 
     pub fn access(&self) -> Access {
@@ -56,6 +70,9 @@ impl Router {
     }
 
     pub async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        if self.is_for_operator {
+            let _ = self.commands.send(Command::OperatorContact).await;
+        }
         let (status, media_type, body) = match self.route(request).await {
             Ok((media_type, body)) => (StatusCode::OK, media_type, body),
             Err((status, reason)) => (status, TEXT, reason),
@@ -70,7 +87,7 @@ impl Router {
     async fn route(&self, request: Request<Incoming>) -> Result<Content, HttpError> {
         let (head, body) = request.into_parts();
         match (head.method, head.uri.path(), self.access) {
-            (Method::GET, path @ (LIVE_PATH | READY_PATH), _) => self.probe(path).await,
+            (Method::GET, LIVE_PATH | READY_PATH, _) => self.probe(&head.uri).await,
             (Method::GET, METRICS_PATH, _) => self.scrape().await,
             (_, _, Access::Health) => Err(not_found()),
 
@@ -79,6 +96,9 @@ impl Router {
             (Method::GET, inspect::MEMORY_PATH, _) => json(&self.call(Command::Memory).await?),
             (Method::GET, control::TRAFFIC_PATH, _) => {
                 json(&self.query(Query::Traffic).await?.traffic().await)
+            }
+            (Method::GET, MEASUREMENTS_PATH, _) => {
+                json(&self.query(Query::Measurements).await?.measurements().await)
             }
             (Method::GET, inspect::POOLS_PATH, _) => {
                 let prefix = prefix_parameter(&head.uri);
@@ -108,9 +128,12 @@ impl Router {
 
     /// Serves the liveness and readiness probes. Both go through the main loop, so a stuck loop
     /// fails them.
-    async fn probe(&self, path: &str) -> Result<Content, HttpError> {
-        let status = self.call(Command::Status).await?;
-        if status.ready || path == LIVE_PATH {
+    async fn probe(&self, uri: &Uri) -> Result<Content, HttpError> {
+        let is_ready = match uri.query() {
+            Some(WHILE_ACCEPTING_QUERY) => self.call(Command::IsAccepting).await?,
+            _ => self.call(Command::Status).await?.ready,
+        };
+        if is_ready || uri.path() == LIVE_PATH {
             Ok((TEXT, "ok".into()))
         } else {
             Err(unavailable("not ready"))

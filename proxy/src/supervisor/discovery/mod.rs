@@ -164,6 +164,7 @@ impl Discovery {
             raised_max: (slots > pool.connections.limit()).then_some(slots),
             unhealthy: unhealthy.cloned().collect(),
             unresolved: names.filter(has_no_address).collect(),
+            unreachable: None,
         }
     }
 }

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, RawFd};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rota_protocol::config::Config;
 use rota_protocol::control::{Crash, PublishedConfig};
 use rota_protocol::release::Release;
@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::{Attempt, Upgrades};
 use crate::ipc::{Channel, Discovered, read_whole};
 use crate::net::tls::TicketKeys;
+use crate::os::state::OWN_BINARY;
 use crate::os::sys;
 use crate::supervisor::clock::Time;
 use crate::supervisor::config::ConfigState;
@@ -93,7 +94,14 @@ impl Handoff {
     /// Prints [`CAN_RESUME`] if this release can read the handoff and its config, or else why not.
     pub fn print_check_result() {
         let check = || {
-            Config::read_settings_lenient(&Self::read()?.state.published.config)?;
+            let state = Self::read()?.state;
+            Config::read_settings_lenient(&state.published.config)?;
+            // Otherwise the new supervisor would find the upgrade unfinished, and start it again.
+            let own = Release::of(File::open(OWN_BINARY)?)?;
+            ensure!(
+                state.attempt.is_none_or(|it| it.upgrade.release == own),
+                "the staged file is not the proxy itself, but starts it"
+            );
             anyhow::Ok(())
         };
         match check() {
@@ -147,6 +155,7 @@ impl From<HandoffState> for Parts {
                 boot_release: state.boot_release,
                 has_started: state.has_started,
                 latest: state.attempt,
+                probation: None,
             },
             metrics: state.metrics,
         }

@@ -3,6 +3,7 @@
 
 mod exec;
 mod handoff;
+mod probation;
 mod restart;
 
 use anyhow::{Context, Result};
@@ -14,7 +15,9 @@ use tracing::{debug, error, info, warn};
 
 pub use self::exec::{Outgoing, StartMode};
 pub use self::handoff::{Handoff, Inherited, Parts};
+use self::probation::Probation;
 pub use self::restart::exec_recorded_release;
+use super::clock::now;
 use super::config::check_level;
 use super::releases::Releases;
 use super::workers::{Failure, Slots, Target};
@@ -27,6 +30,7 @@ pub struct Upgrades {
     /// Whether every slot has been ready at the same time since that start.
     has_started: bool,
     latest: Option<Attempt>,
+    probation: Option<Probation>,
 }
 
 /// One request to upgrade, and how far it has come. It is part of the handoff.
@@ -34,7 +38,7 @@ pub struct Upgrades {
 struct Attempt {
     upgrade: Upgrade,
     phase: UpgradePhase,
-    /// Why the upgrade failed. Empty if it has not.
+    /// Why the upgrade failed, or why the supervisor began it by itself. Otherwise empty.
     message: String,
 }
 
@@ -50,6 +54,7 @@ impl Upgrades {
             boot_release,
             has_started: false,
             latest: None,
+            probation: None,
         }
     }
 
@@ -124,7 +129,31 @@ impl Upgrades {
             phase: UpgradePhase::Progressing,
             message: String::new(),
         });
+        self.probation = None;
         Ok(())
+    }
+
+    /// Starts an upgrade to the previous release, if the current one has failed its probation.
+    pub fn go_back_if_due(&mut self, config: &Document, releases: &mut Releases) {
+        let Some(probation) = &self.probation else {
+            return;
+        };
+        let Some(failure) = probation.failure() else {
+            return;
+        };
+        let upgrade = Upgrade {
+            id: format!("back-{:016x}", fastrand::u64(..)),
+            release: probation.previous.clone(),
+            hold_after: None,
+        };
+        let message = format!("going back from {}: {failure}", releases.own().short());
+        error!("{message}");
+        self.probation = None;
+        match (self.begin(upgrade, config, releases), &mut self.latest) {
+            (Ok(()), Some(attempt)) => attempt.message = message,
+            (Err(cause), _) => error!("cannot go back: {cause:#}"),
+            (Ok(()), None) => {}
+        }
     }
 
     /// Logs a failure, and starts a rollback if it is a failure of the upgrade's new release.
@@ -140,12 +169,20 @@ impl Upgrades {
             attempt.message = cause;
         } else {
             warn!(release = %release.short(), "{cause}");
+            if let Some(probation) = &mut self.probation {
+                probation.record_crash(&cause, now());
+            }
         }
     }
 
     /// Moves to the next phase once every slot is ready and runs its [`Self::target`]. Returns the
     /// release that has to replace the supervisor, if that is the next step.
-    pub fn on_settled(&mut self, slots: &Slots, releases: &mut Releases) -> Option<Release> {
+    pub fn on_settled(
+        &mut self,
+        slots: &Slots,
+        releases: &mut Releases,
+        has_probation: bool,
+    ) -> Option<Release> {
         if !self.has_started {
             self.has_started = true;
             info!("every worker is ready");
@@ -167,6 +204,12 @@ impl Upgrades {
             UpgradePhase::Progressing => return Some(release.clone()),
         };
         info!(release = %release.short(), "the upgrade has ended: {:?}", attempt.phase);
+        let before = releases.state_dir().record().map(|record| record.current);
+        // The way back from a failed probation has none of its own.
+        if has_probation && attempt.message.is_empty() {
+            let previous = before.filter(|before| before != releases.own());
+            self.probation = previous.map(|previous| Probation::begin(previous, now()));
+        }
         let record = restart::record_own_release(&self.boot_release, releases);
         let recorded = [&record.boot, &record.current, &record.previous];
         let keep: Vec<_> = slots.releases().chain(recorded).collect();

@@ -14,6 +14,7 @@ mod query;
 mod receive;
 mod slots;
 mod table;
+mod unreachable;
 mod watchdog;
 
 use std::borrow::Cow;
@@ -36,9 +37,11 @@ pub use self::process::{Process, ProcessInfo};
 pub use self::query::PendingQuery;
 pub use self::slots::{Slots, Target};
 use self::table::ProcessTable;
+use self::unreachable::UnreachablePools;
 use self::watchdog::Watchdog;
 use super::clock::Time;
 use super::options::Options;
+use super::releases::Releases;
 use crate::ipc::counters::SharedCounters;
 use crate::ipc::{Discovered, HealthChange, Query, ToWorker};
 use crate::net::tls::TicketKeys;
@@ -64,6 +67,7 @@ pub struct Workers {
     watchdog: Watchdog,
     policy: WorkerRollout,
     last_crash: Option<Crash>,
+    pub unreachable_pools: UnreachablePools,
     /// Whether the listeners have closed, so that every worker drains and none is started.
     is_stopping: bool,
 }
@@ -88,6 +92,7 @@ impl Workers {
             watchdog: Watchdog::default(),
             policy: WorkerRollout::default(),
             last_crash: state.last_crash,
+            unreachable_pools: UnreachablePools::default(),
             is_stopping: false,
         })
     }
@@ -161,8 +166,8 @@ impl Workers {
         self.processes.memory_in_use()
     }
 
-    pub fn query(&mut self, query: Query) -> Result<PendingQuery> {
-        PendingQuery::send(query, &self.slots, &mut self.processes)
+    pub fn query(&mut self, query: Query, releases: &mut Releases) -> Result<PendingQuery> {
+        PendingQuery::send(query, &self.slots, &mut self.processes, releases)
     }
 
     /// Takes the rollout policy and the CPU settings of a new config.

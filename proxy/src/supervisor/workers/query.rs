@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rota_protocol::config::ConfigLevel;
 use rota_protocol::control::{Traffic, WorkerState, WorkerTraffic};
 use rota_protocol::inspect::{Explanation, PoolStats, Pools};
+use rota_protocol::measurements::{MeasuredWorker, Measurements};
 use rota_protocol::release::Release;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -18,6 +20,7 @@ use super::slots::Slots;
 use super::table::ProcessTable;
 use super::watchdog::PING_ID;
 use crate::ipc::{Packet, Query, ToWorker};
+use crate::supervisor::releases::Releases;
 
 const QUERY_TIMEOUT: Duration = Duration::from_millis(500);
 /// A worker with this many overdue results gets no more queries until it responds.
@@ -53,14 +56,24 @@ pub struct PendingQuery {
 struct QueriedWorker {
     pid: u32,
     release: Release,
+    is_draining: bool,
     result: oneshot::Receiver<Box<RawValue>>,
 }
 
 impl PendingQuery {
-    pub(super) fn send(query: Query, slots: &Slots, processes: &mut ProcessTable) -> Result<Self> {
+    pub(super) fn send(
+        query: Query,
+        slots: &Slots,
+        processes: &mut ProcessTable,
+        releases: &mut Releases,
+    ) -> Result<Self> {
         // The id is random, since a result for the previous supervisor may still arrive.
         let id = fastrand::u64(PING_ID + 1..);
         let is_about_new_requests = matches!(query, Query::Explain(_));
+        let level = match query {
+            Query::Measurements => ConfigLevel::SECOND,
+            _ => ConfigLevel::FIRST,
+        };
         let message = Packet::new(&ToWorker::Query { id, query }, Vec::new())
             .context("cannot ask the workers")?;
         let mut workers = Vec::new();
@@ -70,6 +83,7 @@ impl PendingQuery {
                 WorkerState::Ready => true,
                 WorkerState::Draining => !is_about_new_requests,
             };
+            let is_included = is_included && releases.config_level(&worker.spec.release) >= level;
             let Some(process) = processes.get_mut(worker.pid).filter(|_| is_included) else {
                 continue;
             };
@@ -86,6 +100,7 @@ impl PendingQuery {
             workers.push(QueriedWorker {
                 pid: worker.pid,
                 release: worker.spec.release.clone(),
+                is_draining: worker.state == WorkerState::Draining,
                 result,
             });
         }
@@ -113,6 +128,22 @@ impl PendingQuery {
             workers.push(traffic);
         }
         Traffic { workers }
+    }
+
+    /// Collects the results of a [`Query::Measurements`], leaving out workers that are too late.
+    pub async fn measurements(self) -> Measurements {
+        let mut workers = Vec::new();
+        for worker in self.workers {
+            if let Some(totals) = receive(worker.result, self.deadline).await {
+                workers.push(MeasuredWorker {
+                    pid: worker.pid,
+                    release: worker.release,
+                    is_draining: worker.is_draining,
+                    totals,
+                });
+            }
+        }
+        Measurements { workers }
     }
 
     /// Adds up the results of a [`Query::Pools`] or a [`Query::Metrics`].

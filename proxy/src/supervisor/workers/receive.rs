@@ -37,6 +37,7 @@ impl Workers {
             }
             ToSupervisor::Refused { reason } => process.on_refused(&reason),
             ToSupervisor::Metrics(counts) => metrics.merge(counts),
+            ToSupervisor::UnreachablePools(causes) => self.unreachable_pools.record(causes, now()),
             ToSupervisor::MoveOffer(offer) => {
                 self.moves
                     .relay_offer(pid, offer, descriptors, &self.slots, &mut self.processes);

@@ -13,6 +13,7 @@ use super::slots::Slots;
 use crate::ipc::counters::{SharedCounters, WorkerCounters};
 use crate::ipc::{Packet, Received, ToSupervisor, ToWorker};
 use crate::os::cpu;
+use crate::os::memory::resident_bytes;
 
 /// The worker processes. A message to a pid that is not among them is dropped.
 pub struct ProcessTable {
@@ -149,13 +150,4 @@ impl ProcessTable {
                 .collect(),
         }
     }
-}
-
-/// Returns a process's resident memory, without mapped files.
-fn resident_bytes(pid: u32) -> Option<u64> {
-    let status = procfs::process::Process::new(pid as i32)
-        .ok()?
-        .status()
-        .ok()?;
-    Some(status.rssanon? << 10)
 }

@@ -4,13 +4,14 @@
 //! nothing.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rota_protocol::control::ResponseCounts;
 
 use super::{CLASSES, Counters, Metric, Metrics, class_of};
+use crate::telemetry::measurements::MeasuredRoute;
 
 /// In microseconds.
 const LATENCY_BUCKETS: &[u64] = &[
@@ -97,6 +98,7 @@ pub enum Responder {
 pub struct RouteMetrics {
     pub name: Arc<str>,
     state: Mutex<State>,
+    measured: OnceLock<Arc<MeasuredRoute>>,
 }
 
 #[derive(Default)]
@@ -112,7 +114,13 @@ impl RouteMetrics {
         Arc::new(Self {
             name: name.into(),
             state: Mutex::default(),
+            measured: OnceLock::new(),
         })
+    }
+
+    pub fn measured(&self) -> &MeasuredRoute {
+        self.measured
+            .get_or_init(|| MeasuredRoute::named(&self.name))
     }
 
     /// Returns the counters for this route's responses from `responder`, creating them if needed.

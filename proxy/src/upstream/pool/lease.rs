@@ -119,7 +119,11 @@ impl Lease {
         match &dialled {
             Ok(_) => self.pool.state.lock().counters.opened += 1,
             Err(DialError::Exhausted(_)) => self.outcome = Outcome::Unknown,
-            Err(_) => self.outcome = Outcome::Failed,
+            Err(error) => {
+                self.outcome = Outcome::Failed;
+                let failure = (self.target.address.port(), error.clone());
+                self.pool.state.lock().counters.failed_dial = Some(failure);
+            }
         }
         dialled
     }

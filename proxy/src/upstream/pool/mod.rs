@@ -193,10 +193,12 @@ impl Pool {
         self.shared.state.lock().stats()
     }
 
-    /// Adds what has been counted since the last call to `metrics`.
-    pub fn collect(&self, metrics: &mut Metrics) {
+    /// Adds what has been counted since the last call to `metrics`. Returns why no backend could be
+    /// reached in that time, if every attempt has failed.
+    pub fn collect(&self, metrics: &mut Metrics) -> Option<String> {
         let increments = self.shared.state.lock().counters.take_increments();
         increments.add_to(metrics, self.name());
+        increments.unreachable
     }
 }
 

@@ -3,7 +3,7 @@
 use rota_protocol::inspect::PoolStats;
 
 use super::state::State;
-use super::{EndpointStatus, LeaseOptions};
+use super::{DialError, EndpointStatus, LeaseOptions};
 use crate::telemetry::metrics::{Metric, Metrics};
 
 /// The metric of each counter, in the order of [`Counters::totals`].
@@ -38,6 +38,8 @@ pub struct Counters {
     retries: u64,
     pub opened: u64,
     pub ejections: u64,
+    /// The port and the error of the latest dial that failed, until the increments are taken.
+    pub failed_dial: Option<(u16, DialError)>,
     /// The totals at the last call of [`Self::take_increments`].
     collected: [u64; METRICS.len()],
 }
@@ -53,7 +55,13 @@ impl Counters {
     pub fn take_increments(&mut self) -> Increments {
         let totals = self.totals();
         let before = std::mem::replace(&mut self.collected, totals);
-        Increments(std::array::from_fn(|index| totals[index] - before[index]))
+        let counts = std::array::from_fn(|index| totals[index] - before[index]);
+        let [_, reused, _, opened, _] = counts;
+        let failure = self.failed_dial.take().filter(|_| reused + opened == 0);
+        Increments {
+            counts,
+            unreachable: failure.map(|(port, error)| format!("port {port}: {error}")),
+        }
     }
 
     fn totals(&self) -> [u64; METRICS.len()] {
@@ -67,15 +75,19 @@ impl Counters {
     }
 }
 
-pub struct Increments([u64; METRICS.len()]);
+pub struct Increments {
+    counts: [u64; METRICS.len()],
+    /// Why dials have failed, if no request has had a connection.
+    pub unreachable: Option<String>,
+}
 
 impl Increments {
     /// Adds all the counters to `metrics`, or none if the pool has done nothing.
-    pub fn add_to(self, metrics: &mut Metrics, pool: &str) {
-        if self.0 == [0; METRICS.len()] {
+    pub fn add_to(&self, metrics: &mut Metrics, pool: &str) {
+        if self.counts == [0; METRICS.len()] {
             return;
         }
-        for (metric, increment) in METRICS.iter().zip(self.0) {
+        for (metric, increment) in METRICS.iter().zip(self.counts) {
             metrics.add(&metric.by(&["pool"]), &[pool], &[increment]);
         }
     }

@@ -67,6 +67,15 @@ impl Proxy {
         }
     }
 
+    /// Upgrades through the API to a file with this content, which `rota-proxy upgrade` may refuse.
+    /// Waits for the rollback, and returns its cause.
+    pub fn fail_to_upgrade(&self, name: &str, content: &str) -> String {
+        let (file, release) = self.executable(name, "/dev/null", content);
+        fs::rename(file, self.path(&format!("state/releases/{release}"))).unwrap();
+        self.request_upgrade(&release, None, UpgradePhase::RolledBack);
+        self.status().upgrade.unwrap().message
+    }
+
     #[track_caller]
     pub fn upgrade_to(&self, name: &str) -> Release {
         let (binary, release) = self.new_release(name);

@@ -81,9 +81,7 @@ fn every_connection_is_kept_through_twenty_upgrades_and_through_rollbacks() {
     let only_a_worker = format!("[ \"$1\" = worker ] && exec {} worker", binary());
     for (name, script) in [("exits", "exit 3"), ("only-a-worker", &only_a_worker)] {
         let proxy = &run.site.proxy;
-        let (path, _) = proxy.executable(name, "/dev/null", &format!("#!/bin/sh\n{script}"));
-        let error = proxy.upgrade(&path).unwrap_err();
-        assert!(error.contains("rolled back"), "{error}");
+        proxy.fail_to_upgrade(name, &format!("#!/bin/sh\n{script}"));
         proxy.assert_all_run(2, current);
         run.check(&format!("after the release {name} was rolled back"));
     }

@@ -166,6 +166,7 @@ async fn run(
             timer: &mut timer,
             backends: &mut backends,
             metrics: &metrics,
+            shard: None,
             charge: &mut charge,
             is_shared: false,
             is_crowded: false,
