@@ -240,6 +240,12 @@ spec:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    nodePort:
+                      description: The port that the Service gets on each node, if its type is NodePort or LoadBalancer. If unset, Kubernetes chooses one.
+                      format: int32
+                      maximum: 65535
+                      minimum: 1
+                      type: integer
                     port:
                       description: The port in the pod. It cannot change while the listener has a hostPort.
                       format: int32
@@ -391,8 +397,12 @@ spec:
                 type: boolean
               pod:
                 default: {}
-                description: Settings of the fleet's pods. Changing them replaces the pods, at the pace of the rollout policy.
+                description: Settings of the fleet's pods. A change of CPU or memory resizes the pods in place, and any other change replaces them. Both follow the rollout policy.
                 properties:
+                  affinity:
+                    description: The pod's affinity, as in a Pod's spec.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   annotations:
                     additionalProperties:
                       maxLength: 262144
@@ -405,6 +415,42 @@ spec:
                       rule: self.all(key, key.matches('(?i)^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
                     - message: keys under rota.dev/ are Rota's own
                       rule: self.all(key, !key.startsWith('rota.dev/'))
+                  containerSecurityContext:
+                    description: Fields of the securityContext of the proxy's container, and of the containers that stage an upgrade. Each replaces Rota's own value for that field.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  env:
+                    description: Environment variables for the proxy, such as ROTA_LOG or those that a custom filter reads.
+                    items:
+                      description: An environment variable, as in a Pod's spec.
+                      properties:
+                        name:
+                          description: The variable's name.
+                          maxLength: 256
+                          pattern: ^[ -<>-~]+$
+                          type: string
+                        value:
+                          description: The variable's value.
+                          maxLength: 131072
+                          type: string
+                        valueFrom:
+                          description: Where the value comes from, as in a Pod's spec. A Secret or a ConfigMap must be in the operator's namespace.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .name
+                        message: names that begin with ROTA_ are Rota's own, except ROTA_LOG
+                        rule: '!self.name.startsWith(''ROTA_'') || self.name == ''ROTA_LOG'''
+                      - message: set value or valueFrom, and not both
+                        rule: '!has(self.value) || !has(self.valueFrom)'
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   hostNetwork:
                     default: false
                     description: Whether pods use the node's network. This needs Pod Security `privileged`, and all ports must be 1024 or higher.
@@ -490,6 +536,10 @@ spec:
                     description: Any text, such as a timestamp. Changing it replaces every pod. This is the field that `kubectl rota rollout restart` sets.
                     maxLength: 128
                     type: string
+                  securityContext:
+                    description: Fields of the pod's securityContext, as in a Pod's spec. Each replaces Rota's own value for that field, but sysctls are added to Rota's.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   tolerations:
                     description: The pod's tolerations.
                     items:
@@ -628,7 +678,10 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               service:
-                default: {}
+                default:
+                  annotations: {}
+                  externalTrafficPolicy: Local
+                  type: ClusterIP
                 description: The fleet's public Service, which has a port for every listener except forward proxies. It is named rota-FLEET, in the operator's namespace.
                 properties:
                   annotations:
@@ -648,6 +701,54 @@ spec:
                     - Local
                     - Cluster
                     type: string
+                  ipFamilies:
+                    description: The IP families of both Services, with the primary one first. Defaults to the cluster's.
+                    items:
+                      enum:
+                      - IPv4
+                      - IPv6
+                      type: string
+                    maxItems: 2
+                    type: array
+                    x-kubernetes-list-type: set
+                  ipFamilyPolicy:
+                    description: Whether the Service has addresses in one IP family or in both. Defaults to SingleStack. The forward proxies' Service has the same setting.
+                    enum:
+                    - SingleStack
+                    - PreferDualStack
+                    - RequireDualStack
+                    type: string
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Extra labels of the Service.
+                    maxProperties: 256
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key must be up to 63 letters and digits, with -, _ or . between them, after an optional DNS name and /, such as example.com/tier
+                      rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
+                    - message: keys under rota.dev/ are Rota's own
+                      rule: self.all(key, !key.startsWith('rota.dev/'))
+                  loadBalancerClass:
+                    description: The controller that provides the load balancer, such as service.k8s.aws/nlb. Kubernetes refuses a change to this while the type stays LoadBalancer.
+                    maxLength: 317
+                    minLength: 1
+                    type: string
+                  loadBalancerIP:
+                    description: The address to ask the cloud for. Not every cloud supports this, and many read an annotation instead.
+                    maxLength: 64
+                    minLength: 1
+                    type: string
+                  loadBalancerSourceRanges:
+                    description: CIDR ranges of the clients that the load balancer admits. If unset, it admits all.
+                    items:
+                      format: cidr
+                      maxLength: 64
+                      type: string
+                    maxItems: 1024
+                    type: array
                   type:
                     default: ClusterIP
                     description: The type of the Service.
@@ -657,9 +758,18 @@ spec:
                     - LoadBalancer
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .loadBalancerIP
+                  message: set it only if the type is LoadBalancer
+                  rule: '!has(self.loadBalancerIP) || self.type == ''LoadBalancer'''
+                - fieldPath: .loadBalancerClass
+                  message: set it only if the type is LoadBalancer
+                  rule: '!has(self.loadBalancerClass) || self.type == ''LoadBalancer'''
+                - fieldPath: .loadBalancerSourceRanges
+                  message: set it only if the type is LoadBalancer
+                  rule: '!has(self.loadBalancerSourceRanges) || self.type == ''LoadBalancer'''
               shutdownDelay:
-                default: 5s
-                description: How long a pod keeps accepting connections after SIGTERM, while it reports not ready.
+                description: How long a pod keeps accepting connections after SIGTERM, while it reports not ready. Defaults to 35s if the fleet has a LoadBalancer Service, a hostPort or pod.hostNetwork, so that a load balancer's health check fails in time, and otherwise to 5s.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -712,6 +822,9 @@ spec:
             - fieldPath: .pod.hostNetwork
               message: 'the proxy is not root, so on the node''s network no listener and none of spec.ports can be below 1024: use a listener''s hostPort instead'
               rule: '!has(self.pod.hostNetwork) || !self.pod.hostNetwork || self.listeners.all(l, l.port >= 1024) && self.ports.metrics >= 1024 && self.ports.control >= 1024 && self.ports.admin >= 1024'
+            - fieldPath: .listeners
+              message: a nodePort needs service.type NodePort or LoadBalancer, and a forward proxy cannot have one
+              rule: self.listeners.all(l, !has(l.nodePort) || !has(l.forward) && self.service.type != 'ClusterIP')
           status:
             default:
               observedGeneration: -1
@@ -920,7 +1033,7 @@ spec:
                         maxItems: 256
                         type: array
                       stage:
-                        description: The stage of the canary. In Starting, each canary node gets one new worker, or a new pod. In Soaking, the error rates of new and old workers are compared. Inconclusive means that there were too few requests and the policy says to pause. In Finishing, each canary node is fully upgraded, and in Watching it is watched for crashes. After Passed, the other nodes follow.
+                        description: The stage of the canary. In Starting, each canary node gets one new worker, or a new or resized pod. In Soaking, new and old workers are compared. Inconclusive means that there were too few requests and the policy says to pause. In Finishing, each canary node is fully upgraded, and in Watching it is watched for crashes. After Passed, the other nodes follow.
                         enum:
                         - Starting
                         - Soaking
@@ -963,9 +1076,37 @@ spec:
                           type: object
                         maxItems: 128
                         type: array
+                      figures:
+                        description: What has been measured so far, for old and new workers. After a rollout, these are the figures that it was judged by.
+                        items:
+                          description: One measurement of the old workers and of the new ones.
+                          properties:
+                            name:
+                              description: What was measured, such as latency p50.
+                              maxLength: 64
+                              type: string
+                            new:
+                              description: The value for the new workers, with its unit.
+                              maxLength: 64
+                              type: string
+                            old:
+                              description: The value for the old workers, with its unit.
+                              maxLength: 64
+                              type: string
+                          required:
+                          - name
+                          - new
+                          - old
+                          type: object
+                        maxItems: 32
+                        type: array
                       hadTraffic:
                         description: Whether old workers were getting requests until the last one was replaced. If so, the rollout fails if the new workers serve none.
                         type: boolean
+                      route:
+                        description: The route whose requests the figures describe, if the rollout has failed on one. Otherwise they describe all requests.
+                        maxLength: 1024
+                        type: string
                       soaking:
                         description: Whether every worker has been replaced, and the rollout is only waiting for the result of the comparison.
                         type: boolean
@@ -1007,6 +1148,10 @@ spec:
                   message:
                     description: What the rollout is doing, or why it failed.
                     maxLength: 32768
+                    type: string
+                  notResized:
+                    description: Why pods are replaced for a change of CPU or memory, and not resized in place.
+                    maxLength: 2048
                     type: string
                   phase:
                     description: The phase of the rollout.

@@ -139,12 +139,13 @@ impl Fleet<'_> {
         ))
     }
 
-    /// Returns the fleet's pods, sorted by node name.
+    /// Returns the fleet's pods, sorted by node name. Terminating pods are left out.
     pub fn pods(self) -> Result<Vec<Pod>> {
-        let pods = self.0.list(&format!(
+        let mut pods = self.0.list(&format!(
             "pods {} --sort-by .spec.nodeName",
             self.pod_selector()
         ))?;
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
         ensure!(!pods.is_empty(), "the fleet has no pods");
         pods.iter().map(Pod::from_json).collect()
     }

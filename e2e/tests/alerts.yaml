@@ -5,6 +5,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'rota_operator_leader', values: 1x9 0x20}
+      - {series: 'rota_operator_silence_seconds', values: 1x9 60+60x20}
       - {series: 'rota_fleet_condition{fleet="edge",condition="Stalled"}', values: 0x9 1x20}
       - {series: 'rota_fleet_condition{fleet="edge",condition="Available"}', values: 1x9 0x20}
       - {series: 'rota_config_refused', values: 0x9 1x20}
@@ -25,6 +26,7 @@ tests:
         expr: count by (alertname) (ALERTS{alertstate="firing"})
         exp_samples:
           - {labels: '{alertname="RotaOperatorHasNoLeader"}', value: 1}
+          - {labels: '{alertname="RotaProxyHasNoOperator"}', value: 1}
           - {labels: '{alertname="RotaFleetStalled"}', value: 1}
           - {labels: '{alertname="RotaNodesUnavailable"}', value: 1}
           - {labels: '{alertname="RotaConfigRefused"}', value: 1}

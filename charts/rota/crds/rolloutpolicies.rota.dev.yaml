@@ -46,9 +46,51 @@ spec:
                 default: {}
                 description: 'How new workers are compared with old ones, route by route: first on the canary nodes, and then throughout the rollout.'
                 properties:
+                  latencyTolerance:
+                    default: 5ms
+                    description: A rise in median latency that is always allowed, even if it is above maxLatencyIncrease. The 90th percentile may rise by 4 times this, and the 99th by 20 times.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 0ms to 720h, written like 250ms, 30s or 1m30s
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('0ms') && duration(self) <= duration('2592000000ms')
+                  maxClientErrorRateIncrease:
+                    default: 10%
+                    description: By how many percentage points the share of 4xx responses may rise.
+                    maxLength: 20
+                    pattern: ^(100|[1-9]?[0-9](\.[0-9]{1,4})?)%$
+                    type: string
+                  maxCpuIncrease:
+                    default: 100%
+                    description: By how much the CPU time per request may rise. With 100% it may double.
+                    maxLength: 20
+                    pattern: ^(0|[1-9][0-9]{0,5})(\.[0-9]{1,4})?%$
+                    type: string
                   maxErrorRateIncrease:
                     default: 5%
                     description: By how many percentage points the error rate may rise, such as 5% or 0.5%. A larger rise fails the rollout only if it is also statistically significant.
+                    maxLength: 20
+                    pattern: ^(100|[1-9]?[0-9](\.[0-9]{1,4})?)%$
+                    type: string
+                  maxLatencyIncrease:
+                    default: 30%
+                    description: By how much latency may rise at the 50th, 90th and 99th percentile. With 100% it may double.
+                    maxLength: 20
+                    pattern: ^(0|[1-9][0-9]{0,5})(\.[0-9]{1,4})?%$
+                    type: string
+                  maxMemoryGrowth:
+                    default: 16Mi
+                    description: By how much a new worker's memory may keep growing beyond that of the old workers. What a worker holds for its clients is not counted.
+                    maxLength: 20
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 8k, write 8Ki'
+                      rule: string(self).matches('^[0-9]+(Ki|Mi|Gi)?$')
+                    - message: must be from 1Mi to 1024Gi
+                      rule: '!string(self).matches(''^[0-9]+(Ki|Mi|Gi)?$'') || (!quantity(string(self)).isLessThan(quantity(''1Mi'')) && !quantity(string(self)).isGreaterThan(quantity(''1024Gi'')))'
+                  maxStallIncrease:
+                    default: 10%
+                    description: By how many percentage points the share of time may rise in which a worker is blocked.
                     maxLength: 20
                     pattern: ^(100|[1-9]?[0-9](\.[0-9]{1,4})?)%$
                     type: string
@@ -66,6 +108,14 @@ spec:
                     - Proceed
                     - Pause
                     type: string
+                  warmUp:
+                    default: 2s
+                    description: How long a new worker serves before anything but its errors is compared.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 0ms to 720h, written like 250ms, 30s or 1m30s
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('0ms') && duration(self) <= duration('2592000000ms')
                 type: object
               nodes:
                 default: {}
@@ -80,7 +130,7 @@ spec:
                     type: integer
                   canarySoak:
                     default: 10s
-                    description: How long the first new worker on each canary node serves beside the old ones before their error rates are judged. After the canary nodes are fully upgraded, they are watched for the same time again. A fleet that has traffic is also watched for this long after its last worker is replaced.
+                    description: How long the first new worker on each canary node serves beside the old ones before it is judged. A soak lasts up to three times as long while the new workers look worse. After the canary nodes are fully upgraded, they are watched for the same time again. A fleet that has traffic is also watched for this long after its last worker is replaced.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -112,7 +162,7 @@ spec:
                   rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('2592000000ms')
               strategy:
                 default: PerWorker
-                description: PerWorker upgrades each pod in place, one worker at a time. ReplacePod replaces the pods, and a node does not serve while its pod is replaced.
+                description: PerWorker upgrades each pod in place, one worker at a time. ReplacePod replaces the pods, also for a change of CPU or memory.
                 enum:
                 - PerWorker
                 - ReplacePod

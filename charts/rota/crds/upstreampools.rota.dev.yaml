@@ -10,6 +10,7 @@ spec:
   names:
     categories:
     - rota
+    - rota-routes
     kind: UpstreamPool
     plural: upstreampools
     singular: upstreampool

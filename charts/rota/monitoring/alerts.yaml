@@ -7,6 +7,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No operator leads, so changes to routes and endpoints do not reach the proxies.
+      - alert: RotaProxyHasNoOperator
+        expr: rota_operator_silence_seconds > 60
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No operator has contacted the proxy on {{ $labels.node }} for {{ $value | humanizeDuration }}, so its endpoints are going stale.
       - alert: RotaFleetStalled
         expr: max by (fleet) (rota_fleet_condition{condition="Stalled"}) == 1
         for: 1m

@@ -53,6 +53,8 @@ spec:
             - name: ROTA_IDENTITY
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+            - name: ROTA_SERVICE_ACCOUNT
+              value: rota-operator
             - name: ROTA_PROXY_IMAGE
               value: {{ include "rota.image" (list .Values.proxy.image .Chart) }}
             - name: RUST_LOG

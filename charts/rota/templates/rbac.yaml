@@ -13,10 +13,10 @@ metadata:
   labels: {{- include "rota.labels" . | nindent 4 }}
 rules:
   - apiGroups: [rota.dev]
-    resources: [proxyfleets, headerbufferpolicies, rolloutpolicies, upstreampools, proxyroutes]
+    resources: [proxyfleets, headerbufferpolicies, rolloutpolicies, upstreampools, proxyroutes, routequeries]
     verbs: [list, watch]
   - apiGroups: [rota.dev]
-    resources: [proxyfleets/status, headerbufferpolicies/status, rolloutpolicies/status, upstreampools/status, proxyroutes/status]
+    resources: [proxyfleets/status, headerbufferpolicies/status, rolloutpolicies/status, upstreampools/status, proxyroutes/status, routequeries/status]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
@@ -72,12 +72,17 @@ rules:
     resources: [pods]
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [pods/ephemeralcontainers]
+    resources: [pods/ephemeralcontainers, pods/resize]
     verbs: [patch]
   # A pod is deleted only if its replacement fits the namespace's quotas.
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list]
+  # The ServiceAccount owns the CA's Secret and the Lease, so an uninstall deletes them.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [rota-operator]
+    verbs: [get]
   # RBAC cannot limit create by name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

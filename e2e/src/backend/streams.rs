@@ -7,7 +7,7 @@ use futures_util::{SinkExt, StreamExt, stream};
 use http_body_util::{BodyExt, Empty, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::header::{CONNECTION, CONTENT_TYPE, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, UPGRADE};
-use hyper::{Request, Response, StatusCode};
+use hyper::{HeaderMap, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
@@ -46,7 +46,11 @@ pub(super) fn events(request: &Request<Incoming>) -> Result<Response<Body>> {
 
 pub(super) fn grpc(request: Request<Incoming>) -> Result<Response<Body>> {
     let head = Response::builder().header(CONTENT_TYPE, "application/grpc");
-    Ok(head.body(request.into_body().boxed_unsync())?)
+    let status = HeaderMap::from_iter([("grpc-status".try_into()?, 0.into())]);
+    let body = request
+        .into_body()
+        .with_trailers(async { Some(Ok(status)) });
+    Ok(head.body(body.boxed_unsync())?)
 }
 
 pub(super) fn websocket(request: Request<Incoming>) -> Result<Response<Body>> {

@@ -1,10 +1,4 @@
-//! Canary analysis when clients keep their connections, so that the canary's new worker gets no
-//! request.
-
-use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread;
-use std::time::Duration;
+//! Verdicts on releases, when clients keep their connections.
 
 use anyhow::{Result, ensure};
 use rota_e2e::command::Run;
@@ -12,90 +6,23 @@ use rota_e2e::image::ProxyImage;
 use rota_e2e::wait;
 use serde_json::json;
 
-use crate::http2::Connection;
-use crate::https::{HOST, Issued, issue, put_secret};
+use crate::kept_clients::KeptClients;
 use crate::rollout::expect_release;
-use crate::test_env::{Repair, TestEnv};
-
-const CONNECTIONS: usize = 24;
-/// Each client's pause between requests, which leaves CPU for the cluster.
-const PAUSE: Duration = Duration::from_millis(200);
-
-#[derive(Default)]
-struct Clients {
-    good_responses: AtomicU64,
-    stop: AtomicBool,
-}
-
-impl Clients {
-    /// Runs one client. It reconnects only when the proxy has closed its connection, and then at
-    /// once.
-    fn keep_sending(&self, address: SocketAddr, issued: &Issued) {
-        let open = || Connection::open(address, HOST, issued.cert.der());
-        let mut connection = open();
-        while !self.stop.load(Ordering::Relaxed) {
-            match connection.as_mut().map(|connection| connection.get("/")) {
-                Ok(Ok(response)) if response.status == 200 => {
-                    self.good_responses.fetch_add(1, Ordering::Relaxed);
-                }
-                Ok(Ok(_)) => {}
-                _ => connection = open(),
-            }
-            thread::sleep(PAUSE);
-        }
-    }
-
-    fn wait_for_good_responses(&self) -> Result<()> {
-        let goal = self.good_responses.load(Ordering::Relaxed) + 2 * CONNECTIONS as u64;
-        wait::until_true("the clients are served", || {
-            Ok(self.good_responses.load(Ordering::Relaxed) >= goal)
-        })
-    }
-}
+use crate::test_env::{TestEnv, is_full_length};
 
 #[test]
 #[ignore = "needs a cluster"]
-fn a_release_that_returns_500_to_kept_http2_connections_is_rolled_back_and_a_good_one_is_proven()
--> Result<()> {
+fn a_release_that_returns_500_is_rolled_back_although_its_canary_has_no_clients() -> Result<()> {
     let env = TestEnv::with("minimal.yaml")?;
-    let issued = issue()?;
     let fleet = env.fleet();
     let failing = env.failing_image()?;
-    let next = env.next_image()?;
-    put_secret(&env, "shop", &issued, &issued)?;
-    let certificate = json!({"namespace": env.namespace, "name": "shop"});
-    let listener = json!({
-        "name": "https",
-        "protocol": "HTTPS",
-        "port": 8080,
-        "defaultCertificateRef": certificate,
-    });
-    fleet.edit(json!({"listeners": [listener], "workers": {"count": 2}}))?;
+    let shipped = ProxyImage::shipped()?;
     fleet.follow(json!({"nodes": {"maxConcurrent": "100%", "canarySoak": "1s"}}))?;
-    fleet.wait_until_ready()?;
+    let clients = KeptClients::prepare(&env)?;
     let pods = fleet.pods()?;
 
-    // The first node is the canary. It gets no clients, so it yields no data no matter which
-    // workers accept the connections.
-    let others = &env.addresses[1..];
-    for &address in others {
-        wait::until("HTTPS is served", || {
-            Connection::open(address, HOST, issued.cert.der())
-        })?;
-    }
-    let clients = Clients::default();
-    thread::scope(|scope| -> Result<()> {
-        let clients = &clients;
-        let issued = &issued;
-        let _stop = Repair(|| {
-            clients.stop.store(true, Ordering::Relaxed);
-            Ok(())
-        });
-        for &address in others.iter().cycle().take(CONNECTIONS) {
-            scope.spawn(move || clients.keep_sending(address, issued));
-        }
-        clients.wait_for_good_responses()?;
-
+    // The first node is the canary.
+    clients.run(&env.addresses[1..], || {
         fleet.edit(json!({"image": failing.name}))?;
         let refusal = fleet.rollout_status().refusal()?;
         let cause = format!("on the route {}/web, new workers answered", env.namespace);
@@ -104,25 +31,89 @@ fn a_release_that_returns_500_to_kept_http2_connections_is_rolled_back_and_a_goo
             "{refusal}"
         );
         let status = fleet.status()?;
-        ensure!(
-            status["rollout"]["canary"]["verdict"]
-                .to_string()
-                .contains("had 0 requests"),
-            "{status}"
-        );
-        ensure!(status["image"] == ProxyImage::shipped()?.name, "{status}");
+        let verdict = status["rollout"]["canary"]["verdict"].to_string();
+        ensure!(verdict.contains("had 0 requests"), "{status}");
+        ensure!(status["image"] == shipped.name, "{status}");
         wait::until("the failed release is gone", || {
-            expect_release(&pods, &ProxyImage::shipped()?)
+            expect_release(&pods, &shipped)
         })?;
-        clients.wait_for_good_responses()?;
+        clients.wait_for_good_responses()
+    })?;
+    assert_eq!(fleet.pods()?, pods);
+    env.passed()
+}
 
-        fleet.edit(json!({"image": next.name}))?;
-        fleet.rollout_status().run()?;
-        let verdict = fleet.status()?["rollout"]["comparison"]["verdict"].to_string();
-        ensure!(
-            verdict.contains("new workers answered 0 of"),
-            "the release was not judged: {verdict}"
-        );
+#[test]
+#[ignore = "needs a cluster"]
+fn by_default_a_release_that_is_slow_stalls_leaks_fails_grpc_or_finds_nothing_stops_at_one_node()
+-> Result<()> {
+    // Time that workers wait for a CPU is forgiven, so other tests could hide a fault.
+    let env = TestEnv::alone_with("minimal.yaml")?;
+    let fleet = env.fleet();
+    let faulty = env.failing_image()?;
+    let shipped = ProxyImage::shipped()?;
+    let clients = KeptClients::prepare(&env)?;
+    let pods = fleet.pods()?;
+    let other_workers = || pods[1..].iter().map(|pod| pod.workers()).collect();
+    let untouched: Result<Vec<_>> = other_workers();
+
+    clients.run(&env.addresses, || {
+        for (fault, reason) in [
+            ("slow", "latency of new workers was"),
+            ("stall", "new workers were stalled"),
+            ("leak", "the memory of new workers kept growing"),
+            ("grpc", "requests with an error"),
+            ("404", "of requests with a 4xx"),
+        ] {
+            clients.ask_for_fault(fault);
+            fleet.edit(json!({"image": faulty.name}))?;
+            let refusal = fleet.rollout_status().refusal()?;
+            println!("{fault}: {refusal}\n");
+            let rollout = fleet.status()?["rollout"].take();
+            let message = rollout["message"].to_string();
+            let place = format!("{} failed on {}: ", faulty.name, pods[0].node);
+            ensure!(
+                refusal.contains(reason) && message.contains(&place) && message.contains(reason),
+                "{fault}: {message}"
+            );
+            let figures = rollout["comparison"]["figures"].to_string();
+            ensure!(figures.contains("latency p99"), "{fault}: {rollout}");
+
+            fleet.edit(json!({"image": null}))?;
+            fleet.rollout_status().run()?;
+            expect_release(&pods[..1], &shipped)?;
+        }
+        Ok(())
+    })?;
+    assert_eq!(untouched?, other_workers()?);
+    assert_eq!(fleet.pods()?, pods);
+    env.passed()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn by_default_good_releases_are_compared_and_pass() -> Result<()> {
+    let env = TestEnv::with("minimal.yaml")?;
+    let fleet = env.fleet();
+    let images = [env.next_image()?, ProxyImage::shipped()?];
+    let clients = KeptClients::prepare(&env)?;
+    let pods = fleet.pods()?;
+
+    let rollouts = if is_full_length() { 20 } else { 1 };
+    clients.run(&env.addresses, || {
+        for (number, image) in (1..=rollouts).zip(images.iter().cycle()) {
+            fleet.edit(json!({"image": image.name}))?;
+            fleet.rollout_status().run()?;
+            let comparison = fleet.status()?["rollout"]["comparison"].take();
+            println!("rollout {number}: {comparison}");
+            let [verdict, figures] = ["verdict", "figures"].map(|it| comparison[it].to_string());
+            ensure!(
+                verdict.contains("new workers answered 0 of")
+                    && figures.contains("CPU per request"),
+                "the release was not judged"
+            );
+            expect_release(&pods[..1], image)?;
+        }
         Ok(())
     })?;
     assert_eq!(fleet.pods()?, pods);

@@ -1,7 +1,8 @@
 use std::path::Path;
+use std::thread;
 
 use anyhow::{Result, ensure};
-use rota_e2e::cluster::{NAMESPACE, TrafficPolicy};
+use rota_e2e::cluster::{Cluster, NAMESPACE, TrafficPolicy};
 use rota_e2e::command::{Run, command};
 use rota_e2e::image::{ProxyImage, VERSION};
 use rota_e2e::wait;
@@ -54,7 +55,7 @@ fn helm_upgrade_replaces_the_operator_and_no_proxy() -> Result<()> {
 }
 
 /// Runs helm in `folder`, which has the packaged chart and nothing else.
-fn helm(env: &TestEnv, folder: &Path, line: &str) -> Result<String> {
+fn helm(env: &Cluster, folder: &Path, line: &str) -> Result<String> {
     let line = line.replace("CHART", &format!("rota-{VERSION}.tgz"));
     env.command(&format!("helm {line} --namespace {NAMESPACE}"))
         .current_dir(folder)
@@ -131,7 +132,8 @@ fn the_packaged_chart_is_installed_upgraded_rolled_back_and_uninstalled_and_user
     command("helm package charts/rota --destination")
         .arg(folder.path())
         .run()?;
-    let helm = |line: &str| helm(&env, folder.path(), line);
+    let cluster: &Cluster = &env;
+    let helm = |line: &str| helm(cluster, folder.path(), line);
     let wait_until_no_pods = || {
         wait::until_true("every pod is gone", || {
             Ok(env.names(&format!("pods -n {NAMESPACE}"))?.is_empty())
@@ -212,12 +214,50 @@ fn the_packaged_chart_is_installed_upgraded_rolled_back_and_uninstalled_and_user
             expect_release(&pods, &ProxyImage::shipped()?)
         })
     })?;
+    undo_while_helm_waits(&env, &helm)?;
     assert_eq!(fleet.pods()?, pods);
 
+    env.kubectl(&format!("delete secret/{} -n {NAMESPACE}", env.fleet))?;
     helm("uninstall rota --wait")?;
     assert_eq!(env.list("proxyfleets,proxyroutes,upstreampools")?.len(), 2);
     wait_until_no_pods()?;
+    wait::until("no Secret or Lease is left", || {
+        let left = env.names(&format!("secrets,leases -n {NAMESPACE}"))?;
+        ensure!(left.is_empty(), "{left:?}");
+        Ok(())
+    })?;
     env.passed()
+}
+
+/// Pauses and undoes a rollout that `helm upgrade --wait` has started. Helm must report a failure,
+/// and must be able to go on.
+fn undo_while_helm_waits(
+    env: &TestEnv,
+    helm: &(impl Fn(&str) -> Result<String> + Sync),
+) -> Result<()> {
+    let fleet = env.fleet();
+    let pods = fleet.pods()?;
+    let policy = json!({"nodes": {"canarySoak": "10m"}});
+    put(env, "RolloutPolicy", &env.fleet, policy)?;
+    let upgrade_to = |tag: &str| {
+        helm(&format!(
+            "upgrade rota CHART --reset-then-reuse-values --wait --timeout 40s \
+             --set proxy.image.tag={tag}"
+        ))
+    };
+    thread::scope(|scope| {
+        let upgrade = scope.spawn(|| upgrade_to(&format!("{VERSION}-next")));
+        fleet.wait_for("jsonpath={.status.rollout.canary.stage}=Soaking")?;
+        for verb in ["pause", "undo"] {
+            env.kubectl(&format!("rota rollout {verb} {}", env.fleet))?;
+        }
+        fleet.wait_for("jsonpath={.status.rollout.phase}=RolledBack")?;
+        expect_release(&pods, &ProxyImage::shipped()?)?;
+        let has_failed = upgrade.join().is_ok_and(|result| result.is_err());
+        ensure!(has_failed, "Helm reports a success");
+        Ok(())
+    })?;
+    upgrade_to(VERSION).map(drop)
 }
 
 #[test]

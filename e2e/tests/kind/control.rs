@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::test_env::TestEnv;
 
-const CONTROL_PORT: u16 = 9091;
+pub const CONTROL_PORT: u16 = 9091;
 
 fn ca() -> CertificateParams {
     let mut ca = CertificateParams::default();

@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Empty};
 use hyper::Request;
 use hyper::body::Bytes;
 use hyper::client::conn::http2::{SendRequest, handshake};
+use hyper::http::request;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rota_e2e::client::Response;
 use rota_protocol::config::crypto_provider;
@@ -77,7 +78,11 @@ impl Connection {
     }
 
     pub fn get(&mut self, path: &str) -> Result<Response> {
-        let request = Request::get(format!("https://{}{path}", self.host)).body(Empty::new())?;
+        self.send(Request::get(format!("https://{}{path}", self.host)))
+    }
+
+    pub fn send(&mut self, head: request::Builder) -> Result<Response> {
+        let request = head.body(Empty::new())?;
         let exchange = async {
             let (head, body) = self
                 .sender

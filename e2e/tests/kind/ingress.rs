@@ -111,6 +111,15 @@ impl Ingresses {
             "get events --field-selector type=Warning,involvedObject.uid={uid} {columns}"
         ))
     }
+
+    fn wait_for_warning(&self, ingress: &str, reason: &str, cause: &str) -> Result<()> {
+        wait::until(&format!("{ingress} has a warning"), || {
+            let warnings = self.warnings(ingress)?;
+            let is_wanted = |line: &str| line.starts_with(reason) && line.contains(cause);
+            ensure!(warnings.lines().any(is_wanted), "{warnings}");
+            Ok(())
+        })
+    }
 }
 
 fn get(url: &str) -> Result<Request<String>> {
@@ -279,21 +288,8 @@ fn an_ingress_gets_addresses_and_warnings_and_one_of_another_class_is_left_alone
     wait::until_true("the Ingress has the fleet's address", || {
         Ok(cluster.addresses("open")? == address)
     })?;
-    for (ingress, reason, cause) in [
-        ("open", "UnsupportedAnnotation", "enable-cors"),
-        ("guarded", "NotServed", "auth-type"),
-    ] {
-        wait::until(&format!("{ingress} has a warning"), || {
-            let warnings = cluster.warnings(ingress)?;
-            ensure!(
-                warnings
-                    .lines()
-                    .any(|line| line.starts_with(reason) && line.contains(cause)),
-                "{warnings}"
-            );
-            Ok(())
-        })?;
-    }
+    cluster.wait_for_warning("open", "UnsupportedAnnotation", "enable-cors")?;
+    cluster.wait_for_warning("guarded", "NotServed", "auth-type")?;
 
     cluster.put(
         "open",
@@ -306,6 +302,37 @@ fn an_ingress_gets_addresses_and_warnings_and_one_of_another_class_is_left_alone
     })?;
     assert_eq!(env.get("ingress/theirs")?, before);
     assert_eq!(cluster.warnings("theirs")?, "");
+    env.passed()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_ingress_says_when_its_backend_is_missing_or_wrong_and_when_its_class_is_deleted() -> Result<()>
+{
+    let cluster = Ingresses::new()?;
+    let env = &cluster.env;
+    let port =
+        |target: Value| json!({"ports": [{"name": "http", "port": 80, "targetPort": target}]});
+    for (service, spec) in [
+        ("one", json!({"selector": {"service": "none"}})),
+        ("two", port(json!("typo"))),
+        ("three", port(json!(8001))),
+    ] {
+        env.patch(&format!("service/{service}"), &json!({"spec": spec}))?;
+        let rules = [whole(&format!("{service}.test"), service)];
+        cluster.put(service, &[], json!({"rules": rules}))?;
+    }
+    cluster.expect(&[("three.test/", "502")])?;
+    cluster.wait_for_warning("three", "Unreachable", "targetPort")?;
+    cluster.wait_for_warning("two", "PortNotFound", "typo")?;
+    cluster.wait_for_warning("one", "NoEndpoints", "no Service has a ready endpoint")?;
+
+    assert_ne!(cluster.addresses("one")?, "");
+    env.kubectl(&format!("delete ingressclass/{}", env.fleet))?;
+    cluster.wait_for_warning("one", "NotServed", "has been deleted")?;
+    wait::until_true("the address is taken back", || {
+        Ok(cluster.addresses("one")?.is_empty())
+    })?;
     env.passed()
 }
 

@@ -101,6 +101,7 @@ fn the_plugin_looks_into_a_fleet_and_steers_its_rollouts() -> Result<()> {
     env.fleet().wait_until_serving()?;
     check_inspection(&env)?;
     check_inspection_with_few_rights(&env)?;
+    check_inspection_by_teams(&env)?;
     check_rollout_commands(&env)?;
     env.passed()
 }
@@ -199,6 +200,38 @@ fn check_inspection_with_few_rights(env: &TestEnv) -> Result<()> {
     expect(
         &command(env, "rollout restart FLEET --as bob").refusal()?,
         &["cannot patch"],
+    )
+}
+
+/// Carol administers the route's namespace, and Dan another one. Neither has any other right.
+fn check_inspection_by_teams(env: &TestEnv) -> Result<()> {
+    let other = env.add_namespace("other")?;
+    for (user, namespace) in [("carol", &env.namespace), ("dan", &other)] {
+        env.kubectl(&format!(
+            "create rolebinding team -n {namespace} --clusterrole admin --user {user}"
+        ))?;
+    }
+    let explain = "explain FLEET shop.test/beta";
+    wait::until("Carol sees her rule", || {
+        let explanation = rota(env, &format!("{explain} --as carol"))?;
+        expect(&explanation, &["spec.rules[0]", "with 2 usable endpoints"])
+    })?;
+    expect(
+        &env.kubectl("get rota-routes --as carol")?,
+        &["proxyroute.rota.dev/web", "upstreampool.rota.dev/web"],
+    )?;
+    ensure!(env.names("routequeries")?.is_empty());
+
+    let seen = rota(env, &format!("{explain} --as dan -n {other}"))?;
+    expect(&seen, &[&format!("No rule in the namespace {other}")])?;
+    let json = rota_json(env, &format!("{explain} --as dan -n {other}"))?;
+    ensure!(
+        json.as_object().is_some_and(|it| it.keys().eq(["node"])),
+        "{json}"
+    );
+    expect(
+        &command(env, &format!("{explain} --as dan")).refusal()?,
+        &["name another namespace with -n"],
     )
 }
 

@@ -30,9 +30,18 @@ fn daemon_set(env: &TestEnv) -> Result<Value> {
     env.get(&env.fleet().daemon_set())
 }
 
-/// Runs `action`, and fails if two nodes are ever out at once, or if a node ever has two pods.
+/// Whether a node's new pod starts beside its old one, or only after that has gone.
+#[derive(Clone, Copy)]
+enum Overlap {
+    Yes,
+    No,
+}
+
+/// Runs `action`, and fails if two nodes are ever being replaced at once. With an overlap, no node
+/// may be out of service. Without one, no node may have two pods.
 fn one_node_at_a_time<T: Send>(
     env: &TestEnv,
+    overlap: Overlap,
     action: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
     thread::scope(|scope| {
@@ -50,7 +59,12 @@ fn one_node_at_a_time<T: Send>(
             });
             let serving = serving.count();
             let all = pods.len();
-            ensure!(serving >= 2 && all <= 3, "{serving} of {all} pods serve");
+            let staying = pods.iter().filter(|pod| !is_leaving(pod)).count();
+            let is_fine = match overlap {
+                Overlap::Yes => serving >= 3 && staying <= 5,
+                Overlap::No => serving >= 2 && all <= 3,
+            };
+            ensure!(is_fine, "{serving} of {all} pods serve");
             thread::sleep(Duration::from_millis(500));
         }
         action
@@ -81,12 +95,12 @@ fn pods_with_host_ports_drain_and_are_replaced_one_by_one_and_a_bad_change_is_ta
         "workers": {"drainTimeout": "0s", "lingerTimeout": "0s"},
     }))?;
     fleet.edit(json!({"pod": {"resources": {"requests": {"memory": "1Pi"}}}}))?;
-    let refusal = one_node_at_a_time(&env, || fleet.rollout_status().refusal())?;
+    let refusal = one_node_at_a_time(&env, Overlap::No, || fleet.rollout_status().refusal())?;
     assert!(
         refusal.contains("RolledBack: the change to the pods") && refusal.contains(&first[0].node),
         "{refusal}"
     );
-    fleet.follow(json!({"nodes": {"canarySoak": "1s"}}))?;
+    fleet.follow(json!({"nodes": {"canarySoak": "1s"}, "workers": {"drainTimeout": "60s"}}))?;
     fleet.wait_for("condition=Available")?;
     let defaults = json!({"requests": {"cpu": "100m", "memory": "128Mi"}});
     assert_eq!(
@@ -100,9 +114,10 @@ fn pods_with_host_ports_drain_and_are_replaced_one_by_one_and_a_bad_change_is_ta
     upload.write_all(
         b"POST / HTTP/1.1\r\nHost: web\r\nConnection: close\r\nContent-Length: 10\r\n\r\nfirst",
     )?;
-    fleet.edit(json!({"pod": {"resources": {"requests": null, "limits": {"memory": "256Mi"}}}}))?;
+    let resources = json!({"requests": null, "limits": {"memory": "256Mi"}});
+    fleet.edit(json!({"pod": {"resources": resources, "labels": {"a": "b"}}}))?;
     let cluster = fleet.0;
-    let response = one_node_at_a_time(&env, || {
+    let response = one_node_at_a_time(&env, Overlap::No, || {
         wait::until_true("the last pod is draining", || {
             let pod = cluster.get(&format!("pod/{} --namespace {NAMESPACE}", first[2].name))?;
             Ok(is_leaving(&pod)
@@ -124,7 +139,7 @@ fn pods_with_host_ports_drain_and_are_replaced_one_by_one_and_a_bad_change_is_ta
 
     let second = fleet.pods()?;
     env.kubectl(&format!("rollout restart {}", fleet.daemon_set()))?;
-    one_node_at_a_time(&env, || {
+    one_node_at_a_time(&env, Overlap::No, || {
         wait::until_true("every pod is new", || {
             Ok(fleet
                 .pods()?
@@ -199,7 +214,7 @@ fn replace_pod_fixes_a_first_image_that_was_bad_takes_an_invalid_one_back_and_ro
     let first = fleet.pods()?;
 
     fleet.edit(json!({"image": INVALID}))?;
-    let refusal = one_node_at_a_time(&env, || fleet.rollout_status().refusal())?;
+    let refusal = one_node_at_a_time(&env, Overlap::Yes, || fleet.rollout_status().refusal())?;
     assert!(
         refusal.contains(&format!(
             "RolledBack: {INVALID} failed on {}",
@@ -216,7 +231,7 @@ fn replace_pod_fixes_a_first_image_that_was_bad_takes_an_invalid_one_back_and_ro
 
     fleet.edit(json!({"image": next.name}))?;
     with_requests(&env, || {
-        one_node_at_a_time(&env, || fleet.rollout_status().run())
+        one_node_at_a_time(&env, Overlap::Yes, || fleet.rollout_status().run())
     })?;
     expect_release(&fleet.pods()?, &next)?;
     assert!(

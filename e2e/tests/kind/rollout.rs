@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rota_e2e::cluster::NAMESPACE;
 use rota_e2e::command::Run;
 use rota_e2e::image::ProxyImage;
 use rota_e2e::pod::{Pod, Process};
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::test_env::TestEnv;
 
+const RUNNING_IMAGE: &str = r".metadata.annotations.rota\.dev/running-image";
 const WORKERS: usize = 3;
 /// The pause between two workers in demo.yaml.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -206,6 +208,12 @@ fn kubectl_follows_a_rollout_to_an_up_to_date_daemonset() -> Result<()> {
         ensure!(status["updatedNumberScheduled"] == pods.len(), "{status}");
         Ok(())
     })?;
+    for pod in &pods {
+        env.kubectl_wait(&format!(
+            "wait -n {NAMESPACE} pod/{} --for=jsonpath={{{RUNNING_IMAGE}}}={}",
+            pod.name, next.name
+        ))?;
+    }
     assert_eq!(fleet.pods()?, pods);
     env.passed()
 }

@@ -111,6 +111,8 @@ enum Rollout {
     Pause(FleetName),
     /// Resume the rollout, whether a user or the operator paused it
     Resume(FleetName),
+    /// Roll the current rollout back at once, and leave the fleet's spec as it is
+    Abort(FleetName),
     /// Go back to the previous image; pod settings stay as they are
     Undo {
         #[command(flatten)]
@@ -202,6 +204,7 @@ async fn rollout(plugin: &Plugin, command: Rollout) -> Result<()> {
         Rollout::Status { target, timeout } => follow(plugin, &target.fleet, timeout).await,
         Rollout::Pause(target) => plugin.pause(&target.fleet).await,
         Rollout::Resume(target) => plugin.resume(&target.fleet).await,
+        Rollout::Abort(target) => plugin.abort(&target.fleet).await,
         Rollout::Undo {
             target,
             to_revision,

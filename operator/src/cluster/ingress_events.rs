@@ -17,6 +17,8 @@ use crate::resources::{Key, Problem, Reason};
 use crate::sources::ingress::IngressReport;
 
 const REPEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
+/// Every new Deployment starts without endpoints, so that is reported only if it lasts this long.
+const STARTUP_GRACE: Duration = Duration::from_secs(30);
 
 /// An Ingress that has problems.
 struct Entry {
@@ -26,6 +28,16 @@ struct Entry {
     /// The problems whose Event has been written, and need not be written again before `repeat_at`.
     written: Vec<Problem>,
     repeat_at: Instant,
+    /// From when on a lack of endpoints is reported, if the Ingress has that problem.
+    grace_ends: Option<Instant>,
+    is_in_grace: bool,
+}
+
+impl Entry {
+    fn due_at(&self) -> Instant {
+        let grace_ends = self.grace_ends.filter(|_| self.is_in_grace);
+        grace_ends.map_or(self.repeat_at, |end| end.min(self.repeat_at))
+    }
 }
 
 pub struct IngressEvents {
@@ -52,16 +64,22 @@ impl IngressEvents {
         let Some(mut report) = report else {
             return true;
         };
-        // Every new Deployment starts without endpoints.
-        report
-            .problems
-            .retain(|problem| problem.reason != Reason::NoEndpoints);
         if report.problems.is_empty() {
             return true;
         }
         let uid = &report.source.uid;
         let now = Instant::now();
-        let previous = previous.filter(|entry| entry.uid == *uid && now < entry.repeat_at);
+        let previous = previous.filter(|entry| entry.uid == *uid);
+        let lacks_endpoints = |problem: &Problem| problem.reason == Reason::NoEndpoints;
+        let grace_ends = report.problems.iter().any(lacks_endpoints).then(|| {
+            let earlier = previous.as_ref().and_then(|entry| entry.grace_ends);
+            earlier.unwrap_or(now + STARTUP_GRACE)
+        });
+        let is_in_grace = grace_ends.is_some_and(|end| now < end);
+        report
+            .problems
+            .retain(|problem| !(is_in_grace && lacks_endpoints(problem)));
+        let previous = previous.filter(|entry| now < entry.repeat_at);
         let mut entry = Entry {
             uid: uid.clone(),
             fleet: report.fleet.unwrap_or_default(),
@@ -71,6 +89,8 @@ impl IngressEvents {
                 .map(|problem| problem.reason)
                 .collect(),
             written: Vec::new(),
+            grace_ends,
+            is_in_grace,
             repeat_at: previous
                 .as_ref()
                 .map_or(now + REPEAT_INTERVAL, |entry| entry.repeat_at),
@@ -92,12 +112,12 @@ impl IngressEvents {
     pub fn due(&self) -> Vec<Key> {
         let now = Instant::now();
         let entries = self.entries();
-        let due = entries.iter().filter(|(_, entry)| entry.repeat_at <= now);
+        let due = entries.iter().filter(|(_, entry)| entry.due_at() <= now);
         due.map(|(key, _)| key.clone()).collect()
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.entries().values().map(|entry| entry.repeat_at).min()
+        self.entries().values().map(Entry::due_at).min()
     }
 
     pub fn update_gauge(&self) {

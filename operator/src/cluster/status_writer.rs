@@ -24,6 +24,7 @@ use crate::resources::{
     HeaderBufferPolicy, Key, Observation, PoolStatus, ProxyFleet, ProxyRoute, RolloutPolicy,
     UpstreamPool,
 };
+use crate::sources::ingress::IngressReport;
 use crate::sources::native::PoolReport;
 use crate::sources::{Report, ingress};
 
@@ -74,7 +75,14 @@ impl StatusWriter {
             let mut due = std::mem::take(&mut *lock(&self.queue));
             let latest_health = health.borrow_and_update().clone();
             let pools = pools_with_new_health(&last_health, &latest_health, reports);
-            due.extend(pools.into_iter().map(|key| (Kind::UpstreamPool, key)));
+            due.extend(
+                pools
+                    .into_iter()
+                    .map(|pool| match ingress::ingress_of(&pool) {
+                        Some(ingress) => (Kind::Ingress, ingress),
+                        None => (Kind::UpstreamPool, pool),
+                    }),
+            );
             last_health = latest_health;
             if retry_at.take_if(|time| *time <= Instant::now()).is_some() {
                 due.append(&mut failed);
@@ -135,7 +143,7 @@ impl StatusWriter {
         }
         if *kind == Kind::Ingress {
             let report = match lock(reports).report(&object) {
-                Some(Report::Ingress(report)) => Some(report),
+                Some(Report::Ingress(report)) => Some(with_health(report, health)),
                 _ => None,
             };
             succeeded &= self.ingress_events.write(client, key, report).await;
@@ -155,7 +163,13 @@ fn pools_with_new_health(
 ) -> Vec<Key> {
     match (old, new) {
         (_, None) => Vec::new(),
-        (None, Some(_)) => lock(reports).pools(),
+        (None, Some(new)) => {
+            let unreachable = new
+                .iter()
+                .filter(|(_, it)| pool_health::unreachable(it).is_some());
+            let unreachable = unreachable.map(|(pool, _)| Key::parse(pool));
+            unreachable.chain(lock(reports).pools()).collect()
+        }
         (Some(old), Some(new)) if Arc::ptr_eq(old, new) => Vec::new(),
         (Some(old), Some(new)) => {
             let pools = old.keys().chain(new.keys());
@@ -179,6 +193,17 @@ fn changed_status(key: &Key, report: Report, health: Option<&PoolHealth>) -> Opt
             (addresses != ingress.source.status).then(|| ingress::status_with(&addresses))
         }
     }
+}
+
+/// Adds a problem for each of an Ingress's pools that the pods cannot reach.
+fn with_health(mut report: IngressReport, health: Option<&PoolHealth>) -> IngressReport {
+    for pool in &report.pools {
+        if let Some(mut problem) = health.and_then(|it| pool_health::unreachable(it.get(pool)?)) {
+            problem.message = format!("{pool}: {}", problem.message);
+            report.problems.push(problem);
+        }
+    }
+    report
 }
 
 fn pool_status(key: &Key, pool: &PoolReport, health: Option<&PoolHealth>) -> PoolStatus {

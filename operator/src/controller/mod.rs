@@ -7,6 +7,7 @@ mod host_records;
 mod other_secrets;
 pub(crate) mod pipeline;
 mod publish;
+mod queries;
 mod references;
 mod replica;
 #[cfg(test)]
@@ -16,10 +17,13 @@ mod watch_events;
 
 use anyhow::{Context as _, bail};
 use clap::builder::NonEmptyStringValueParser;
-use kube::{Api, Client};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{Api, Client, Resource};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
+use crate::cluster::with_write_timeout;
 use election::Election;
 use replica::Replica;
 
@@ -39,6 +43,10 @@ pub struct Options {
     #[arg(long, env = "ROTA_IDENTITY", value_name = "NAME")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     identity: Option<String>,
+    /// The ServiceAccount that owns the operator's CA and its Lease, so that they are deleted with
+    /// it [default: they have no owner]
+    #[arg(long, env = "ROTA_SERVICE_ACCOUNT", value_name = "NAME")]
+    service_account: Option<String>,
 }
 
 /// Runs until SIGTERM or SIGINT. Stopping is safe at any point, since all progress is stored in the
@@ -65,6 +73,7 @@ async fn run_replica(options: Options, election: &mut Option<Election>) -> anyho
         proxy_image,
         health_port,
         identity,
+        service_account,
     } = options;
     let mut tasks = JoinSet::new();
     let readiness = health::serve(health_port, &mut tasks).await?;
@@ -76,13 +85,30 @@ async fn run_replica(options: Options, election: &mut Option<Election>) -> anyho
     tracing::info!(namespace, "every first list is complete");
     readiness.set_ready();
 
+    let owners = owners(Api::namespaced(client.clone(), &namespace), service_account).await;
     let identity = identity.unwrap_or_else(election::random_identity);
     let election = election.insert(Election::enter(
         Api::namespaced(client, &namespace),
         identity,
+        owners.clone(),
     ));
     tokio::select! {
-        result = replica.serve(election) => result,
+        result = replica.serve(election, &owners) => result,
         ended = tasks.join_next() => bail!("a task that should run for ever ended: {ended:?}"),
+    }
+}
+
+/// Returns the owners of the objects that belong to the installation, and to no fleet. The
+/// ServiceAccount is one since, unlike the Deployment, it lasts until the uninstall.
+async fn owners(accounts: Api<ServiceAccount>, name: Option<String>) -> Vec<OwnerReference> {
+    let Some(name) = name else {
+        return Vec::new();
+    };
+    match with_write_timeout(accounts.get(&name)).await {
+        Ok(account) => Vec::from_iter(account.owner_ref(&())),
+        Err(error) => {
+            tracing::warn!(%error, "cannot read the ServiceAccount, so an uninstall may leave the CA");
+            Vec::new()
+        }
     }
 }

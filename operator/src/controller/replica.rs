@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client};
 use tokio::sync::watch::{Receiver, Sender};
@@ -11,7 +12,7 @@ use tokio::time::sleep;
 
 use super::election::Election;
 use super::references::ReferenceWatcher;
-use super::{publish, watch};
+use super::{publish, queries, watch};
 use crate::cluster::metrics;
 use crate::fleet::{Context, Owned};
 use crate::link::ControlCa;
@@ -50,7 +51,11 @@ impl Replica {
     }
 
     /// Alternates between standing by and leading. Returns only on a failure.
-    pub async fn serve(&mut self, election: &mut Election) -> anyhow::Result<()> {
+    pub async fn serve(
+        &mut self,
+        election: &mut Election,
+        owners: &[OwnerReference],
+    ) -> anyhow::Result<()> {
         loop {
             tracing::info!("standing by");
             tokio::select! {
@@ -62,7 +67,7 @@ impl Replica {
                 () = election.lost() => {
                     tracing::warn!("the Lease is lost, or was not renewed in time");
                 }
-                result = self.lead() => return result,
+                result = self.lead(owners) => return result,
             }
         }
     }
@@ -79,27 +84,25 @@ impl Replica {
 
     /// Does the leader's work. No state is kept for the next time that this replica leads, since
     /// another may lead in between.
-    async fn lead(&mut self) -> anyhow::Result<()> {
+    async fn lead(&mut self, owners: &[OwnerReference]) -> anyhow::Result<()> {
         let _leading = metrics::MetricScope::of_leader();
         self.wait_for_fleet_watch().await;
         let secrets = Api::namespaced(self.client.clone(), &self.namespace);
-        let ca = ControlCa::load(&secrets).await;
-        let context = Context {
+        let ca = ControlCa::load(&secrets, owners).await;
+        let context = Arc::new(Context {
             client: self.client.clone(),
             namespace: self.namespace.clone(),
             default_image: self.default_image.clone(),
             ca: ca.clone(),
             owned: self.owned.clone(),
             pool_health: Arc::default(),
-        };
-        let publish = publish::run(
-            Arc::new(context),
-            self.store.subscribe(),
-            &mut self.references,
-        );
+        });
+        let queries = queries::respond(context.clone(), self.store.subscribe());
+        let publish = publish::run(context, self.store.subscribe(), &mut self.references);
         tokio::select! {
             result = publish => result,
-            never = ca.maintain(&secrets) => never,
+            never = ca.maintain(&secrets, owners) => never,
+            never = queries => never,
         }
     }
 

@@ -83,6 +83,15 @@ impl Admission {
         Some(Problem::new(Reason::PodsRefused, message))
     }
 
+    /// Returns whether a recent dry run has found no room in a quota for one more pod.
+    pub fn is_quota_full(&self) -> bool {
+        let recent = self
+            .last
+            .as_ref()
+            .filter(|last| last.time.elapsed() < QUOTA_LAG);
+        recent.is_some_and(|last| last.refusal.as_deref().is_some_and(is_quota_refusal))
+    }
+
     /// Times how long some node has been without a pod, and returns whether that has reached
     /// [`QUOTA_LAG`].
     fn has_waited_for_pod(&mut self, has_missing_pod: bool) -> bool {

@@ -12,6 +12,7 @@ mod daemon_set;
 mod handle;
 mod owned;
 mod pod_links;
+mod pod_metadata;
 mod reconcile;
 mod refused_config;
 mod service;
@@ -20,6 +21,7 @@ mod status;
 mod tests;
 mod tls_secret;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use k8s_openapi::NamespaceResourceScope;
@@ -56,6 +58,15 @@ impl Context {
         let secrets = &self.owned.borrow().secrets;
         let parts = PartSecrets::find(secrets, &self.namespace, fleet);
         boot_config::saved_config(secrets.get(&key)?, &parts)
+    }
+
+    /// Returns the node and the control address of each ready pod of a fleet.
+    pub fn ready_pods(&self, fleet: &str) -> Vec<(String, SocketAddr)> {
+        let objects = self.owned.borrow().of_fleet(&self.namespace, fleet, "");
+        let pods = objects.pods.iter().map(|(pod, _)| pod);
+        pods.filter(|pod| pod.ready && !pod.terminating)
+            .filter_map(|pod| Some((pod.node.clone(), pod.control?)))
+            .collect()
     }
 
     fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
@@ -109,13 +120,17 @@ impl Owner {
         fields["kind"] = K::kind(&()).into();
         fields["metadata"]["name"] = name.into();
         fields["metadata"]["labels"] = self.labels();
-        fields["metadata"]["ownerReferences"] = json!([{
+        fields["metadata"]["ownerReferences"] = self.references();
+        fields
+    }
+
+    fn references(&self) -> Value {
+        json!([{
             "apiVersion": API_VERSION,
             "kind": "ProxyFleet",
             "name": self.name,
             "uid": self.uid,
             "controller": true,
-        }]);
-        fields
+        }])
     }
 }

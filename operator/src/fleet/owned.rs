@@ -59,6 +59,8 @@ pub(super) struct FleetObjects {
     pub latest_revision: Option<Arc<Revision>>,
     /// A pod whose node has been deleted is left out.
     pub pods: Vec<(Arc<ProxyPod>, KubeletStatus)>,
+    /// The pods that the fleet owns in place of the DaemonSet.
+    pub outgoing: Vec<(Arc<ProxyPod>, KubeletStatus)>,
     pub service: Option<Arc<Service>>,
     pub egress_service: Option<Arc<Service>>,
     pub boot_secret: Option<Arc<Secret>>,
@@ -67,7 +69,7 @@ pub(super) struct FleetObjects {
 }
 
 impl Owned {
-    pub(super) fn of_fleet(&self, namespace: &str, fleet: &str) -> FleetObjects {
+    pub(super) fn of_fleet(&self, namespace: &str, fleet: &str, fleet_uid: &str) -> FleetObjects {
         let key = |name: fn(&str) -> String| Key::new(namespace, &name(fleet));
         let daemon_set = self.daemon_sets.get(&key(object_name)).cloned();
         let uid = daemon_set
@@ -76,6 +78,7 @@ impl Owned {
         let revisions = self.revisions.values();
         let revisions = revisions.filter(|revision| Some(&revision.owner) == uid);
         let pods = self.pods.values().filter(|pod| Some(&pod.owner) == uid);
+        let outgoing = self.pods.values().filter(|pod| pod.owner == fleet_uid);
         let with_kubelet = |pod: &Arc<ProxyPod>| {
             let node = self.nodes.get(&Key::global(&pod.node))?;
             Some((pod.clone(), node.kubelet))
@@ -83,6 +86,7 @@ impl Owned {
         FleetObjects {
             latest_revision: revisions.max_by_key(|revision| revision.number).cloned(),
             pods: pods.filter_map(with_kubelet).collect(),
+            outgoing: outgoing.filter_map(with_kubelet).collect(),
             service: self.services.get(&key(object_name)).cloned(),
             egress_service: self.services.get(&key(egress_service_name)).cloned(),
             boot_secret: self.secrets.get(&key(boot_secret_name)).cloned(),

@@ -15,10 +15,20 @@ pub fn public(owner: &Owner, spec: &FleetSpec) -> Option<Value> {
     let mut service = build(
         owner,
         &object_name(&owner.name),
+        spec,
         spec.service.r#type,
         listeners,
     )?;
     service["metadata"]["annotations"] = json!(spec.service.annotations);
+    for (name, value) in &spec.service.labels {
+        service["metadata"]["labels"][name] = json!(value);
+    }
+    let load_balancer = [
+        "loadBalancerIP",
+        "loadBalancerClass",
+        "loadBalancerSourceRanges",
+    ];
+    copy_fields(&mut service, spec, &load_balancer);
     if spec.service.r#type != ServiceType::ClusterIp {
         service["spec"]["externalTrafficPolicy"] = json!(spec.service.external_traffic_policy);
     }
@@ -35,6 +45,7 @@ pub fn egress(owner: &Owner, spec: &FleetSpec) -> Option<Value> {
     build(
         owner,
         &egress_service_name(&owner.name),
+        spec,
         ServiceType::ClusterIp,
         listeners,
     )
@@ -43,16 +54,35 @@ pub fn egress(owner: &Owner, spec: &FleetSpec) -> Option<Value> {
 fn build<'a>(
     owner: &Owner,
     name: &str,
+    spec: &FleetSpec,
     r#type: ServiceType,
     listeners: impl Iterator<Item = &'a Listener>,
 ) -> Option<Value> {
     let ports = listeners.map(|listener| {
         let port = listener.service_port.unwrap_or(listener.port);
-        json!({"name": listener.name, "protocol": "TCP", "port": port, "targetPort": listener.port})
+        let mut port = json!({
+            "name": listener.name, "protocol": "TCP", "port": port, "targetPort": listener.port,
+        });
+        if let Some(node_port) = listener.node_port {
+            port["nodePort"] = json!(node_port);
+        }
+        port
     });
     let ports: Vec<_> = ports.collect();
-    let fields = json!({"spec": {"type": r#type, "selector": owner.selector(), "ports": ports}});
+    let mut fields =
+        json!({"spec": {"type": r#type, "selector": owner.selector(), "ports": ports}});
+    copy_fields(&mut fields, spec, &["ipFamilyPolicy", "ipFamilies"]);
     (!ports.is_empty()).then(|| owner.object::<Service>(name, fields))
+}
+
+/// Copies those of the fields of `spec.service` that are set into the Service's spec.
+fn copy_fields(service: &mut Value, spec: &FleetSpec, names: &[&str]) {
+    let settings = json!(spec.service);
+    for &name in names {
+        if let Some(value) = settings.get(name) {
+            service["spec"][name] = value.clone();
+        }
+    }
 }
 
 /// Returns the addresses at which clients reach the Service. A LoadBalancer has none until it gets

@@ -14,7 +14,7 @@ use crate::resources::{
     AVAILABLE, Condition, FleetStatus, NodeCpus, Observation, Phase, Problem, READY, RECONCILING,
     Reason, STALLED,
 };
-use crate::rollout::{FleetPods, Node, RolloutState, Version};
+use crate::rollout::{FleetPods, Node, RolloutState, Version, cut_off_problem};
 
 const BOOT_CONFIG_SAVED: &str = "BootConfigSaved";
 const CERTIFICATES_LOADED: &str = "CertificatesLoaded";
@@ -203,7 +203,7 @@ impl<'a> StatusBuilder<'a> {
     }
 
     fn availability_problem(&self) -> Option<Problem> {
-        let problem = self.pods.availability_problem()?;
+        let problem = cut_off_problem(self.pods).or_else(|| self.pods.availability_problem())?;
         if self.objects.has_node_count() {
             return Some(problem);
         }

@@ -11,6 +11,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use rota_protocol::control::{Traffic, Upgrade};
+use rota_protocol::measurements::Measurements;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
@@ -18,6 +19,7 @@ use crate::compile::Snapshot;
 use crate::rollout::PodReport;
 pub use ca::ControlCa;
 use session::Session;
+pub use session::connect;
 
 /// Further commands are dropped while this many are waiting. The caller repeats those that matter.
 const MAX_QUEUED_COMMANDS: usize = 4;
@@ -37,6 +39,7 @@ enum Command {
     RefreshStatus,
     Upgrade(Upgrade),
     ReadTraffic(oneshot::Sender<Traffic>),
+    ReadMeasurements(oneshot::Sender<Measurements>),
 }
 
 /// Keeps one pod on its fleet's current config. Dropping the link closes the connection.
@@ -78,6 +81,13 @@ impl Link {
     pub fn read_traffic(&self) -> oneshot::Receiver<Traffic> {
         let (sender, receiver) = oneshot::channel();
         let _ = self.commands.try_send(Command::ReadTraffic(sender));
+        receiver
+    }
+
+    /// Reads what the pod's workers have measured. The channel closes if that fails.
+    pub fn read_measurements(&self) -> oneshot::Receiver<Measurements> {
+        let (sender, receiver) = oneshot::channel();
+        let _ = self.commands.try_send(Command::ReadMeasurements(sender));
         receiver
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
 use super::ca::server_name;
-use super::{Command, LinkContext};
+use super::{Command, ControlCa, LinkContext};
 use crate::compile::Snapshot;
 use crate::rollout::{Connection, PodReport, Refusal};
 
@@ -98,19 +98,9 @@ impl Session {
         }
     }
 
-    async fn connect(&self) -> anyhow::Result<Client> {
-        let stream = TcpStream::connect(self.address).await?;
-        stream.set_nodelay(true)?;
-        let name = ServerName::try_from(server_name(&self.context.fleet))?;
-        let stream = self.context.ca.connector().connect(name, stream).await?;
-        Ok(Client::new(stream).await?)
-    }
-
     /// Opens one connection, and uses it until it fails.
     async fn run_connection(&mut self) -> anyhow::Result<Infallible> {
-        let mut client = timeout(CONNECT_TIMEOUT, self.connect())
-            .await
-            .map_err(|_| anyhow!("no connection within {CONNECT_TIMEOUT:?}"))??;
+        let mut client = connect(self.address, &self.context.fleet, &self.context.ca).await?;
         let mut status = client.status().await?;
         debug!(
             pod = %self.address,
@@ -231,6 +221,15 @@ impl Session {
                 let _ = reply.send(client.traffic().await?);
                 client.status().await
             }
+            Command::ReadMeasurements(reply) => {
+                match client.measurements().await {
+                    Ok(measurements) => drop(reply.send(measurements)),
+                    // Release 0.1.0 measures nothing.
+                    Err(Error::Refused(_)) => {}
+                    Err(error) => return Err(error),
+                }
+                client.status().await
+            }
         }
     }
 
@@ -283,6 +282,20 @@ impl Session {
             self.context.report_changed.notify_one();
         }
     }
+}
+
+/// Connects to the control port of one of the fleet's pods.
+pub async fn connect(address: SocketAddr, fleet: &str, ca: &ControlCa) -> anyhow::Result<Client> {
+    let connecting = async {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let name = ServerName::try_from(server_name(fleet))?;
+        let stream = ca.connector().connect(name, stream).await?;
+        Ok(Client::new(stream).await?)
+    };
+    timeout(CONNECT_TIMEOUT, connecting)
+        .await
+        .map_err(|_| anyhow!("no connection within {CONNECT_TIMEOUT:?}"))?
 }
 
 fn poll_interval(status: &Status) -> Duration {

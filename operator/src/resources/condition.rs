@@ -89,6 +89,7 @@ pub enum Reason {
     AsWritten,
     RaisedToWorkers,
     Capped,
+    Unreachable,
     // ProxyFleet
     RolledOut,
     Serving,
@@ -101,6 +102,7 @@ pub enum Reason {
     Inconclusive,
     Configuring,
     NodesUnavailable,
+    PodUnreachable,
     NoNodes,
     PolicyNotFound,
     PolicyInvalid,
@@ -116,6 +118,22 @@ pub enum Reason {
     Pinned,
     NotPinned,
     Loaded,
+}
+
+impl Reason {
+    /// Whether the object waits for another, which may simply not exist or be ready yet.
+    fn is_waiting(self) -> bool {
+        matches!(
+            self,
+            Self::CertificateNotFound
+                | Self::CaNotFound
+                | Self::FleetNotFound
+                | Self::PoolNotFound
+                | Self::PoolUnusable
+                | Self::ServiceNotFound
+                | Self::NoEndpoints
+        )
+    }
 }
 
 /// Something that keeps an object from working as written.
@@ -191,6 +209,22 @@ impl Observation {
             }
             None => self.condition(before, READY, true, Reason::Accepted, ""),
         }
+    }
+
+    /// Builds the Ready condition. If every problem is one that usually passes by itself, this adds
+    /// Reconciling, so that a GitOps tool shows the object as progressing and not as broken.
+    pub fn ready_or_reconciling(
+        self,
+        before: &[Condition],
+        problems: &[Problem],
+    ) -> Vec<Condition> {
+        let mut conditions = vec![self.ready(before, problems)];
+        if let Some(Problem { reason, message }) = Problem::combine(problems)
+            && problems.iter().all(|problem| problem.reason.is_waiting())
+        {
+            conditions.push(self.condition(before, RECONCILING, true, reason, &message));
+        }
+        conditions
     }
 
     /// Observes `generation` at the current time, rounded down to the whole seconds that the API

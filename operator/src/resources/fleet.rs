@@ -1,5 +1,4 @@
-use std::collections::BTreeMap;
-
+use hyper::Uri;
 use kube::CustomResource;
 use rota_protocol::config::{
     self, AccessLog, Cidr, Config, Forward, ListenerProtocol, MAX_LISTENERS, MaxBodySize,
@@ -9,10 +8,10 @@ use rota_protocol::units::{Port, Timeout};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::labels::annotation_keys;
 use super::{
     BackendRanges, CertificateRef, DNS_LABEL, FleetStatus, HostAssignment, HostAssignments,
-    HostOwnership, NamespaceLimits, NamespaceSelector, OBJECT_NAME, PodSettings, string_schema,
+    HostOwnership, NamespaceLimits, NamespaceSelector, OBJECT_NAME, PodSettings, ServiceSettings,
+    ServiceType,
 };
 
 /// The release that the fleet runs, its workers and its listeners.
@@ -94,6 +93,13 @@ use super::{
                     spec.ports can be below 1024: use a listener's hostPort instead",
         "fieldPath": ".pod.hostNetwork",
     },
+    {
+        "rule": "self.listeners.all(l, !has(l.nodePort) || \
+                 !has(l.forward) && self.service.type != 'ClusterIP')",
+        "message": "a nodePort needs service.type NodePort or LoadBalancer, and a forward proxy \
+                    cannot have one",
+        "fieldPath": ".listeners",
+    },
 ]))]
 pub struct FleetSpec {
     /// The proxy's image. Changing it upgrades every pod in place, one worker at a time. Defaults
@@ -174,8 +180,9 @@ pub struct FleetSpec {
     #[serde(default)]
     pub ports: Ports,
     /// How long a pod keeps accepting connections after SIGTERM, while it reports not ready.
-    #[serde(default = "default_shutdown_delay")]
-    pub shutdown_delay: ShutdownDelay,
+    /// Defaults to 35s if the fleet has a LoadBalancer Service, a hostPort or pod.hostNetwork, so
+    /// that a load balancer's health check fails in time, and otherwise to 5s.
+    pub shutdown_delay: Option<ShutdownDelay>,
     #[serde(default)]
     pub service: ServiceSettings,
     #[serde(default)]
@@ -186,8 +193,21 @@ fn default_max_connections() -> MaxConnections {
     config::DEFAULT_MAX_CONNECTIONS
 }
 
-fn default_shutdown_delay() -> ShutdownDelay {
-    Config::default().shutdown_delay
+/// The health checks of the usual cloud load balancers take up to 30 s to fail.
+const SHUTDOWN_DELAY_BEHIND_LOAD_BALANCER: ShutdownDelay = ShutdownDelay::seconds(35);
+
+impl FleetSpec {
+    pub fn shutdown_delay(&self) -> ShutdownDelay {
+        let mut listeners = self.listeners.iter();
+        let has_load_balancer = self.service.r#type == ServiceType::LoadBalancer
+            || self.pod.host_network
+            || listeners.any(|listener| listener.host_port.is_some());
+        match self.shutdown_delay {
+            Some(delay) => delay,
+            None if has_load_balancer => SHUTDOWN_DELAY_BEHIND_LOAD_BALANCER,
+            None => Config::default().shutdown_delay,
+        }
+    }
 }
 
 /// A port on which the fleet accepts requests.
@@ -225,6 +245,9 @@ pub struct Listener {
     pub port: Port,
     /// The port in the Service. Defaults to port.
     pub service_port: Option<Port>,
+    /// The port that the Service gets on each node, if its type is NodePort or LoadBalancer. If
+    /// unset, Kubernetes chooses one.
+    pub node_port: Option<Port>,
     /// A port on each node that forwards to this listener. It needs Pod Security `privileged`, and
     /// changing it replaces the pods.
     pub host_port: Option<Port>,
@@ -266,34 +289,26 @@ impl Default for Ports {
     }
 }
 
-/// The fleet's public Service, which has a port for every listener except forward proxies. It is
-/// named rota-FLEET, in the operator's namespace.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ServiceSettings {
-    /// The type of the Service.
-    pub r#type: ServiceType,
-    /// The Service's externalTrafficPolicy, for NodePort and LoadBalancer. Local preserves the
-    /// client's address, and never forwards traffic to another node.
-    pub external_traffic_policy: TrafficPolicy,
-    /// Annotations of the Service, such as those that a cloud's load balancer reads.
-    #[schemars(extend("maxProperties" = 256, "additionalProperties" = string_schema(262_144)))]
-    #[schemars(extend("x-kubernetes-validations" = [annotation_keys()]))]
-    pub annotations: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum ServiceType {
-    #[default]
-    #[serde(rename = "ClusterIP")]
-    ClusterIp,
-    NodePort,
-    LoadBalancer,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum TrafficPolicy {
-    #[default]
-    Local,
-    Cluster,
+/// Finds the listener that a client outside the pod reaches on the URL's port. A pod cannot know
+/// that, since it does not know its Service's ports. If there is none, the pod chooses.
+pub fn listener_for(url: &str, listeners: &[Listener]) -> Option<String> {
+    let url: Uri = url.parse().ok()?;
+    let (protocol, default_port) = match url.scheme_str()? {
+        "https" => (ListenerProtocol::Https, 443),
+        _ => (ListenerProtocol::Http, 80),
+    };
+    let port = url.port_u16().unwrap_or(default_port);
+    let is_reached = |listener: &&Listener| {
+        let external_ports = [listener.service_port.unwrap_or(listener.port)]
+            .into_iter()
+            .chain(listener.host_port);
+        listener.protocol == protocol
+            && external_ports
+                .map(u16::from)
+                .any(|external| external == port)
+    };
+    listeners
+        .iter()
+        .find(is_reached)
+        .map(|listener| listener.name.clone())
 }

@@ -11,6 +11,7 @@
 
 mod backend;
 mod condition;
+mod embedded;
 mod fleet;
 mod fleet_status;
 mod labels;
@@ -19,7 +20,9 @@ mod pod;
 mod policy;
 mod pool;
 mod quantity;
+mod query;
 mod route;
+mod service;
 mod stored;
 mod tenancy;
 mod tls;
@@ -28,6 +31,7 @@ pub use backend::{Backend, PortRef, ServiceRef};
 pub use condition::{
     AVAILABLE, Condition, Observation, Problem, READY, RECONCILING, Reason, STALLED,
 };
+pub use embedded::Embedded;
 pub use fleet::*;
 pub use fleet_status::*;
 pub use limits::NamespaceLimits;
@@ -35,7 +39,9 @@ pub use pod::*;
 pub use policy::*;
 pub use pool::{PoolSpec, PoolStatus, UpstreamPool};
 pub use quantity::thousandths;
+pub use query::{QuerySpec, QueryStatus, RouteQuery};
 pub use route::{Attachment, ProxyRoute, RouteRule, RouteSpec, RouteStatus};
+pub use service::{ServiceSettings, ServiceType};
 pub use stored::{Key, Stored, Table};
 pub use tenancy::{
     BackendRanges, HostAssignment, HostAssignments, HostOwnership, NamespaceSelector,
@@ -44,6 +50,9 @@ pub use tls::{CaKind, CaRef, CertificateRef, PoolTls, RouteTls};
 
 pub const GROUP: &str = "rota.dev";
 pub const API_VERSION: &str = "rota.dev/v1alpha1";
+
+/// The annotation of a ProxyFleet with the id of a rollout that has to be rolled back.
+pub const ABORT_ANNOTATION: &str = "rota.dev/abort";
 
 /// The operator's field manager in server-side apply.
 pub const FIELD_MANAGER: &str = "rota-operator";

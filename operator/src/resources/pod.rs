@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::{Affinity, EnvVarSource, PodSecurityContext, SecurityContext};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,10 +9,10 @@ use serde_json::{Value, json};
 use super::labels::{
     KEY_MESSAGE, LABEL_VALUE, annotation_keys, is_key, label_keys, label_value, no_reserved_keys,
 };
-use super::{OBJECT_NAME, string_schema};
+use super::{Embedded, OBJECT_NAME, string_schema};
 
-/// Settings of the fleet's pods. Changing them replaces the pods, at the pace of the rollout
-/// policy.
+/// Settings of the fleet's pods. A change of CPU or memory resizes the pods in place, and any other
+/// change replaces them. Both follow the rollout policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSettings {
@@ -23,6 +24,18 @@ pub struct PodSettings {
     /// The pod's tolerations.
     #[schemars(length(max = 256))]
     pub tolerations: Vec<Toleration>,
+    /// The pod's affinity, as in a Pod's spec.
+    pub affinity: Option<Embedded<Affinity>>,
+    /// Fields of the pod's securityContext, as in a Pod's spec. Each replaces Rota's own value for
+    /// that field, but sysctls are added to Rota's.
+    pub security_context: Option<Embedded<PodSecurityContext>>,
+    /// Fields of the securityContext of the proxy's container, and of the containers that stage an
+    /// upgrade. Each replaces Rota's own value for that field.
+    pub container_security_context: Option<Embedded<SecurityContext>>,
+    /// Environment variables for the proxy, such as ROTA_LOG or those that a custom filter reads.
+    #[schemars(length(max = 256))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub env: Vec<EnvVar>,
     /// Whether pods use the node's network. This needs Pod Security `privileged`, and all ports
     /// must be 1024 or higher.
     pub host_network: bool,
@@ -60,6 +73,34 @@ pub struct Resources {
     /// Resource limits. A CPU limit also determines the default number of workers.
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = quantity()))]
     pub limits: BTreeMap<String, Quantity>,
+}
+
+/// An environment variable, as in a Pod's spec.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "!self.name.startsWith('ROTA_') || self.name == 'ROTA_LOG'",
+        "message": "names that begin with ROTA_ are Rota's own, except ROTA_LOG",
+        "fieldPath": ".name",
+    },
+    {
+        "rule": "!has(self.value) || !has(self.valueFrom)",
+        "message": "set value or valueFrom, and not both",
+    },
+]))]
+pub struct EnvVar {
+    /// The variable's name.
+    #[schemars(length(max = 256), regex(pattern = "^[ -<>-~]+$"))]
+    pub name: String,
+    /// The variable's value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 131_072))]
+    pub value: Option<String>,
+    /// Where the value comes from, as in a Pod's spec. A Secret or a ConfigMap must be in the
+    /// operator's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_from: Option<Embedded<EnvVarSource>>,
 }
 
 /// A toleration, as in a Pod's spec.

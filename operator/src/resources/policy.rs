@@ -1,6 +1,6 @@
 use kube::CustomResource;
 use rota_protocol::config::{HeaderBuffers, WorkerRollout};
-use rota_protocol::units::{BoundedDuration, Count, Timeout};
+use rota_protocol::units::{BoundedDuration, Count, GI, MI, Size, Timeout};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -95,7 +95,7 @@ pub struct HeaderBufferSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct RolloutSpec {
     /// PerWorker upgrades each pod in place, one worker at a time. ReplacePod replaces the pods,
-    /// and a node does not serve while its pod is replaced.
+    /// also for a change of CPU or memory.
     pub strategy: Strategy,
     pub workers: WorkerRollout,
     pub nodes: NodeRollout,
@@ -144,8 +144,9 @@ pub struct NodeRollout {
     /// How many canary nodes are updated before all others. This is capped at maxConcurrent. With 0
     /// there is no soak and no analysis.
     pub canary: Count<0, { Canary::MAX_NODES }>,
-    /// How long the first new worker on each canary node serves beside the old ones before their
-    /// error rates are judged. After the canary nodes are fully upgraded, they are watched for the
+    /// How long the first new worker on each canary node serves beside the old ones before it is
+    /// judged. A soak lasts up to three times as long while the new workers look worse. After
+    /// the canary nodes are fully upgraded, they are watched for the
     /// same time again. A fleet that has traffic is also watched for this long after its last
     /// worker is replaced.
     pub canary_soak: BoundedDuration,
@@ -168,12 +169,28 @@ impl Default for NodeRollout {
 pub struct Analysis {
     /// By how many percentage points the error rate may rise, such as 5% or 0.5%. A larger rise
     /// fails the rollout only if it is also statistically significant.
-    #[schemars(
-        with = "String",
-        length(max = 20),
-        regex(pattern = r"^(100|[1-9]?[0-9](\.[0-9]{1,4})?)%$")
-    )]
+    #[schemars(with = "String", length(max = 20), regex(pattern = UP_TO_100_PERCENT))]
     pub max_error_rate_increase: Percentage,
+    /// By how many percentage points the share of 4xx responses may rise.
+    #[schemars(with = "String", length(max = 20), regex(pattern = UP_TO_100_PERCENT))]
+    pub max_client_error_rate_increase: Percentage,
+    /// By how much latency may rise at the 50th, 90th and 99th percentile. With 100% it may double.
+    #[schemars(with = "String", length(max = 20), regex(pattern = ANY_PERCENT))]
+    pub max_latency_increase: Increase,
+    /// A rise in median latency that is always allowed, even if it is above maxLatencyIncrease. The
+    /// 90th percentile may rise by 4 times this, and the 99th by 20 times.
+    pub latency_tolerance: BoundedDuration,
+    /// By how many percentage points the share of time may rise in which a worker is blocked.
+    #[schemars(with = "String", length(max = 20), regex(pattern = UP_TO_100_PERCENT))]
+    pub max_stall_increase: Percentage,
+    /// By how much the CPU time per request may rise. With 100% it may double.
+    #[schemars(with = "String", length(max = 20), regex(pattern = ANY_PERCENT))]
+    pub max_cpu_increase: Increase,
+    /// By how much a new worker's memory may keep growing beyond that of the old workers. What a
+    /// worker holds for its clients is not counted.
+    pub max_memory_growth: Size<MI, { 1024 * GI }>,
+    /// How long a new worker serves before anything but its errors is compared.
+    pub warm_up: BoundedDuration,
     /// How many requests the new workers must serve for a comparison. With fewer, the canary's soak
     /// is inconclusive, and the soak after the last worker continues while requests keep arriving.
     pub min_requests: Count<1, 1_000_000_000>,
@@ -186,6 +203,13 @@ impl Default for Analysis {
     fn default() -> Self {
         Self {
             max_error_rate_increase: Percentage(5.0),
+            max_client_error_rate_increase: Percentage(10.0),
+            max_latency_increase: Percentage(30.0),
+            latency_tolerance: BoundedDuration::milliseconds(5),
+            max_stall_increase: Percentage(10.0),
+            max_cpu_increase: Percentage(100.0),
+            max_memory_growth: Size::new(16 * MI),
+            warm_up: BoundedDuration::seconds(2),
             min_requests: Count::new(20),
             on_inconclusive: OnInconclusive::Proceed,
         }
@@ -200,31 +224,37 @@ pub enum OnInconclusive {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Percentage(f64);
+pub struct Percentage<const MAX: u32 = 100>(f64);
 
-impl Percentage {
-    /// Returns the percentage as a fraction from 0 to 1.
+/// A percentage that may be above 100%.
+pub type Increase = Percentage<1_000_000>;
+
+const UP_TO_100_PERCENT: &str = r"^(100|[1-9]?[0-9](\.[0-9]{1,4})?)%$";
+const ANY_PERCENT: &str = r"^(0|[1-9][0-9]{0,5})(\.[0-9]{1,4})?%$";
+
+impl<const MAX: u32> Percentage<MAX> {
+    /// Returns the percentage as a fraction, in which 100% is 1.
     pub fn share(self) -> f64 {
         self.0 / 100.0
     }
 }
 
-impl TryFrom<String> for Percentage {
+impl<const MAX: u32> TryFrom<String> for Percentage<MAX> {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
         let number = text
             .strip_suffix('%')
             .and_then(|number| number.parse().ok());
-        let number = number.filter(|number| (0.0..=100.0).contains(number));
+        let number = number.filter(|number| (0.0..=f64::from(MAX)).contains(number));
         number
             .map(Self)
-            .ok_or_else(|| format!("must be from 0% to 100%, not {text:?}"))
+            .ok_or_else(|| format!("must be from 0% to {MAX}%, not {text:?}"))
     }
 }
 
-impl From<Percentage> for String {
-    fn from(Percentage(number): Percentage) -> Self {
+impl<const MAX: u32> From<Percentage<MAX>> for String {
+    fn from(Percentage(number): Percentage<MAX>) -> Self {
         format!("{number}%")
     }
 }

@@ -15,6 +15,7 @@ use super::{Backend, Condition, PoolTls};
     version = "v1alpha1",
     kind = "UpstreamPool",
     category = "rota",
+    category = "rota-routes",
     status = "PoolStatus"
 )]
 #[kube(

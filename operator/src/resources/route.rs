@@ -19,6 +19,7 @@ const MAX_HOSTS: usize = 256;
     version = "v1alpha1",
     kind = "ProxyRoute",
     category = "rota",
+    category = "rota-routes",
     status = "RouteStatus"
 )]
 #[kube(

@@ -11,6 +11,8 @@ use rota_protocol::decode::FieldError;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::ABORT_ANNOTATION;
+
 /// The objects of one kind.
 pub type Table<T> = BTreeMap<Key, Arc<T>>;
 
@@ -67,6 +69,8 @@ pub struct Stored<Spec, Status = ()> {
     pub generation: i64,
     pub created: Option<Timestamp>,
     pub deleting: bool,
+    /// The value of [`ABORT_ANNOTATION`].
+    pub aborted_rollout: Option<String>,
     pub spec: Result<Spec, Box<Malformed>>,
     pub status: Status,
 }
@@ -78,6 +82,7 @@ impl<Spec: PartialEq, Status> Stored<Spec, Status> {
             generation,
             created,
             deleting,
+            aborted_rollout,
             spec,
             status: _,
         } = other;
@@ -85,6 +90,7 @@ impl<Spec: PartialEq, Status> Stored<Spec, Status> {
             && self.generation == *generation
             && self.created == *created
             && self.deleting == *deleting
+            && self.aborted_rollout == *aborted_rollout
             && self.spec == *spec
     }
 }
@@ -117,6 +123,9 @@ impl<Spec: DeserializeOwned, Status: DeserializeOwned + Default> From<DynamicObj
             generation: metadata.generation.unwrap_or_default(),
             created: metadata.creation_timestamp.map(|time| time.0),
             deleting: metadata.deletion_timestamp.is_some(),
+            aborted_rollout: metadata
+                .annotations
+                .and_then(|mut all| all.remove(ABORT_ANNOTATION)),
             spec,
             status: Status::deserialize(&data["status"]).unwrap_or_default(),
         }

@@ -119,8 +119,17 @@ impl AnalysisResult {
     }
 }
 
+/// Returns how many errors of a route's new workers have a cause other than their release.
+pub type Explained<'a> = &'a dyn Fn(&str) -> f64;
+
+/// Returns the evidence that one of so many `tests` needs. Each test is another chance of a false
+/// alarm.
+pub fn evidence_needed(tests: usize) -> f64 {
+    (FALSE_ALARM_ODDS * tests as f64).ln()
+}
+
 /// Sums each route's groups, and analyzes the routes.
-pub fn analyze(counts: &CountsByRoute, policy: &Analysis) -> AnalysisResult {
+pub fn analyze(counts: &CountsByRoute, policy: &Analysis, explained: Explained) -> AnalysisResult {
     let mut routes = Vec::new();
     for (route, groups) in counts {
         let mut comparison = Comparison::default();
@@ -129,7 +138,7 @@ pub fn analyze(counts: &CountsByRoute, policy: &Analysis) -> AnalysisResult {
         }
         routes.push((route.as_str(), comparison));
     }
-    analyze_routes(routes, policy, policy.min_requests.get())
+    analyze_routes(routes, policy, policy.min_requests.get(), explained)
 }
 
 /// Tests each route that has at least `min_requests`, and then all routes together. The second
@@ -138,10 +147,13 @@ pub fn analyze_routes(
     mut routes: Vec<(&str, Comparison)>,
     policy: &Analysis,
     min_requests: u32,
+    explained: Explained,
 ) -> AnalysisResult {
     let min_requests = f64::from(min_requests);
     let mut all = Comparison::default();
-    for (_, route) in &routes {
+    for (name, route) in &mut routes {
+        let explained = explained(name).min(route.new.errors);
+        route.expected_without_fault = route.expected_without_fault.max(explained);
         all.merge(route);
     }
     if all.new.requests < min_requests {
@@ -152,8 +164,7 @@ pub fn analyze_routes(
         ));
     }
     routes.retain(|(_, route)| route.new.requests >= min_requests);
-    // Each test is another chance of a false alarm, so more tests need stronger evidence.
-    let threshold = (FALSE_ALARM_ODDS * (routes.len() + 1) as f64).ln();
+    let threshold = evidence_needed(routes.len() + 1);
     let is_worse = |comparison: &Comparison| {
         comparison.error_rate_increase() > policy.max_error_rate_increase.share()
             && comparison.evidence() > threshold
@@ -175,8 +186,9 @@ pub fn analyze_routes(
 pub struct Comparison {
     old: Side,
     new: Side,
-    /// The errors that the new workers would have had at the old workers' error rates.
-    errors_at_old_rate: f64,
+    /// The errors that the new workers would have had at the old workers' error rates, or that have
+    /// another cause.
+    expected_without_fault: f64,
 }
 
 /// The totals of the old workers, or of the new ones.
@@ -204,23 +216,27 @@ impl Comparison {
         self.merge(&Self {
             old: side(old),
             new: side(new),
-            errors_at_old_rate: new.requests * old.error_rate(),
+            expected_without_fault: new.requests * old.error_rate(),
         });
     }
 
-    fn merge(&mut self, other: &Self) {
+    pub fn new_requests(&self) -> f64 {
+        self.new.requests
+    }
+
+    pub fn merge(&mut self, other: &Self) {
         self.old.merge(&other.old);
         self.new.merge(&other.new);
-        self.errors_at_old_rate += other.errors_at_old_rate;
+        self.expected_without_fault += other.expected_without_fault;
     }
 
     fn error_rate_increase(&self) -> f64 {
-        (self.new.errors - self.errors_at_old_rate) / self.new.requests
+        (self.new.errors - self.expected_without_fault) / self.new.requests
     }
 
     /// Returns the logarithm of the odds against the new workers being this much worse by chance.
     /// That is half the statistic of a G-test, which unlike a z-test works with only a few errors.
-    fn evidence(&self) -> f64 {
+    pub fn evidence(&self) -> f64 {
         if self.new.errors > self.new.expected_errors {
             self.new.log_likelihood_ratio() + self.old.log_likelihood_ratio()
         } else {

@@ -6,6 +6,7 @@ use super::analysis::{self, AnalysisResult};
 use super::canary_traffic::{CanaryPoll, ComparedPod};
 use super::node::NodeState;
 use super::progress::{FleetProgress, PendingNode};
+use super::verdict::Verdict;
 use super::{Node, deadline};
 use crate::resources::CanaryStage::{Finishing, Inconclusive, Passed, Soaking, Starting, Watching};
 use crate::resources::{Canary, CanaryStage, OnInconclusive, Rollout};
@@ -126,7 +127,7 @@ fn next_stage(
         |node: &Node| is_done(node) && proven.is_some_and(|proven| node.runs(&proven.image));
     let can_soak = all_healthy_and(&|node| is_done(node) || node.is_held_at(goal));
     let time_in_stage = input.now.duration_since(rollout.last_progress_time.0);
-    let has_watched = time_in_stage.unsigned_abs() >= input.policy.nodes.canary_soak.get();
+    let has_watched = Verdict::new(progress, rollout).has_soaked(time_in_stage.unsigned_abs());
     Ok(match canary.stage {
         Starting if !progress.replaces_pods && all_healthy_and(&is_only_retagged) => {
             canary.verdict = "it is the binary that is proven".into();
@@ -153,7 +154,9 @@ fn evaluate_soak(
     let policy = input.policy;
     let soak = soak_id(progress, rollout, canary);
     let (soaked, counts) = input.canary_traffic.totals(&soak);
-    let result = analysis::analyze(counts, &policy.analysis);
+    let verdict = Verdict::new(progress, rollout);
+    let explained = |route: &str| verdict.explained_errors(route);
+    let result = analysis::analyze(counts, &policy.analysis, &explained);
     if let AnalysisResult::Worse(reason) = &result {
         return Err(format!("failed on {}: {reason}", canary.nodes.join(", ")));
     }
@@ -169,7 +172,7 @@ fn evaluate_soak(
         let stays = pauses_if_inconclusive && !input.paused;
         return Ok(if stays { Inconclusive } else { after_soak });
     }
-    if input.paused || soaked < policy.nodes.canary_soak.get() {
+    if input.paused || !verdict.has_soaked(soaked) {
         return Ok(Soaking);
     }
     let stage = match result {

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::node::NodeState;
 use super::progress::FleetProgress;
+use super::verdict::MAX_SOAKS;
 use crate::resources::{CanaryStage, Phase, Rollout};
 
 /// Restarts the deadline, for new work whose steps have not been counted yet.
@@ -39,7 +40,7 @@ fn configured_wait(progress: &FleetProgress, rollout: &Rollout) -> Duration {
     let policy = progress.input.policy;
     if rollout.comparison.soaking {
         // The final soak ends by itself after this long.
-        return policy.nodes.canary_soak.get() + policy.progress_deadline.get();
+        return policy.nodes.canary_soak.get() * MAX_SOAKS + policy.progress_deadline.get();
     }
     // None of the waits applies to staging.
     let mut started = progress
@@ -56,7 +57,7 @@ fn configured_wait(progress: &FleetProgress, rollout: &Rollout) -> Duration {
         + policy.workers.linger_timeout.get();
     let canary = rollout.canary.as_ref();
     if progress.on_trial && canary.is_some_and(|canary| canary.stage != CanaryStage::Passed) {
-        wait += policy.nodes.canary_soak.get();
+        wait += policy.nodes.canary_soak.get() * MAX_SOAKS;
     }
     wait
 }

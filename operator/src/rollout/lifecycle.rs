@@ -43,9 +43,10 @@ fn resume(input: &PlanInput) -> Option<Rollout> {
     if Version::target_of(&rollout) != *input.target {
         return None;
     }
-    // Any change to the spec retries a failed rollout, once its rollback is over.
+    // Any change to the spec retries a failed rollout once its rollback is over, unless the user
+    // has aborted it.
     if rollout.generation != input.generation && rollout.phase != Phase::RollingBack {
-        if rollout.has_failed() {
+        if rollout.has_failed() && input.aborted_rollout != Some(&rollout.id) {
             return None;
         }
         rollout.generation = input.generation;
@@ -84,6 +85,7 @@ fn start(input: &PlanInput) -> Rollout {
         message: String::new(),
         active_nodes: Vec::new(),
         excused_nodes: broken_nodes(input),
+        not_resized: String::new(),
         canary: None,
         comparison,
         generation,

@@ -3,6 +3,8 @@
 use super::deadline;
 use super::node::NodeState;
 use super::progress::{FleetProgress, PendingNode};
+use super::resize::{KubeletResize, Resize};
+use super::verdict::Verdict;
 use crate::resources::{Canary, CanaryStage, Phase, Problem, Reason, Rollout};
 
 impl FleetProgress<'_> {
@@ -59,11 +61,14 @@ impl FleetProgress<'_> {
     }
 
     fn refused_deletion(&self) -> Option<String> {
-        self.replacements().find_map(|PendingNode { node, .. }| {
-            let reason = node.refused_deletion.as_ref()?;
-            let name = node.name();
-            Some(format!("{name}: its pod cannot be deleted: {reason}"))
-        })
+        let replaced = self.replacements().map(|pending| pending.node);
+        replaced
+            .chain(self.input.pods.overlapping())
+            .find_map(|node| {
+                let reason = node.refused_deletion.as_ref()?;
+                let name = node.name();
+                Some(format!("{name}: its pod cannot be deleted: {reason}"))
+            })
     }
 
     fn pull_error(&self) -> Option<String> {
@@ -131,7 +136,7 @@ impl FleetProgress<'_> {
         let wait = self
             .refused_deletion()
             .or_else(|| self.pull_error())
-            .or_else(|| self.describe_canary(canary?));
+            .or_else(|| self.describe_canary(canary?, Verdict::new(self, rollout).has_baseline()));
         if let Some(wait) = wait {
             return wait;
         }
@@ -148,10 +153,47 @@ impl FleetProgress<'_> {
         if nodes.is_empty() {
             return self.describe_idle();
         }
-        if self.replaces_pods || self.pending.is_empty() || self.has_replacements() {
-            return format!("replacing the pod on {nodes}");
+        let mut active = self
+            .pending
+            .iter()
+            .filter(|it| rollout.is_active_on(it.node.name()));
+        let (action, wait) = if let Some(wait) = active.clone().find_map(describe_resize) {
+            (format!("resizing the pod on {nodes}"), Some(wait))
+        } else if self.replaces_pods || self.pending.is_empty() || self.has_replacements() {
+            let mut action = format!("replacing the pod on {nodes}");
+            if !rollout.not_resized.is_empty() {
+                action += &format!(
+                    ", since a resize in place failed on {}",
+                    rollout.not_resized
+                );
+            }
+            (action, self.describe_replacement(rollout))
+        } else {
+            let wait = active.find_map(|it| it.node.describe_upgrade(&it.state));
+            (format!("upgrading {nodes} to {image}"), wait)
+        };
+        match wait {
+            Some(wait) => format!("{action}; {wait}"),
+            None => action,
         }
-        format!("upgrading {nodes} to {image}")
+    }
+
+    /// Says what the replacement of a pod is waiting for.
+    fn describe_replacement(&self, rollout: &Rollout) -> Option<String> {
+        let pods = self.input.pods;
+        if let Some(node) = pods.terminating().next() {
+            let name = node.name();
+            return Some(format!(
+                "{name}: waiting for the old pod to shut down and drain"
+            ));
+        }
+        let mut active = pods.live().filter(|node| rollout.is_active_on(node.name()));
+        match active.find(|node| !node.is_healthy()) {
+            Some(node) => Some(node.describe_health()),
+            None => pods
+                .has_missing_pod()
+                .then(|| "waiting for the DaemonSet to create a pod".into()),
+        }
     }
 
     /// Says what the rollout is waiting for while no node is being updated.
@@ -166,7 +208,7 @@ impl FleetProgress<'_> {
     }
 
     /// Describes the canary, if it is in a stage that waits.
-    fn describe_canary(&self, canary: &Canary) -> Option<String> {
+    fn describe_canary(&self, canary: &Canary, has_baseline: bool) -> Option<String> {
         let change = self.describe_change();
         let nodes = canary.nodes.join(", ");
         let soak = self.input.policy.nodes.canary_soak;
@@ -180,7 +222,25 @@ impl FleetProgress<'_> {
                 canary.verdict
             )),
             CanaryStage::Watching => Some(format!("watching {change} on {nodes} for {soak}")),
+            CanaryStage::Starting if !has_baseline && !nodes.is_empty() => Some(format!(
+                "measuring the old workers before {change} is tried on {nodes}"
+            )),
             CanaryStage::Starting | CanaryStage::Finishing | CanaryStage::Passed => None,
         }
     }
+}
+
+/// Says what a node's resize is waiting for, if its pod is being resized.
+fn describe_resize(pending: &PendingNode) -> Option<String> {
+    pending
+        .resize
+        .as_ref()
+        .filter(|it| Resize::is_possible(it))?;
+    let name = pending.node.name();
+    Some(match &pending.node.pod.resize {
+        KubeletResize::Pending(message) if !message.is_empty() => {
+            format!("{name}: waiting for the kubelet: {message}")
+        }
+        _ => format!("{name}: waiting for the kubelet"),
+    })
 }

@@ -1,6 +1,7 @@
 //! One node's pod, and how far it has got with an upgrade in place.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use rota_protocol::control::{UpgradePhase, UpgradeStatus, WorkerState};
@@ -27,6 +28,16 @@ pub struct Node {
     pub refused_staging: Option<Refusal>,
     /// Why the API server recently refused to delete the pod.
     pub refused_deletion: Option<String>,
+    /// Whether the API server refused to change the pod's owner.
+    pub is_detach_refused: bool,
+    /// Why the API server refused to resize the pod.
+    pub refused_resize: Option<Refusal>,
+    /// How long the kubelet has had to resize the pod.
+    pub resizing_for: Duration,
+    /// How long the supervisor has not responded.
+    pub unreachable_for: Duration,
+    /// For an outgoing pod, how long its node has had no other.
+    pub without_successor_for: Duration,
 }
 
 /// The version to bring the pods to.
@@ -48,6 +59,7 @@ pub enum NodeState {
     Done,
     /// The supervisor does not respond, so the state is unknown.
     Unreachable,
+    /// The pod must be replaced, or else resized.
     NeedsNewPod,
     NeedsStaging,
     Staging,
@@ -244,6 +256,25 @@ impl Node {
             _ if self.pod.ephemeral.len() >= MAX_EPHEMERAL => NodeState::NeedsNewPod,
             _ => NodeState::NeedsStaging,
         }
+    }
+
+    /// Says what an upgrade in place is waiting for on this node.
+    pub fn describe_upgrade(&self, state: &NodeState) -> Option<String> {
+        let mut workers = self.report.status().into_iter().flat_map(|it| &it.workers);
+        let changing = workers.find(|worker| worker.state != WorkerState::Ready);
+        let wait = match (state, changing) {
+            (NodeState::NeedsStaging | NodeState::Staging, _) => "fetching the image".into(),
+            (NodeState::Unreachable, _) => self.unhealthy_reason(),
+            (_, Some(worker)) if worker.state == WorkerState::Starting => {
+                format!("waiting for worker {} to start", worker.slot)
+            }
+            (_, Some(worker)) => format!("waiting for the old worker {} to drain", worker.slot),
+            (NodeState::Upgrading, None) => {
+                "waiting for the policy's pause, or for the new supervisor".into()
+            }
+            _ => return None,
+        };
+        Some(format!("{}: {wait}", self.name()))
     }
 
     /// Returns the node's name, followed by [`Self::unhealthy_reason`].

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
+use super::resize::KubeletResize;
 use super::{QuotaUsage, Version};
 
 /// The image that the pod was created for. An admission webhook may have rewritten the image in
@@ -14,6 +15,12 @@ use super::{QuotaUsage, Version};
 pub const IMAGE_ANNOTATION: &str = "rota.dev/image";
 /// A digest of the fleet's settings that can only change with a new pod.
 pub const SETTINGS_ANNOTATION: &str = "rota.dev/pod-settings";
+/// The [shape](super::Shapes) of a pod that has been resized.
+pub const SHAPE_ANNOTATION: &str = "rota.dev/pod-shape";
+/// The image whose binary the pod runs, which after an upgrade in place is not its container's.
+pub const RUNNING_IMAGE_ANNOTATION: &str = "rota.dev/running-image";
+/// Makes a pod report not ready, for as long as its value keeps changing.
+pub const WITHDRAWAL_ANNOTATION: &str = "rota.dev/withdrawal";
 /// The annotation that `kubectl rollout restart` adds to a template.
 const RESTART_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
 /// The label by which a DaemonSet tells whether a pod is up to date.
@@ -46,12 +53,18 @@ const PULL_ERRORS: [&str; 4] = [
 pub struct ProxyPod {
     pub name: String,
     pub uid: String,
-    /// The UID of the pod's DaemonSet.
+    /// The UID of the pod's DaemonSet, or of its fleet once it is outgoing.
     pub owner: String,
     /// The node that the pod is meant for. It is known before the pod is scheduled.
     pub node: String,
     pub created: Timestamp,
     pub annotations: PodAnnotations,
+    pub shape: Option<String>,
+    pub running_image: Option<String>,
+    pub withdrawal: Option<String>,
+    pub resize: KubeletResize,
+    /// Whether the pod takes a port of its node, as every pod on the node's network does.
+    pub has_host_port: bool,
     /// The value of [`REVISION_LABEL`].
     pub revision: String,
     /// The address of the control API, once the pod has an IP.
@@ -156,6 +169,12 @@ impl From<Pod> for ProxyPod {
     fn from(pod: Pod) -> Self {
         let name = pod.name_any();
         let revision = pod.labels().get(REVISION_LABEL).cloned();
+        let [shape, running_image, withdrawal] = [
+            SHAPE_ANNOTATION,
+            RUNNING_IMAGE_ANNOTATION,
+            WITHDRAWAL_ANNOTATION,
+        ]
+        .map(|name| pod.annotations().get(name).cloned());
         let metadata = pod.metadata;
         let spec = pod.spec.unwrap_or_default();
         let status = pod.status.unwrap_or_default();
@@ -165,8 +184,19 @@ impl From<Pod> for ProxyPod {
         };
         let container = find_container(&status.container_statuses, CONTAINER);
         let created = metadata.creation_timestamp.as_ref().map(|time| time.0);
+        let proxy = spec.containers.iter().find(|it| it.name == CONTAINER);
+        let mut ports = spec
+            .containers
+            .iter()
+            .flat_map(|it| it.ports.iter().flatten());
+        let conditions = status.conditions.as_deref().unwrap_or_default();
         Self {
             name,
+            shape,
+            running_image,
+            withdrawal,
+            resize: KubeletResize::of(proxy, container, conditions),
+            has_host_port: ports.any(|port| port.host_port.is_some()),
             owner: controller_uid(&metadata),
             node: node_name(&spec).unwrap_or_default(),
             created: created.unwrap_or_default(),

@@ -4,13 +4,15 @@ use super::{Node, PodAnnotations, Version};
 use crate::resources::{Counts, Problem, Reason};
 
 pub const NO_NODES: &str =
-    "no node that is Ready fits the fleet's pod.nodeSelector and pod.tolerations";
+    "no node that is Ready fits the fleet's pod.nodeSelector, pod.affinity and pod.tolerations";
 
 /// The pods that a fleet has, and those that its DaemonSet wants.
 #[derive(Clone, Copy)]
 pub struct FleetPods<'a> {
     /// One entry for each pod, sorted by node name.
     pub nodes: &'a [Node],
+    /// The pods that the DaemonSet no longer has, and that serve until their successor is ready.
+    pub outgoing: &'a [Node],
     /// How many Ready nodes should have a pod.
     pub desired: u32,
     /// The annotations of the DaemonSet's pod template.
@@ -29,10 +31,29 @@ impl<'a> FleetPods<'a> {
         nodes.filter(|node| node.pod.terminating && !node.kubelet.is_down)
     }
 
+    /// Returns the outgoing pods that have not been deleted yet.
+    pub(super) fn overlapping(&self) -> impl Iterator<Item = &'a Node> + use<'a> {
+        self.outgoing.iter().filter(|node| node.is_live())
+    }
+
+    /// Returns the DaemonSet's pod on the node of an outgoing pod.
+    pub fn successor_of(&self, outgoing: &Node) -> Option<&'a Node> {
+        let mut nodes = self.nodes.iter();
+        nodes.find(|node| node.name() == outgoing.name() && !node.pod.terminating)
+    }
+
+    /// Counts the nodes that only an outgoing pod serves.
+    fn served_by_outgoing(&self) -> u32 {
+        let serving = self.outgoing.iter().filter(|old| old.is_available());
+        let alone = serving.filter(|old| !self.successor_of(old).is_some_and(Node::is_available));
+        (alone.count() as u32).min(self.unavailable())
+    }
+
     /// Counts the nodes and the workers. Those that run `target` count as updated.
     pub fn count(&self, target: &Version) -> (Counts, Counts) {
         let mut nodes = Counts {
             desired: self.desired,
+            ready: self.served_by_outgoing(),
             ..Counts::default()
         };
         let mut workers = Counts::default();
@@ -59,7 +80,7 @@ impl<'a> FleetPods<'a> {
         (nodes, workers)
     }
 
-    /// Counts the desired nodes that are not serving.
+    /// Counts the desired nodes on which the DaemonSet's pod is not serving.
     pub(super) fn unavailable(&self) -> u32 {
         let available = self.nodes.iter().filter(|node| node.is_available());
         self.desired.saturating_sub(available.count() as u32)
@@ -76,7 +97,7 @@ impl<'a> FleetPods<'a> {
         if self.desired == 0 {
             return Some(Problem::new(Reason::NoNodes, NO_NODES));
         }
-        let available = self.desired - self.unavailable();
+        let available = self.desired - self.unavailable() + self.served_by_outgoing();
         if available == self.desired {
             return None;
         }

@@ -1,6 +1,7 @@
 //! Works out what each node of a fleet still needs to reach the rollout's goal.
 
 use super::node::{Goal, NodeState};
+use super::resize::Resize;
 use super::{Connection, Node, PlanInput, Version, deadline};
 use crate::resources::{CanaryStage, Phase, Rollout, Strategy};
 
@@ -12,7 +13,7 @@ pub struct FleetProgress<'a> {
     pub proven: Option<Version>,
     /// Whether the goal is unproven, and there is a proven version to roll back to.
     pub on_trial: bool,
-    /// Whether pods reach the goal by being replaced, and not by an upgrade in place.
+    /// Whether pods reach the goal as a whole, by being replaced or resized, and not worker by worker.
     pub replaces_pods: bool,
     /// The nodes that the rollout has not finished with. Terminating pods are left out.
     pub pending: Vec<PendingNode<'a>>,
@@ -23,6 +24,8 @@ pub struct PendingNode<'a> {
     pub index: usize,
     pub node: &'a Node,
     pub state: NodeState,
+    /// Set if the state is [`NodeState::NeedsNewPod`], and only for a change of CPU or memory.
+    pub resize: Option<Resize>,
     /// Whether the rollout has already taken a step on this node.
     pub started: bool,
     /// Whether the supervisor does not respond during a rollback, and the image that failed may be
@@ -60,10 +63,14 @@ impl<'a> FleetProgress<'a> {
                 index,
                 node,
                 state: node.state(&progress.goal),
+                resize: None,
                 started: progress.has_started(node, rollout),
                 is_lost_to_failed_image: progress.is_lost_to_failed_image(node, rollout),
             };
             if let Some(state) = progress.adjust_state(&pending, rollout, is_overdue) {
+                if state == NodeState::NeedsNewPod {
+                    pending.resize = Resize::of(node, &progress);
+                }
                 pending.state = state;
                 progress.pending.push(pending);
             }
@@ -153,9 +160,17 @@ impl<'a> FleetProgress<'a> {
         (pending.is_lost_to_failed_image || !is_skipped).then_some(NodeState::Unreachable)
     }
 
-    /// Returns whether the node's pod was created from the version on trial.
+    /// Returns whether the node's pod was created from the version on trial, or resized to it.
     pub fn has_new_pod(&self, node: &Node) -> bool {
-        self.on_trial && node.pod.annotations.matches(&self.goal.version)
+        let goal = &self.goal.version;
+        // A resized pod may have started on an earlier image, and been upgraded since.
+        let is_resized = node.pod.shape.is_some()
+            && node.pod.annotations.settings == goal.settings
+            && self
+                .proven
+                .as_ref()
+                .is_some_and(|it| it.image == goal.image);
+        self.on_trial && (is_resized || node.pod.annotations.matches(goal))
     }
 
     fn needs_new_pod(&self, node: &Node, rollout: &Rollout) -> bool {
@@ -241,8 +256,9 @@ impl<'a> FleetProgress<'a> {
     /// Returns whether the progress deadline has passed and the goal is to blame. The goal is not
     /// to blame while the rollout is paused, or waits for new pods of the proven version.
     pub fn has_missed_deadline(&self, rollout: &Rollout) -> bool {
-        let has_work =
-            !self.pending.is_empty() || (self.replaces_pods && self.input.pods.unavailable() > 0);
+        let pods = self.input.pods;
+        let waits_for_pods = pods.unavailable() > 0 || pods.overlapping().next().is_some();
+        let has_work = !self.pending.is_empty() || (self.replaces_pods && waits_for_pods);
         let waits_for_proven_pods = !self.replaces_pods && self.has_replacements();
         has_work
             && !self.is_paused(rollout)
@@ -273,11 +289,16 @@ impl<'a> FleetProgress<'a> {
         })
     }
 
-    /// Returns whether some pod is terminating or has yet to be created. Such a node is not in
-    /// `pending`.
+    /// Returns whether some pod is terminating, waits for its successor or has yet to be created.
+    /// Such a node may not be in `pending`.
     fn is_between_pods(&self) -> bool {
         let pods = self.input.pods;
-        pods.has_missing_pod() || pods.terminating().next().is_some()
+        pods.has_missing_pod()
+            || pods
+                .terminating()
+                .chain(pods.overlapping())
+                .next()
+                .is_some()
     }
 
     /// Returns whether every node that can run the version on trial does.
@@ -313,6 +334,8 @@ impl<'a> FleetProgress<'a> {
                 && !rollout.comparison.soaking;
         }
         rollout.phase == Phase::Complete
-            || (self.proven.is_some() && self.input.pods.availability_problem().is_none())
+            || (self.proven.is_some()
+                && self.input.pods.availability_problem().is_none()
+                && self.input.pods.overlapping().next().is_none())
     }
 }

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::analysis::{self, AnalysisResult, Comparison, OldAndNew, RequestCounts};
+use super::analysis::{self, AnalysisResult, Comparison, Explained, OldAndNew, RequestCounts};
 use crate::resources::{Analysis, ComparisonStatus, RouteCounts};
 
 /// A route's period ends when the old workers have served this many requests.
@@ -86,9 +86,15 @@ impl RouteStats {
 
     /// Compares the new workers with the old release. A route without a baseline may be newly
     /// added and broken in itself, so it is included only if the others have too few requests.
-    pub fn analyze(&self, policy: &Analysis, min_requests: u32) -> AnalysisResult {
+    pub fn analyze(
+        &self,
+        policy: &Analysis,
+        min_requests: u32,
+        explained: Explained,
+    ) -> AnalysisResult {
         let analyze = |include_new_routes| {
-            analysis::analyze_routes(self.comparisons(include_new_routes), policy, min_requests)
+            let routes = self.comparisons(include_new_routes);
+            analysis::analyze_routes(routes, policy, min_requests, explained)
         };
         match analyze(false) {
             AnalysisResult::Inconclusive(_) => analyze(true),

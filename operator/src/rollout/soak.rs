@@ -12,6 +12,7 @@ use tracing::debug;
 use super::analysis::AnalysisResult;
 use super::fleet_traffic::{FleetPoll, FleetTraffic, HUNG_AFTER, PolledPod};
 use super::progress::FleetProgress;
+use super::verdict::Verdict;
 use super::{Node, Version, deadline};
 use crate::resources::{ComparisonStatus, Rollout, RolloutSpec};
 
@@ -43,13 +44,15 @@ pub fn advance(progress: &FleetProgress, rollout: &mut Rollout) -> Result<(), St
         rollout.comparison = ComparisonStatus::default();
         return Ok(());
     }
-    let result = fail_if_worse(traffic, policy, policy.analysis.min_requests.get())?;
+    let verdict = Verdict::new(progress, rollout);
+    let result = fail_if_worse(traffic, policy, policy.analysis.min_requests.get(), verdict)?;
 
     let mut is_soaking = progress.has_reached_every_node() && rollout.is_past_canary();
     if is_soaking {
         let comparison = &mut rollout.comparison;
         comparison.had_traffic |= had_traffic_to_the_end(traffic, policy);
-        if let Some(summary) = try_finish(traffic, policy, result, comparison.had_traffic)? {
+        let had_traffic = comparison.had_traffic;
+        if let Some(summary) = try_finish(traffic, policy, result, had_traffic, verdict)? {
             comparison.verdict = summary;
             is_soaking = false;
         }
@@ -76,8 +79,13 @@ fn fail_if_worse(
     traffic: &FleetTraffic,
     policy: &RolloutSpec,
     min_requests: u32,
+    verdict: Verdict,
 ) -> Result<AnalysisResult, String> {
-    match traffic.stats.analyze(&policy.analysis, min_requests) {
+    let explained = |route: &str| verdict.explained_errors(route);
+    match traffic
+        .stats
+        .analyze(&policy.analysis, min_requests, &explained)
+    {
         AnalysisResult::Worse(reason) => {
             let node = traffic.stats.worst_node().unwrap_or_default();
             Err(format!("failed on {node}: {reason}"))
@@ -99,6 +107,7 @@ fn try_finish(
     policy: &RolloutSpec,
     result: AnalysisResult,
     had_traffic: bool,
+    verdict: Verdict,
 ) -> Result<Option<String>, String> {
     let soak = policy.nodes.canary_soak.get();
     // Even a soak of zero length needs one measured interval.
@@ -112,7 +121,8 @@ fn try_finish(
         return Ok(None);
     }
     if let AnalysisResult::NoWorse(summary) = result {
-        let is_over = has_lasted(traffic.soaked, soak) || is_idle_for(IDLE);
+        let has_soaked = !traffic.soaked.is_zero() && verdict.has_soaked(traffic.soaked);
+        let is_over = has_soaked || is_idle_for(IDLE);
         return Ok(is_over.then_some(summary));
     }
 
@@ -131,7 +141,9 @@ fn try_finish(
         return Ok(Some(result.into_message()));
     }
     // Requests still arrive, but too slowly to wait for minRequests. Decide on those so far.
-    Ok(Some(fail_if_worse(traffic, policy, 1)?.into_message()))
+    Ok(Some(
+        fail_if_worse(traffic, policy, 1, verdict)?.into_message(),
+    ))
 }
 
 /// Lists the pods to poll. That is every pod that responds, since all of the traffic may be on any

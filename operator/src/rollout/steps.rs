@@ -4,7 +4,9 @@ use rota_protocol::control::{Upgrade, UpgradePhase};
 
 use super::node::NodeState;
 use super::progress::{FleetProgress, PendingNode};
-use super::{Connection, Node, Step, Version};
+use super::resize::{RESIZING, Resize};
+use super::verdict::Verdict;
+use super::{Connection, Node, Step, Version, overlap};
 use crate::resources::{Canary, CanaryStage, Phase, Rollout};
 
 pub struct ChosenSteps {
@@ -14,6 +16,8 @@ pub struct ChosenSteps {
     pub active_nodes: Vec<String>,
     /// Whether any of the steps is the first for its node.
     pub starts_a_node: bool,
+    /// Why a step replaces a pod that needs only other CPU or memory.
+    pub not_resized: Option<String>,
 }
 
 struct Scheduler<'a> {
@@ -21,6 +25,8 @@ struct Scheduler<'a> {
     rollout: &'a Rollout,
     /// The canary, until it has passed. No other node starts before then.
     canary: Option<&'a Canary>,
+    /// Whether the canary must wait while its old workers are measured. Staging goes on meanwhile.
+    awaits_baseline: bool,
     is_paused: bool,
     max_concurrent: usize,
 }
@@ -29,10 +35,14 @@ struct Scheduler<'a> {
 pub fn choose(progress: &FleetProgress, rollout: &Rollout, template: &Version) -> ChosenSteps {
     let input = progress.input;
     let canary = rollout.canary.as_ref();
+    let is_starting = canary.is_some_and(|canary| canary.stage == CanaryStage::Starting);
     let scheduler = Scheduler {
         progress,
         rollout,
         canary: canary.filter(|canary| progress.on_trial && canary.stage != CanaryStage::Passed),
+        awaits_baseline: progress.on_trial
+            && is_starting
+            && !Verdict::new(progress, rollout).has_baseline(),
         is_paused: progress.is_paused(rollout),
         max_concurrent: input.policy.nodes.max_concurrent.of(input.pods.desired),
     };
@@ -55,14 +65,24 @@ pub fn choose(progress: &FleetProgress, rollout: &Rollout, template: &Version) -
             starts_a_node |= !pending.started;
         }
     }
+    let mut not_resized = None;
     for pending in &replaced {
-        steps.push((pending.index, Step::Replace));
-        starts_a_node |= pending.node.refused_deletion.is_none();
+        let step = match &pending.resize {
+            Some(resize) if resize.is_possible() => resize.step(progress),
+            _ if overlap::is_possible(pending.node) => Some(Step::Detach),
+            _ => Some(Step::Replace),
+        };
+        if let Some(Resize::Impossible(reason)) = &pending.resize {
+            not_resized = Some(format!("{}: {reason}", pending.node.name()));
+        }
+        starts_a_node |= !is_resizing(pending) && pending.node.refused_deletion.is_none();
+        steps.extend(step.map(|step| (pending.index, step)));
     }
     ChosenSteps {
         steps,
         active_nodes: scheduler.active_nodes(&upgraded, &replaced),
         starts_a_node,
+        not_resized,
     }
 }
 
@@ -77,6 +97,10 @@ fn is_busy(pending: &PendingNode) -> bool {
     pending.node.is_upgrading()
         || awaits_first_report(pending.node)
         || (pending.started && matches!(pending.state, NodeState::Unreachable | NodeState::Done))
+}
+
+fn is_resizing(pending: &PendingNode) -> bool {
+    matches!(pending.resize, Some(Resize::Waiting | Resize::Finished))
 }
 
 impl<'a> Scheduler<'a> {
@@ -130,16 +154,18 @@ impl<'a> Scheduler<'a> {
                 image: goal.version.image.clone(),
                 attempt: goal.attempt.clone(),
             }),
-            NodeState::NeedsUpgrade(release) => Some(Step::Upgrade(Upgrade {
-                id: goal.attempt.clone(),
-                release: release.clone(),
-                hold_after: holds.then_some(1),
-            })),
+            NodeState::NeedsUpgrade(release) if !self.awaits_baseline => {
+                Some(Step::Upgrade(Upgrade {
+                    id: goal.attempt.clone(),
+                    release: release.clone(),
+                    hold_after: holds.then_some(1),
+                }))
+            }
             _ => None,
         }
     }
 
-    /// Returns the nodes whose pod to delete now, while `upgrading` others are upgraded in place.
+    /// Returns the nodes whose pod to replace or resize now, while `upgrading` others are upgraded in place.
     fn nodes_to_replace(&self, upgrading: usize) -> Vec<&'a PendingNode<'a>> {
         if self.is_paused {
             return Vec::new();
@@ -149,14 +175,21 @@ impl<'a> Scheduler<'a> {
             .progress
             .replacements()
             .partition(|pending| pending.node.is_available());
+        // A resize that has begun goes on, and takes the place of another node.
+        let (resizing, mut serving): (Vec<_>, Vec<_>) = serving
+            .into_iter()
+            .partition(|pending| is_resizing(pending));
+        let busy = upgrading + resizing.len();
+        replaced.extend(resizing);
+        serving.sort_by_key(|pending| !pending.node.pod.annotations.settings.starts_with(RESIZING));
         // A new pod that cannot start stops further replacements, except during a rollback.
         let mut failing = self.progress.failing_pods();
-        if self.rollout.phase == Phase::RollingBack
-            || failing.all(|node| self.rollout.excuses(node.name()))
-        {
+        let is_unblocked = self.rollout.phase == Phase::RollingBack
+            || failing.all(|node| self.rollout.excuses(node.name()));
+        if is_unblocked && !self.awaits_baseline {
             // Every node that is not serving counts towards maxConcurrent, whatever the cause.
             let unavailable = self.progress.input.pods.unavailable() as usize;
-            let room = self.max_concurrent.saturating_sub(upgrading + unavailable);
+            let room = self.max_concurrent.saturating_sub(busy + unavailable);
             let allowed = serving
                 .into_iter()
                 .filter(|pending| !self.progress.replaces_pods || self.may_start(pending));
@@ -179,7 +212,8 @@ impl<'a> Scheduler<'a> {
         let mut nodes: Vec<_> = chosen.collect();
         nodes.extend(unfinished.map(|pending| pending.node));
         if !self.rollout.phase.has_ended() {
-            nodes.extend(self.progress.input.pods.terminating());
+            let pods = self.progress.input.pods;
+            nodes.extend(pods.terminating().chain(pods.overlapping()));
         }
         let mut names: Vec<_> = nodes.into_iter().map(Node::name).collect();
         names.sort_unstable();

@@ -20,7 +20,7 @@ impl TestEnv {
     /// Returns a release that responds to every request with 500.
     pub fn failing_image(&self) -> Result<ProxyImage> {
         static IMAGE: Loaded = OnceLock::new();
-        self.load_once(&IMAGE, || ProxyImage::example("answer-500"))
+        self.load_once(&IMAGE, || ProxyImage::example("faulty"))
     }
 
     /// Returns a release whose workers panic as they start.

@@ -256,9 +256,13 @@ impl<F: FnMut() -> Result<()>> Drop for Repair<F> {
 /// Returns how long a test holds some state: the `least` time that proves its point, or with
 /// `FULL_LENGTH=1` as many `minutes` as the state may last in production.
 pub fn length(least: Duration, minutes: u64) -> Duration {
-    if env::var("FULL_LENGTH").is_ok_and(|value| value == "1") {
+    if is_full_length() {
         Duration::from_mins(minutes)
     } else {
         least
     }
+}
+
+pub fn is_full_length() -> bool {
+    env::var("FULL_LENGTH").is_ok_and(|value| value == "1")
 }

@@ -14,7 +14,8 @@ use rota_protocol::yaml;
 use serde_json::{Value, json};
 
 use crate::resources::{
-    HeaderBufferPolicy, ProxyFleet, ProxyRoute, RolloutPolicy, UpstreamPool, fleet_name_rule,
+    HeaderBufferPolicy, ProxyFleet, ProxyRoute, RolloutPolicy, RouteQuery, UpstreamPool,
+    fleet_name_rule,
 };
 pub use install::install;
 pub use reference::reference;
@@ -45,7 +46,7 @@ pub fn write(folder: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(crate) fn all() -> [Definition; 5] {
+pub(crate) fn all() -> [Definition; 6] {
     let mut fleet = Definition::of::<ProxyFleet>();
     fleet.schema_mut()["x-kubernetes-validations"] = json!([fleet_name_rule()]);
     [
@@ -54,6 +55,7 @@ pub(crate) fn all() -> [Definition; 5] {
         Definition::of::<RolloutPolicy>(),
         Definition::of::<UpstreamPool>(),
         Definition::of::<ProxyRoute>(),
+        Definition::of::<RouteQuery>(),
     ]
 }
 

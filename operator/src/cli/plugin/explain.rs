@@ -1,16 +1,22 @@
 //! `kubectl rota explain`: asks a worker what its route table would do with a request.
 
-use anyhow::Result;
-use hyper::{StatusCode, Uri};
-use kube::ResourceExt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use hyper::StatusCode;
+use kube::api::{DeleteParams, PostParams};
+use kube::runtime::wait::await_condition;
+use kube::{Api, ResourceExt};
 use rota_protocol::client::Client;
-use rota_protocol::config::ListenerProtocol;
 use rota_protocol::inspect::{ExplainRequest, Explanation, Outcome, PoolShare};
 use serde_json::json;
+use tokio::time::timeout;
 
-use super::Plugin;
 use super::output::{count_of, labelled, print, print_as};
-use crate::resources::Listener;
+use super::{Forbidden, Plugin, api_error, without_kind};
+use crate::resources::{QuerySpec, QueryStatus, RouteQuery, listener_for};
+
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Plugin {
     pub async fn explain(
@@ -19,8 +25,35 @@ impl Plugin {
         mut request: ExplainRequest,
         node: Option<String>,
     ) -> Result<()> {
-        let fleet = self.fleet(fleet).await?;
         request.url = with_scheme(&request.url);
+        let (node, explanation) = match self.ask_pod(fleet, request.clone(), &node).await {
+            Err(error) if error.is::<Forbidden>() && node.is_none() => {
+                self.ask_operator(fleet, request).await?
+            }
+            result => result.map(|(node, explanation)| (node, Some(explanation)))?,
+        };
+        match (self.format, explanation) {
+            (Some(format), explanation) => {
+                let mut value = json!(explanation);
+                value["node"] = json!(node);
+                print_as(&value, format)
+            }
+            (None, Some(explanation)) => print(describe(&node, &explanation)),
+            (None, None) => print([format!(
+                "No rule in the namespace {} gets this request. The status of its routes, and the \
+                 Events of its Ingresses, say if one is not served.",
+                self.user_namespace()
+            )]),
+        }
+    }
+
+    async fn ask_pod(
+        &self,
+        fleet: &str,
+        mut request: ExplainRequest,
+        node: &Option<String>,
+    ) -> Result<(String, Explanation)> {
+        let fleet = self.fleet(fleet).await?;
         request.listener = request
             .listener
             .or_else(|| listener_for(&request.url, &fleet.spec.listeners));
@@ -28,14 +61,62 @@ impl Plugin {
         let request = &request;
         let query = |mut client: Client| async move { client.explain(request).await };
         let (pod, explanation) = self.query_any(&pods, query).await?;
-        match self.format {
-            Some(format) => {
-                let mut value = json!(explanation);
-                value["node"] = json!(pod.info.node);
-                print_as(&value, format)
-            }
-            None => print(describe(&pod.info.node, &explanation)),
+        Ok((pod.info.node.clone(), explanation))
+    }
+
+    /// Asks through a RouteQuery, which explains only the rules of the user's namespace.
+    async fn ask_operator(
+        &self,
+        fleet: &str,
+        request: ExplainRequest,
+    ) -> Result<(String, Option<Explanation>)> {
+        let spec = QuerySpec {
+            fleet: without_kind(fleet)?.into(),
+            url: request.url,
+            method: request.method,
+            headers: request.headers,
+            listener: request.listener,
+            client: request.client,
+        };
+        let status = self.run_query(spec).await?;
+        if let Some(error) = status.error {
+            bail!(error);
         }
+        let explanation = status.explanation.map(|json| serde_json::from_str(&json));
+        Ok((status.node, explanation.transpose()?))
+    }
+
+    async fn run_query(&self, spec: QuerySpec) -> Result<QueryStatus> {
+        let namespace = self.user_namespace();
+        let api = Api::<RouteQuery>::namespaced(self.client.clone(), namespace);
+        let mut query = RouteQuery::new("", spec);
+        query.metadata.name = None;
+        query.metadata.generate_name = Some("explain-".into());
+        let created = api.create(&PostParams::default(), &query).await;
+        let name = created
+            .map_err(api_error)
+            .with_context(|| {
+                format!(
+                    "that takes the Role rota-inspect in the operator's namespace, or the right to \
+                 edit routes in {namespace}; name another namespace with -n"
+                )
+            })?
+            .name_any();
+
+        let has_response = |query: Option<&RouteQuery>| {
+            let status = query.and_then(|query| query.status.as_ref());
+            status.is_some_and(|status| status.observed_generation > 0)
+        };
+        let waited = timeout(
+            OPERATOR_TIMEOUT,
+            await_condition(api.clone(), &name, has_response),
+        )
+        .await;
+        let _ = api.delete(&name, &DeleteParams::default()).await;
+        let query = waited.ok().transpose()?.flatten();
+        query
+            .and_then(|query| query.status)
+            .with_context(|| format!("no operator has responded within {OPERATOR_TIMEOUT:?}"))
     }
 }
 
@@ -49,30 +130,6 @@ pub fn with_scheme(url: &str) -> String {
     } else {
         format!("http://{url}")
     }
-}
-
-/// Finds the listener that a client outside the pod reaches on the URL's port. A pod cannot know
-/// that, since it does not know its Service's ports. If there is none, the pod chooses.
-pub fn listener_for(url: &str, listeners: &[Listener]) -> Option<String> {
-    let url: Uri = url.parse().ok()?;
-    let (protocol, default_port) = match url.scheme_str()? {
-        "https" => (ListenerProtocol::Https, 443),
-        _ => (ListenerProtocol::Http, 80),
-    };
-    let port = url.port_u16().unwrap_or(default_port);
-    let is_reached = |listener: &&Listener| {
-        let external_ports = [listener.service_port.unwrap_or(listener.port)]
-            .into_iter()
-            .chain(listener.host_port);
-        listener.protocol == protocol
-            && external_ports
-                .map(u16::from)
-                .any(|external| external == port)
-    };
-    listeners
-        .iter()
-        .find(is_reached)
-        .map(|listener| listener.name.clone())
 }
 
 pub fn describe(node: &str, explanation: &Explanation) -> Vec<String> {

@@ -65,6 +65,12 @@ impl Plugin {
         }
     }
 
+    /// Returns the namespace of `-n`, or else that of the context.
+    fn user_namespace(&self) -> &str {
+        let given = self.namespace.as_deref();
+        given.unwrap_or(self.client.default_namespace())
+    }
+
     /// Returns the prefix that the namespace's pools and routes have in a config.
     fn prefix(&self) -> String {
         match &self.namespace {
@@ -97,9 +103,15 @@ fn without_kind(given: &str) -> Result<&str> {
     Ok(name)
 }
 
+/// The user lacks a permission.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Forbidden(String);
+
 /// Keeps only the API server's message. kube would add a dump of the whole response.
 fn api_error(error: kube::Error) -> anyhow::Error {
     match error {
+        kube::Error::Api(status) if status.code == 403 => Forbidden(status.message).into(),
         kube::Error::Api(status) => anyhow::anyhow!(status.message),
         error => error.into(),
     }

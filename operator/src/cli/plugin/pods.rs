@@ -8,7 +8,7 @@ use rota_protocol::control::Status;
 use rota_protocol::pod::ADMIN_PORT_VARIABLE;
 use rota_protocol::release::Release;
 
-use super::{Plugin, api_error, is_forbidden};
+use super::{Forbidden, Plugin, api_error, is_forbidden};
 use crate::fleet::FLEET_LABEL;
 use crate::rollout::{CONTAINER, ProxyPod};
 
@@ -30,7 +30,7 @@ impl FleetPod {
     pub fn from_pod(pod: Pod) -> Option<Self> {
         pod.owner_references()
             .iter()
-            .find(|owner| owner.kind == "DaemonSet")?;
+            .find(|owner| matches!(&*owner.kind, "DaemonSet" | "ProxyFleet"))?;
         let container = pod
             .spec
             .as_ref()?
@@ -105,11 +105,7 @@ impl Plugin {
                 .map_err(api_error)
                 .with_context(context);
         }
-        let user_namespace = self
-            .namespace
-            .as_deref()
-            .unwrap_or(self.client.default_namespace());
-        for namespace in [Some(DEFAULT_NAMESPACE), None, Some(user_namespace)] {
+        for namespace in [Some(DEFAULT_NAMESPACE), None, Some(self.user_namespace())] {
             match self.list(fleet, namespace).await {
                 Ok(pods) if namespace.is_none() || !pods.is_empty() => {
                     return require_one_namespace(pods);
@@ -120,11 +116,11 @@ impl Plugin {
                 _ => {}
             }
         }
-        bail!(
+        bail!(Forbidden(format!(
             "found no pods of the fleet {fleet} where you may list pods: that takes the Role \
              rota-inspect in the operator's namespace, and --operator-namespace if that is not \
              {DEFAULT_NAMESPACE}"
-        )
+        )))
     }
 
     async fn list(&self, fleet: &str, namespace: Option<&str>) -> kube::Result<Vec<FleetPod>> {

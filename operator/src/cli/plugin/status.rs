@@ -86,7 +86,7 @@ pub fn describe(name: &str, status: &FleetStatus, nodes: &[NodeStatus]) -> Vec<S
         .iter()
         .flat_map(|node| problems(node, status))
         .collect();
-    let parts = [summary(name, status), processes, problems];
+    let parts = [summary(name, status, nodes), processes, problems];
     parts
         .into_iter()
         .filter(|part| !part.is_empty())
@@ -94,7 +94,7 @@ pub fn describe(name: &str, status: &FleetStatus, nodes: &[NodeStatus]) -> Vec<S
         .join(&String::new())
 }
 
-fn summary(name: &str, status: &FleetStatus) -> Vec<String> {
+fn summary(name: &str, status: &FleetStatus, nodes: &[NodeStatus]) -> Vec<String> {
     let counts = |counts: Counts| {
         let Counts {
             desired,
@@ -103,9 +103,16 @@ fn summary(name: &str, status: &FleetStatus) -> Vec<String> {
         } = counts;
         format!("{desired} desired, {ready} ready, {updated} updated")
     };
-    let ready = status
-        .condition(READY)
-        .map(|ready| format!("{:?} ({}): {}", ready.status, ready.reason, ready.message));
+    let silence = nodes.iter().map(|node| node.proxy.operator_silence).min();
+    let ready = match silence.flatten() {
+        Some(seconds) => Some(format!(
+            "Unknown: no operator has contacted any pod for {seconds}s. Either no operator leads, \
+             or it cannot reach the pods, so their endpoints and this status are out of date"
+        )),
+        None => status
+            .condition(READY)
+            .map(|ready| format!("{:?} ({}): {}", ready.status, ready.reason, ready.message)),
+    };
     let rollout = status
         .rollout
         .as_ref()
@@ -222,6 +229,11 @@ fn problems(status: &NodeStatus, fleet: &FleetStatus) -> Vec<String> {
         lines.push(format!(
             "{node}: it serves the config {}",
             proxy.config_revision
+        ));
+    }
+    if let Some(seconds) = proxy.operator_silence {
+        lines.push(format!(
+            "{node}: no operator has contacted its pod for {seconds}s"
         ));
     }
     if let Some(error) = &proxy.config_error {

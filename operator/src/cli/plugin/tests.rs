@@ -121,6 +121,36 @@ fn status_has_a_row_for_each_process_and_names_a_node_that_is_behind() {
 }
 
 #[test]
+fn status_does_not_repeat_that_a_fleet_is_ready_while_no_operator_contacts_its_pods() {
+    let describe = |silences: [Option<u64>; 2]| {
+        let nodes = silences.map(|silence| status::NodeStatus {
+            fleet_pod: pod("n1"),
+            node: "n1".into(),
+            pod: "pod-n1".into(),
+            proxy: Status {
+                operator_silence: silence,
+                ..proxy("a", &[])
+            },
+            memory: Default::default(),
+        });
+        status::describe("edge", &Default::default(), &nodes)
+    };
+    let ready = describe([Some(50), Some(45)]).remove(1);
+    assert!(
+        ready.contains("Unknown: no operator has contacted any pod for 45s"),
+        "{ready}"
+    );
+    let lines = describe([None, Some(45)]);
+    assert!(!lines[1].contains("Unknown"), "{lines:?}");
+    assert!(
+        lines
+            .last()
+            .unwrap()
+            .starts_with("n1: no operator has contacted its pod for 45s")
+    );
+}
+
+#[test]
 fn pools_are_summed_over_the_nodes_and_say_where_an_endpoint_fails() {
     let mut pools = BTreeMap::<_, pools::FleetPool>::new();
     for unhealthy in [json!(["10.0.0.1:80"]), json!([])] {
@@ -176,7 +206,7 @@ fn a_url_leads_to_the_listener_that_a_client_would_reach() {
         "https://a.test:80",
     ];
     let chosen = urls.map(|url| {
-        explain::listener_for(&explain::with_scheme(url), &listeners).unwrap_or_default()
+        crate::resources::listener_for(&explain::with_scheme(url), &listeners).unwrap_or_default()
     });
     assert_eq!(chosen, ["web", "tls", "inner", "inner", ""]);
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::{HOLD, HealthSignal};
-use crate::resources::{Condition, Observation, Reason};
+use crate::resources::{Condition, Observation, Problem, Reason};
 use crate::sources::native::PoolReport;
 
 const HEALTHY: &str = "Healthy";
+const REACHABLE: &str = "Reachable";
 const RESOLVED: &str = "Resolved";
 const WITHIN_MAX: &str = "WithinMax";
 
@@ -75,7 +76,24 @@ pub fn conditions(
         [Reason::AsWritten, Reason::RaisedToWorkers],
         prefix,
     ));
+    if let Some(Problem { reason, message }) = unreachable(signals) {
+        let message = format!("spec.backends: {message}");
+        conditions.push(seen.condition(before, REACHABLE, false, reason, &message));
+    }
     conditions
+}
+
+/// Describes why pods cannot connect to a pool's backends, if some cannot.
+pub fn unreachable(signals: &BTreeSet<HealthSignal>) -> Option<Problem> {
+    let cause = signals.iter().find_map(|signal| match signal {
+        HealthSignal::Unreachable(cause) => Some(cause),
+        _ => None,
+    })?;
+    let message = format!(
+        "within the last {HOLD:?}, some pod could reach none of the backends ({cause}); check the \
+         Service's targetPort, and any NetworkPolicy"
+    );
+    Some(Problem::new(Reason::Unreachable, message))
 }
 
 /// Joins the first items. The rest are not counted, so that a change among them causes no write.

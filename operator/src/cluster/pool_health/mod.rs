@@ -16,7 +16,7 @@ use rota_protocol::control::PoolStatus;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-pub use conditions::conditions;
+pub use conditions::{conditions, unreachable};
 
 const HOLD: Duration = Duration::from_secs(30);
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(5);
@@ -33,6 +33,8 @@ pub enum HealthSignal {
     Unhealthy(String),
     /// A DNS name without an address.
     Unresolved(String),
+    /// Why a worker could connect to none of the backends.
+    Unreachable(String),
     /// A pod of `fleet` has more workers than `connections.max`, so the limit is raised to the
     /// number of workers, which is `to`.
     RaisedMax { fleet: String, to: u32 },
@@ -103,5 +105,6 @@ fn signals(fleet: &str, status: &PoolStatus) -> impl Iterator<Item = HealthSigna
     });
     unhealthy
         .chain(unresolved.map(HealthSignal::Unresolved))
+        .chain(status.unreachable.clone().map(HealthSignal::Unreachable))
         .chain(raised)
 }

@@ -93,7 +93,8 @@ impl ResolvedBackend {
         self.has_address = pool.backends.iter().any(|target| target.address.is_some());
         let has_endpoint = self.lists().any(|list| !list.endpoints.is_empty());
         if self.diagnostics.is_empty() && !self.has_address && !has_endpoint {
-            let message = "no Service has a ready endpoint";
+            let names: Vec<_> = self.lists().map(|list| list.name.as_str()).collect();
+            let message = format!("no Service has a ready endpoint: {}", names.join(", "));
             let origin = &self.backend.origin;
             self.diagnostics.push(Diagnostic::new(
                 origin,

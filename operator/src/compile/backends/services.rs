@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use rota_protocol::config::{Address, Endpoint};
 
 use crate::compile::encoded::EndpointList;
@@ -88,14 +89,39 @@ impl ServiceIndex {
                 },
                 None => match find_port(service, &key, &wanted.port) {
                     Ok(port) => {
-                        let list = self.endpoints(core, key, name, service, port);
-                        return Destination::Endpoints(list, None);
+                        let list = self.endpoints(core, key.clone(), name, service, port);
+                        let has_none = list.endpoints.is_empty();
+                        let error = has_none.then(|| self.missing_target(core, &key, port));
+                        return Destination::Endpoints(list, error.flatten());
                     }
                     Err(error) => error,
                 },
             },
         };
         Destination::Endpoints(Arc::new(EndpointList::new(name, Vec::new())), Some(error))
+    }
+
+    /// Explains why a port has no endpoints, if its Service has ready pods that lack the named
+    /// targetPort.
+    fn missing_target(
+        &self,
+        core: &CoreObjects,
+        key: &Key,
+        port: &ServicePort,
+    ) -> Option<ServiceError> {
+        let Some(IntOrString::String(target)) = &port.target else {
+            return None;
+        };
+        let names = self.0.get(key)?.slices.iter();
+        let mut slices = names.filter_map(|name| core.slices.get(&Key::new(&key.namespace, name)));
+        slices.any(|slice| !slice.addresses.is_empty()).then(|| ServiceError {
+            field: "port",
+            reason: Reason::PortNotFound,
+            message: format!(
+                "the Service {key} has the targetPort {target:?}, but none of its ready pods has \
+                 a container port with that name"
+            ),
+        })
     }
 
     /// Returns the list called `name` from the cache, or builds it.

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::PostParams;
@@ -39,12 +40,13 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn enter(leases: Api<Lease>, identity: String) -> Self {
+    pub fn enter(leases: Api<Lease>, identity: String, owners: Vec<OwnerReference>) -> Self {
         let (sender, leads_until) = watch::channel(None);
         let (stop, mut stopped) = oneshot::channel();
         let mut candidate = Candidate {
             leases,
             identity,
+            owners,
             observed: None,
             leads_until: sender,
         };
@@ -100,6 +102,7 @@ pub fn random_identity() -> String {
 struct Candidate {
     leases: Api<Lease>,
     identity: String,
+    owners: Vec<OwnerReference>,
     /// The Lease as last read, and since when it has been unchanged.
     observed: Option<(LeaseSpec, Instant)>,
     leads_until: watch::Sender<Option<Instant>>,
@@ -137,6 +140,9 @@ impl Candidate {
             return Ok(false);
         };
         lease.metadata.name = Some(NAME.into());
+        if !self.owners.is_empty() {
+            lease.metadata.owner_references = Some(self.owners.clone());
+        }
         lease.spec = Some(spec);
         let parameters = PostParams::default();
         let written = match lease.metadata.resource_version {

@@ -93,6 +93,7 @@ impl Cluster {
         let mut election = Election::enter(
             Api::default_namespaced(self.client(network.subscribe())),
             name.into(),
+            Default::default(),
         );
         let state = self.0.clone();
         let (stop, stopped) = oneshot::channel();

@@ -1,21 +1,26 @@
 //! Builds the fleet's DaemonSet, and the container that stages a release in one of its pods.
 
 mod settings;
-
-use std::time::Duration;
+mod templates;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use rota_protocol::control::MAX_MESSAGE_SIZE;
 use rota_protocol::pod;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Owner, boot_parts, boot_secret_name, object_name, tls_secret_name};
-use crate::resources::{FleetSpec, PodSettings, RolloutSpec, thousandths};
-use crate::rollout::{CONTAINER, CONTROL_PORT, IMAGE_ANNOTATION, SETTINGS_ANNOTATION};
+use crate::resources::{Embedded, PodSettings, thousandths};
+use crate::rollout::{
+    CONTAINER, CONTROL_PORT, IMAGE_ANNOTATION, RESIZABLE, SETTINGS_ANNOTATION,
+    WITHDRAWAL_ANNOTATION,
+};
 pub use settings::TemplateSettings;
+pub use templates::Templates;
 
 const STATE_VOLUME: &str = "state";
+const ANNOTATIONS_VOLUME: &str = "annotations";
 const BOOT_PARTS_VOLUME: &str = "boot-parts";
 
 /// The supervisor saves its config here. The config has private keys, so the volume is in memory,
@@ -28,11 +33,6 @@ const SAVED_SIZE: usize = 2 * MAX_MESSAGE_SIZE + (1 << 20);
 
 /// Without requests, a pod is the first to be evicted and the last to get CPU on a busy node.
 const DEFAULT_REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "128Mi")];
-
-/// A pod exits as soon as it has drained, so a long grace period costs nothing. It lets users raise
-/// the timeouts later without replacing pods.
-const MIN_GRACE: Duration = Duration::from_secs(600);
-const GRACE_MARGIN: Duration = Duration::from_secs(10);
 
 pub fn build(owner: &Owner, settings: &TemplateSettings, image: &str, grace_seconds: u32) -> Value {
     let mut labels = owner.labels();
@@ -47,7 +47,7 @@ pub fn build(owner: &Owner, settings: &TemplateSettings, image: &str, grace_seco
     } else {
         "ClusterFirst"
     };
-    let pod = json!({
+    let mut pod = json!({
         "containers": [proxy_container(settings, image)],
         "volumes": volumes(owner, settings),
         "securityContext": pod_security_context(settings),
@@ -61,6 +61,9 @@ pub fn build(owner: &Owner, settings: &TemplateSettings, image: &str, grace_seco
         "priorityClassName": settings.pod.priority_class_name,
         "imagePullSecrets": settings.pod.image_pull_secrets,
     });
+    if let Some(affinity) = &settings.pod.affinity {
+        pod["affinity"] = json!(affinity);
+    }
     let spec = json!({
         "selector": {"matchLabels": owner.selector()},
         "updateStrategy": {"type": "OnDelete"},
@@ -96,12 +99,19 @@ fn hidden_from_workers(mut source: Value, settings: &TemplateSettings) -> Value 
 
 fn pod_security_context(settings: &TemplateSettings) -> Value {
     // This lets a listener use any port without a capability. It cannot be set on the host network.
-    let sysctl = (!settings.pod.host_network)
-        .then(|| json!({"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}));
+    const FIRST_PORT: &str = "net.ipv4.ip_unprivileged_port_start";
+    let own = settings.pod.security_context.as_ref();
+    let own_sysctls = own
+        .and_then(|own| own.0.sysctls.as_ref())
+        .into_iter()
+        .flatten();
+    let mut sysctls: Vec<_> = own_sysctls.map(|sysctl| json!(sysctl)).collect();
+    if !settings.pod.host_network && sysctls.iter().all(|it| it["name"] != FIRST_PORT) {
+        sysctls.push(json!({"name": FIRST_PORT, "value": "0"}));
+    }
     let mut context = json!({
         "runAsNonRoot": !settings.privileged,
         "seccompProfile": {"type": "RuntimeDefault"},
-        "sysctls": sysctl.as_slice(),
     });
     // An unprivileged pod names no user: the image has one, and OpenShift assigns its own. In a
     // privileged pod, staging containers inherit root from here, so that they can write wherever
@@ -110,17 +120,36 @@ fn pod_security_context(settings: &TemplateSettings) -> Value {
         context["runAsUser"] = 0.into();
         context["runAsGroup"] = 0.into();
     }
+    let mut context = with_fields(context, own);
+    context["sysctls"] = sysctls.into();
     context
+}
+
+/// Replaces the fields of `object` that the user has set.
+fn with_fields<T: Serialize>(mut object: Value, fields: Option<&Embedded<T>>) -> Value {
+    if let Value::Object(fields) = json!(fields) {
+        for (name, value) in fields {
+            object[name] = value;
+        }
+    }
+    object
+}
+
+fn container_security_context(settings: &TemplateSettings, base: Value) -> Value {
+    with_fields(base, settings.pod.container_security_context.as_ref())
 }
 
 fn volumes(owner: &Owner, settings: &TemplateSettings) -> Value {
     let secret = |name| hidden_from_workers(json!({"secretName": name}), settings);
     let saved_size = format!("{}Mi", SAVED_SIZE >> 20);
+    let field = format!("metadata.annotations['{WITHDRAWAL_ANNOTATION}']");
+    let withdrawal = json!({"path": pod::WITHDRAWAL_FILE, "fieldRef": {"fieldPath": field}});
     json!([
         {"name": STATE_VOLUME, "emptyDir": {}},
         {"name": "boot", "secret": secret(boot_secret_name(&owner.name))},
         {"name": "tls", "secret": secret(tls_secret_name(&owner.name))},
         {"name": SAVED_VOLUME, "emptyDir": {"medium": "Memory", "sizeLimit": saved_size}},
+        {"name": ANNOTATIONS_VOLUME, "downwardAPI": {"items": [withdrawal]}},
     ])
 }
 
@@ -128,6 +157,12 @@ fn proxy_container(settings: &TemplateSettings, image: &str) -> Value {
     let mut liveness = probe(pod::LIVE_PATH, 10, 6);
     // A supervisor that does not respond will not drain either.
     liveness["terminationGracePeriodSeconds"] = 30.into();
+    let ready_path = format!("{}?{}", pod::READY_PATH, pod::WHILE_ACCEPTING_QUERY);
+    let security = if settings.privileged {
+        privileged()
+    } else {
+        restricted()
+    };
     json!({
         "name": CONTAINER,
         "image": image,
@@ -136,15 +171,16 @@ fn proxy_container(settings: &TemplateSettings, image: &str) -> Value {
         "env": environment(settings),
         "ports": container_ports(settings),
         "resources": resources(&settings.pod),
-        "readinessProbe": probe(pod::READY_PATH, 2, 3),
+        "readinessProbe": probe(&ready_path, 2, 3),
         "livenessProbe": liveness,
-        "securityContext": if settings.privileged { privileged() } else { restricted() },
+        "securityContext": container_security_context(settings, security),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": STATE_VOLUME, "mountPath": pod::STATE_DIR},
             {"name": "boot", "mountPath": pod::BOOT_DIR, "readOnly": true},
             {"name": "tls", "mountPath": pod::TLS_DIR, "readOnly": true},
             {"name": SAVED_VOLUME, "mountPath": SAVED_DIR},
+            {"name": ANNOTATIONS_VOLUME, "mountPath": pod::ANNOTATIONS_DIR, "readOnly": true},
         ],
     })
 }
@@ -160,6 +196,7 @@ fn environment(settings: &TemplateSettings) -> Vec<Value> {
         variables.push(variable(pod::EXCLUSIVE_CPUS_VARIABLE, cpus));
     }
     variables.push(json!({"name": pod::SAVED_CONFIG_VARIABLE, "value": SAVED_DIR}));
+    variables.extend(settings.pod.env.iter().map(|variable| json!(variable)));
     variables
 }
 
@@ -198,6 +235,19 @@ fn resources(settings: &PodSettings) -> Value {
     json!(resources)
 }
 
+/// Builds the `resources` of a merge patch that gives a running container the CPU and memory of a
+/// new one.
+pub fn size_patch(settings: &TemplateSettings) -> Value {
+    let wanted = resources(&settings.pod);
+    let mut patch = json!({});
+    for name in RESIZABLE {
+        let limit = &wanted["limits"][name];
+        patch["limits"][name] = limit.clone();
+        patch["requests"][name] = wanted["requests"].get(name).unwrap_or(limit).clone();
+    }
+    patch
+}
+
 /// Builds the ephemeral container that copies the binary in `image` into the pod's state volume.
 pub fn staging_container(settings: &TemplateSettings, name: &str, image: &str) -> Value {
     json!({
@@ -205,7 +255,7 @@ pub fn staging_container(settings: &TemplateSettings, name: &str, image: &str) -
         "image": image,
         "imagePullPolicy": settings.pod.image_pull_policy,
         "command": [pod::BINARY, "stage", image],
-        "securityContext": restricted(),
+        "securityContext": container_security_context(settings, restricted()),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": STATE_VOLUME, "mountPath": pod::STATE_DIR}],
     })
@@ -221,15 +271,6 @@ fn restricted() -> Value {
         "readOnlyRootFilesystem": true,
         "capabilities": {"drop": ["ALL"]},
     })
-}
-
-/// Returns a grace period that covers the shutdown delay, the drain and the linger timeout.
-pub fn grace_seconds(spec: &FleetSpec, policy: &RolloutSpec) -> u32 {
-    let shutdown = spec.shutdown_delay.get()
-        + policy.workers.drain_timeout.get()
-        + policy.workers.linger_timeout.get();
-    let grace = MIN_GRACE.max(shutdown + GRACE_MARGIN);
-    grace.as_secs().try_into().unwrap_or(u32::MAX)
 }
 
 /// Returns how many CPUs the kubelet's static CPU manager would reserve for the pod. It does that

@@ -1,4 +1,4 @@
-//! The part of a fleet's spec that can only change with a new pod.
+//! The part of a fleet's spec that can only change with a new or a resized pod.
 
 use rota_protocol::config::Pinning;
 use rota_protocol::release::fingerprint;
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use crate::resources::{FleetSpec, PodSettings, Ports};
+use crate::rollout::RESIZABLE;
 
 /// The user's settings in the pod template. The proven ones are saved in the fleet's status, so
 /// every later release must be able to read this format.
@@ -51,6 +52,16 @@ impl TemplateSettings {
             parts.push(json!("privileged"));
         }
         fingerprint(json!(parts).to_string().as_bytes())
+    }
+
+    /// Returns the digest of everything that a resize cannot change.
+    pub fn shape(&self) -> String {
+        let mut fixed = self.clone();
+        for name in RESIZABLE {
+            fixed.pod.resources.requests.remove(name);
+            fixed.pod.resources.limits.remove(name);
+        }
+        fixed.digest()
     }
 }
 

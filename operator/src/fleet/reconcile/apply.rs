@@ -10,8 +10,11 @@ use super::decide::Decision;
 use super::{Fetched, Reconciler};
 use crate::fleet::boot_config::Readers;
 use crate::fleet::{refused_config, service};
+use crate::link::Link;
 use crate::resources::{FleetSpec, Problem};
-use crate::rollout::{CanaryPoll, CanaryTraffic, FleetPoll, FleetTraffic};
+use crate::rollout::{
+    CanaryPoll, CanaryTraffic, Comparator, FleetPoll, FleetTraffic, MeasurementPoll,
+};
 
 const MIN_CANARY_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -89,45 +92,70 @@ impl Reconciler {
     ) -> kube::Result<()> {
         let plan = decision.plan;
         // An old worker's counters must be read before a step replaces the worker.
-        self.poll_canary(plan.canary_poll).await;
-        self.poll_fleet(plan.fleet_poll).await;
+        let has_polled_canary = self.poll_canary(plan.canary_poll).await;
+        let has_polled_fleet = self.poll_fleet(plan.fleet_poll).await;
+        match plan.measurement_poll {
+            // The measurements explain errors, so they must be at least as recent as those.
+            Some(poll) if has_polled_canary || has_polled_fleet => self.measure(&poll).await,
+            Some(_) => {}
+            None => self.comparator = Comparator::default(),
+        }
 
-        let settings = decision.templates.settings_of(&plan.template);
-        let grace_seconds = decision.templates.grace_seconds;
+        let templates = &decision.templates;
         for (index, step) in plan.steps {
             let node = &fetched.nodes[index];
             self.links
-                .take_step(step, node, settings, grace_seconds)
+                .take_step(step, node, templates, &plan.template)
                 .await?;
         }
-        for (pod, revision) in &decision.relabel {
-            self.links.relabel(pod, revision).await?;
+        for (index, grace) in plan.finished {
+            let node = &fetched.outgoing[index];
+            self.links
+                .delete(node, templates.grace_seconds(grace))
+                .await?;
+        }
+        for (index, patch) in decision.metadata {
+            self.links
+                .patch_metadata(&fetched.nodes[index], patch)
+                .await?;
         }
         Ok(())
     }
 
-    async fn poll_canary(&mut self, poll: Option<CanaryPoll>) {
+    /// Returns whether a poll was due.
+    async fn poll_canary(&mut self, poll: Option<CanaryPoll>) -> bool {
         let Some(poll) = poll else {
             self.canary_traffic = CanaryTraffic::default();
-            return;
+            return false;
         };
-        if self.last_canary_poll.elapsed() >= MIN_CANARY_POLL_INTERVAL {
+        let is_due = self.last_canary_poll.elapsed() >= MIN_CANARY_POLL_INTERVAL;
+        if is_due {
             let uids = poll.pods.iter().map(|pod| pod.uid.as_str()).collect();
-            let reports = self.links.read_traffic(uids).await;
+            let reports = self.links.read(uids, Link::read_traffic).await;
             self.canary_traffic.add(&poll, reports, Timestamp::now());
             self.last_canary_poll = Instant::now();
         }
+        is_due
     }
 
-    async fn poll_fleet(&mut self, poll: Option<FleetPoll>) {
+    /// Returns whether a poll was due.
+    async fn poll_fleet(&mut self, poll: Option<FleetPoll>) -> bool {
         let Some(poll) = poll else {
             self.fleet_traffic = FleetTraffic::default();
-            return;
+            return false;
         };
-        if self.fleet_traffic.is_time_to_poll(&poll, Timestamp::now()) {
+        let is_due = self.fleet_traffic.is_time_to_poll(&poll, Timestamp::now());
+        if is_due {
             let uids = poll.pods.iter().map(|pod| pod.uid.as_str()).collect();
-            let reports = self.links.read_traffic(uids).await;
+            let reports = self.links.read(uids, Link::read_traffic).await;
             self.fleet_traffic.add(&poll, reports, Timestamp::now());
         }
+        is_due
+    }
+
+    async fn measure(&mut self, poll: &MeasurementPoll) {
+        let uids = poll.pods.iter().map(|pod| pod.uid.as_str()).collect();
+        let reports = self.links.read(uids, Link::read_measurements).await;
+        self.comparator.add(poll, reports, Timestamp::now());
     }
 }

@@ -2,15 +2,13 @@
 //!
 //! Nothing here changes the cluster. The only requests are a dry run and a list of quotas.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 use tracing::debug;
 
 use super::{Fetched, Reconciler};
-use crate::fleet::Owner;
-use crate::fleet::daemon_set::{self, TemplateSettings};
+use crate::fleet::daemon_set::{TemplateSettings, Templates};
 use crate::fleet::owned::Revision;
+use crate::fleet::pod_metadata::{self, needs_revision_label};
 use crate::fleet::status::StatusBuilder;
 use crate::resources::{FleetSpec, Observation, Problem, Reason, RolloutSpec, Strategy};
 use crate::rollout::{self, FleetPods, NO_NODES, Node, Plan, PlanInput, ProxyPod, Step, Version};
@@ -21,8 +19,8 @@ pub(super) struct Decision {
     pub templates: Templates,
     /// Why the cluster would refuse the new pods.
     refusal: Option<Problem>,
-    /// The pods that were upgraded in place, each with the revision label that it should get.
-    pub relabel: Vec<(Arc<ProxyPod>, String)>,
+    /// Patches for the labels and annotations of pods, each with the index of its node.
+    pub metadata: Vec<(usize, Value)>,
     /// Whether the DaemonSet has the planned template, and counts every pod as up to date.
     pub is_daemon_set_up_to_date: bool,
 }
@@ -35,52 +33,7 @@ impl Decision {
 
     pub fn proven_settings(&self) -> Option<&TemplateSettings> {
         let proven = self.plan.state.proven.as_ref()?;
-        Some(self.templates.settings_of(proven))
-    }
-}
-
-/// Builds the DaemonSet for the target or the proven version. A [`Version`] has only a digest of
-/// its settings, so both sets of settings are kept here.
-pub(super) struct Templates {
-    target: TemplateSettings,
-    target_digest: String,
-    proven: TemplateSettings,
-    pub grace_seconds: u32,
-    has_boot_parts: bool,
-}
-
-impl Templates {
-    fn new(
-        spec: &FleetSpec,
-        policy: &RolloutSpec,
-        proven: Option<&TemplateSettings>,
-        has_boot_parts: bool,
-    ) -> Self {
-        let target = TemplateSettings::of(spec);
-        Self {
-            target_digest: target.digest(),
-            proven: proven.unwrap_or(&target).clone(),
-            target,
-            grace_seconds: daemon_set::grace_seconds(spec, policy),
-            has_boot_parts,
-        }
-    }
-
-    pub fn settings_of(&self, version: &Version) -> &TemplateSettings {
-        if version.settings == self.target_digest {
-            &self.target
-        } else {
-            &self.proven
-        }
-    }
-
-    pub fn daemon_set(&self, owner: &Owner, version: &Version) -> Value {
-        let settings = self.settings_of(version);
-        let mut daemon_set = daemon_set::build(owner, settings, &version.image, self.grace_seconds);
-        if self.has_boot_parts {
-            daemon_set::mount_boot_parts(&mut daemon_set, owner, settings);
-        }
-        daemon_set
+        Some(self.templates.settings_of(&proven.settings))
     }
 }
 
@@ -113,20 +66,26 @@ impl Reconciler {
         {
             proven.settings = target.settings.clone();
         }
+        let shapes = templates.shapes();
         let run_planner = |this: &Self, are_pods_refused| {
             rollout::plan(&PlanInput {
                 target: &target,
                 generation: seen.generation,
                 paused: spec.paused,
-                shutdown_delay: spec.shutdown_delay.get(),
+                aborted_rollout: fetched.desired.fleet.aborted_rollout.as_deref(),
+                shapes: &shapes,
+                lowers_cpu: templates.lowers_cpu(),
+                shutdown_delay: spec.shutdown_delay().get(),
                 policy,
                 pods: fetched.pods(),
                 has_node_count: fetched.objects.has_node_count(),
                 is_template_observed: fetched.objects.is_template_observed(),
                 are_pods_refused,
+                is_quota_full: this.admission.is_quota_full(),
                 state: &state,
                 canary_traffic: &this.canary_traffic,
                 fleet_traffic: &this.fleet_traffic,
+                comparator: &this.comparator,
                 now: seen.now,
                 watching_since: this.watching_since,
             })
@@ -146,17 +105,19 @@ impl Reconciler {
         }
 
         let revision = current_revision(fetched, &plan);
-        let relabel = revision
-            .map(|revision| pods_to_relabel(fetched.pods(), revision))
-            .unwrap_or_default();
+        let pods = fetched.pods();
+        let are_labelled = |revision| {
+            !pods
+                .live()
+                .any(|it| needs_revision_label(it, pods, revision))
+        };
         Decision {
-            is_daemon_set_up_to_date: revision.is_some()
-                && relabel.is_empty()
+            is_daemon_set_up_to_date: revision.is_some_and(are_labelled)
                 && fetched.objects.counts_all_as_updated(),
+            metadata: pod_metadata::patches(pods, &plan.state, revision, policy, seen.now),
             plan,
             templates,
             refusal,
-            relabel,
         }
     }
 
@@ -177,7 +138,7 @@ impl Reconciler {
         // Even with `OnDelete`, a DaemonSet at once deletes the pods of all nodes that its new
         // template does not select.
         if !pods.template.matches(&plan.template)
-            && !self.has_node_for(templates.settings_of(&plan.template))
+            && !self.has_node_for(templates.settings_of(&plan.template.settings))
         {
             let message = format!("{NO_NODES}, so the pods stay as they are");
             return Some(Problem::new(Reason::NoNodes, message));
@@ -190,7 +151,10 @@ impl Reconciler {
 
     fn has_node_for(&self, settings: &TemplateSettings) -> bool {
         let owned = self.owned.borrow();
-        owned.nodes.values().any(|node| node.fits(&settings.pod))
+        owned
+            .nodes
+            .iter()
+            .any(|(key, node)| node.fits(&key.name, &settings.pod))
     }
 }
 
@@ -208,6 +172,7 @@ fn pods_to_replace<'a>(
         !node.has_settings(&plan.template, pods.template)
             || (policy.strategy == Strategy::ReplacePod && lacks_image(node))
             || plan.steps.contains(&(index, Step::Replace))
+            || plan.steps.contains(&(index, Step::Detach))
     };
     pods.nodes
         .iter()
@@ -224,14 +189,4 @@ fn current_revision<'a>(fetched: &'a Fetched, plan: &Plan) -> Option<&'a Revisio
         && latest.annotations == fetched.template
         && fetched.template.matches(&plan.template);
     is_current.then_some(latest)
-}
-
-/// Returns the pods that run what a new pod of `revision` would, but are labelled with an older
-/// revision. Each comes with the label that it should have.
-fn pods_to_relabel(pods: FleetPods, revision: &Revision) -> Vec<(Arc<ProxyPod>, String)> {
-    pods.live()
-        .filter(|node| !node.is_outdated(pods.template) && node.runs(&revision.annotations.image))
-        .filter(|node| node.pod.revision != revision.hash)
-        .map(|node| (node.pod.clone(), revision.hash.clone()))
-        .collect()
 }

@@ -42,6 +42,10 @@ fn rollout_events(before: Option<&Rollout>, rollout: &Rollout) -> Vec<Event> {
         let note = format!("revision {}: {}", rollout.revision, rollout.target_image);
         events.push(event(Normal, "RolloutStarted", &note));
     }
+    if became(|rollout| !rollout.not_resized.is_empty()) {
+        let note = format!("replacing pods instead: {}", rollout.not_resized);
+        events.push(event(Warning, "NotResized", &note));
+    }
     if became(has_canary_soaked)
         && let Some(canary) = &rollout.canary
     {

@@ -34,7 +34,9 @@ use crate::cluster::write_status;
 use crate::compile::Snapshot;
 use crate::link::LinkContext;
 use crate::resources::{FleetStatus, Key, Observation, ProxyFleet};
-use crate::rollout::{CanaryTraffic, Connection, FleetPods, FleetTraffic, Node, PodAnnotations};
+use crate::rollout::{
+    CanaryTraffic, Comparator, Connection, FleetPods, FleetTraffic, Node, PodAnnotations,
+};
 
 /// The longest time between two passes, for deadlines and retries. A pass that finds nothing to do
 /// makes no request.
@@ -57,6 +59,7 @@ pub struct Reconciler {
     canary_traffic: CanaryTraffic,
     last_canary_poll: Instant,
     fleet_traffic: FleetTraffic,
+    comparator: Comparator,
     admission: Admission,
     /// The status as last written. The watch may still show an older one.
     status: FleetStatus,
@@ -76,6 +79,7 @@ struct Fetched {
     /// The annotations of the DaemonSet's pod template.
     template: PodAnnotations,
     nodes: Vec<Node>,
+    outgoing: Vec<Node>,
 }
 
 impl Reconciler {
@@ -94,7 +98,7 @@ impl Reconciler {
         };
         let status = desired.borrow().fleet.status.clone();
         Self {
-            links: PodLinks::new(context.api(), link_context),
+            links: PodLinks::new(context.api(), owner.clone(), link_context),
             admission: Admission::new(context.api(), context.api()),
             owned: context.owned.clone(),
             context,
@@ -105,6 +109,7 @@ impl Reconciler {
             canary_traffic: CanaryTraffic::default(),
             last_canary_poll: Instant::now(),
             fleet_traffic: FleetTraffic::default(),
+            comparator: Comparator::default(),
             status,
             last_status_write: None,
             tls_secret: TlsSecret::default(),
@@ -146,12 +151,15 @@ impl Reconciler {
 
     fn fetch(&mut self) -> Fetched {
         let desired = self.desired.borrow_and_update().clone();
-        let objects = self
-            .owned
-            .borrow_and_update()
-            .of_fleet(&self.context.namespace, &self.owner.name);
+        let objects = self.owned.borrow_and_update().of_fleet(
+            &self.context.namespace,
+            &self.owner.name,
+            &self.owner.uid,
+        );
+        let (nodes, outgoing) = self.links.sync(&objects);
         Fetched {
-            nodes: self.links.sync(&objects.pods),
+            nodes,
+            outgoing,
             template: objects.template(),
             desired,
             objects,
@@ -258,6 +266,7 @@ impl Fetched {
     fn pods(&self) -> FleetPods<'_> {
         FleetPods {
             nodes: &self.nodes,
+            outgoing: &self.outgoing,
             desired: self.objects.desired_nodes(),
             template: &self.template,
         }

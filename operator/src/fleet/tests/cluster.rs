@@ -39,7 +39,7 @@ fn a_pod_on_a_node_that_has_been_tainted_since_need_not_be_counted_as_updated() 
         owned
             .daemon_sets
             .insert(Key::new("rota-system", "rota-edge"), Arc::new(daemon_set));
-        let objects = owned.of_fleet("rota-system", "edge");
+        let objects = owned.of_fleet("rota-system", "edge", "1");
         assert_eq!(
             (objects.desired_nodes(), objects.counts_all_as_updated()),
             (3, expected),

@@ -7,11 +7,10 @@ use rota_protocol::config::Pinning;
 use rota_protocol::control::Status;
 use rota_protocol::release::Release;
 
-use super::daemon_set::TemplateSettings;
+use super::daemon_set::{TemplateSettings, Templates};
 use super::*;
 use crate::resources::{FleetSpec, MAX_FLEET_NAME, RolloutSpec};
-use crate::rollout::{Connection, PodReport};
-use crate::rollout::{Node, PodAnnotations};
+use crate::rollout::{Connection, Node, PodAnnotations, PodReport, Version};
 
 fn spec(mut fields: Value) -> FleetSpec {
     let fields = fields.as_object_mut().unwrap();
@@ -21,14 +20,21 @@ fn spec(mut fields: Value) -> FleetSpec {
     serde_json::from_value(json!(fields)).unwrap()
 }
 
+fn templates_of(fields: Value) -> Templates {
+    Templates::new(&spec(fields), &RolloutSpec::default(), None, false)
+}
+
 fn daemon_set_of(fields: Value) -> Value {
     let owner = Owner {
         name: "edge".into(),
         uid: "1".into(),
     };
-    let spec = spec(fields);
-    let grace = daemon_set::grace_seconds(&spec, &RolloutSpec::default());
-    daemon_set::build(&owner, &TemplateSettings::of(&spec), "image", grace)
+    let templates = templates_of(fields);
+    let version = Version {
+        image: "image".into(),
+        settings: templates.target_digest.clone(),
+    };
+    templates.daemon_set(&owner, &version)
 }
 
 fn pod_of(fields: Value) -> Value {

@@ -7,7 +7,7 @@ use serde_json::from_value;
 use super::*;
 use crate::resources::Phase;
 use crate::rollout::{
-    CanaryTraffic, FleetPods, FleetTraffic, PlanInput, RolloutState, Version, plan,
+    CanaryTraffic, Comparator, FleetPods, FleetTraffic, Grace, PlanInput, RolloutState, plan,
 };
 
 #[test]
@@ -68,6 +68,53 @@ fn the_saved_config_is_kept_in_memory_with_room_for_two_of_the_largest() {
     );
 }
 
+#[test]
+fn a_pod_that_a_load_balancer_checks_from_outside_waits_longer_before_it_stops_accepting() {
+    let host_port = json!([{"name": "http", "port": 8080, "hostPort": 80}]);
+    for (fields, seconds) in [
+        (json!({}), 5),
+        (json!({"service": {"type": "LoadBalancer"}}), 35),
+        (json!({"listeners": host_port}), 35),
+        (json!({"listeners": host_port, "shutdownDelay": "1s"}), 1),
+    ] {
+        let drain = RolloutSpec::default().workers.drain_timeout.get().as_secs() as u32;
+        let grace = templates_of(fields).grace_seconds(Grace::Short);
+        assert_eq!(grace, seconds + drain);
+    }
+}
+
+#[test]
+fn affinity_security_contexts_and_env_reach_the_pod() {
+    let term = json!({"matchExpressions": [{"key": "edge", "operator": "Exists"}]});
+    let required = json!({"nodeSelectorTerms": [term]});
+    let affinity =
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}});
+    let pod = pod_of(json!({"pod": {
+        "affinity": affinity,
+        "securityContext": {"fsGroup": 7},
+        "containerSecurityContext": {"runAsUser": 101},
+        "env": [{"name": "ROTA_LOG", "value": "debug"}],
+    }}));
+    let proxy = &pod["containers"][0];
+    assert_eq!(pod["affinity"], affinity);
+    assert_eq!(pod["securityContext"]["fsGroup"], 7);
+    assert_eq!(pod["securityContext"]["runAsNonRoot"], true);
+    assert_eq!(proxy["securityContext"]["runAsUser"], 101);
+    assert_eq!(proxy["securityContext"]["readOnlyRootFilesystem"], true);
+    let env = proxy["env"].as_array().unwrap();
+    assert!(env.contains(&json!({"name": "ROTA_LOG", "value": "debug"})));
+}
+
+#[test]
+fn a_misspelt_field_of_an_embedded_type_is_refused_by_name() {
+    let fields = json!({
+        "listeners": [{"name": "http", "port": 8080}],
+        "pod": {"securityContext": {"seccompProfile": {"type": "Localhost", "profile": "a"}}},
+    });
+    let error = from_value::<FleetSpec>(fields).unwrap_err().to_string();
+    assert!(error.contains("seccompProfile.profile"), "{error}");
+}
+
 /// Loads sample fleet specs, each with the pod template and the `status.podSettings` that release
 /// 0.1.0 produced for it.
 fn released() -> Vec<Value> {
@@ -106,22 +153,28 @@ fn upgrading_the_operator_replaces_no_pod_of_the_released_version() {
             target: &version(TemplateSettings::of(&spec(fleet["spec"].clone()))),
             generation: 1,
             paused: false,
+            aborted_rollout: None,
+            shapes: &templates_of(fleet["spec"].clone()).shapes(),
+            lowers_cpu: false,
             shutdown_delay: Default::default(),
             policy: &RolloutSpec::default(),
             pods: FleetPods {
                 nodes: &nodes,
+                outgoing: &[],
                 desired: 1,
                 template: &PodAnnotations::of(&from_value(template["metadata"].clone()).unwrap()),
             },
             has_node_count: true,
             is_template_observed: true,
             are_pods_refused: false,
+            is_quota_full: false,
             state: &RolloutState {
                 proven: Some(proven),
                 ..RolloutState::default()
             },
             canary_traffic: &CanaryTraffic::default(),
             fleet_traffic: &FleetTraffic::default(),
+            comparator: &Comparator::default(),
             now: Timestamp::UNIX_EPOCH,
             watching_since: Timestamp::UNIX_EPOCH,
         });

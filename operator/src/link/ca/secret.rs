@@ -10,8 +10,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, ResourceExt};
 use rota_protocol::pod::{TLS_CERTIFICATE, TLS_KEY};
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -28,9 +29,9 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(5);
 
 impl ControlCa {
     /// Reads the CAs from their Secret, and creates it if there is none. Retries until it succeeds.
-    pub async fn load(secrets: &Api<Secret>) -> Arc<Self> {
+    pub async fn load(secrets: &Api<Secret>, owners: &[OwnerReference]) -> Arc<Self> {
         loop {
-            let stored = sync_secret(secrets, None).await;
+            let stored = sync_secret(secrets, owners, None).await;
             match stored.and_then(|cas| Self::new(cas, SystemTime::now())) {
                 Ok(ca) => return Arc::new(ca),
                 Err(error) => warn!("{error:#}; trying again"),
@@ -40,11 +41,11 @@ impl ControlCa {
     }
 
     /// Keeps rotating the CAs, renewing the operator's certificate and repairing the Secret.
-    pub async fn maintain(&self, secrets: &Api<Secret>) -> ! {
+    pub async fn maintain(&self, secrets: &Api<Secret>, owners: &[OwnerReference]) -> ! {
         loop {
             sleep(SYNC_INTERVAL).await;
             let mut cas = self.state().cas.clone();
-            match sync_secret(secrets, Some(&cas)).await {
+            match sync_secret(secrets, owners, Some(&cas)).await {
                 Ok(stored) => cas = stored,
                 // The operator's certificate is renewed even if the Secret cannot be reached.
                 Err(error) => warn!("{error:#}"),
@@ -57,7 +58,11 @@ impl ControlCa {
 }
 
 /// Reads the Secret, writes it back if it needs a change, and returns the CAs that it then holds.
-async fn sync_secret(secrets: &Api<Secret>, in_use: Option<&CaSet>) -> anyhow::Result<CaSet> {
+async fn sync_secret(
+    secrets: &Api<Secret>,
+    owners: &[OwnerReference],
+    in_use: Option<&CaSet>,
+) -> anyhow::Result<CaSet> {
     let stored = secrets
         .get_opt(NAME)
         .await
@@ -73,7 +78,10 @@ async fn sync_secret(secrets: &Api<Secret>, in_use: Option<&CaSet>) -> anyhow::R
     let data = secret.data.get_or_insert_default();
     let before = data.clone();
     let cas = repair_and_rotate(data, in_use, SystemTime::now())?;
-    if *data != before {
+    if *data != before || !secret.owner_references().starts_with(owners) {
+        if !owners.is_empty() {
+            *secret.owner_references_mut() = owners.to_vec();
+        }
         let written = match secret.metadata.resource_version {
             Some(_) => secrets.replace(NAME, &PostParams::default(), &secret).await,
             None => secrets.create(&PostParams::default(), &secret).await,

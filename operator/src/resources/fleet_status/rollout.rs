@@ -39,6 +39,10 @@ pub struct Rollout {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = Self::MAX_EXCUSED_NODES), inner(length(max = 253)))]
     pub excused_nodes: Vec<String>,
+    /// Why pods are replaced for a change of CPU or memory, and not resized in place.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = Self::MAX_NOT_RESIZED))]
+    pub not_resized: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
     #[serde(default, skip_serializing_if = "ComparisonStatus::is_empty")]
@@ -60,6 +64,7 @@ pub struct Rollout {
 impl Rollout {
     pub const MAX_ACTIVE_NODES: usize = 32;
     pub const MAX_EXCUSED_NODES: usize = 256;
+    pub const MAX_NOT_RESIZED: usize = 2048;
 
     pub fn has_failed(&self) -> bool {
         self.failed || self.phase.is_rollback()
@@ -108,8 +113,8 @@ pub struct Canary {
     /// The names of the canary nodes.
     #[schemars(length(max = Self::MAX_NODES), inner(length(max = 253)))]
     pub nodes: Vec<String>,
-    /// The stage of the canary. In Starting, each canary node gets one new worker, or a new pod. In
-    /// Soaking, the error rates of new and old workers are compared. Inconclusive means that there
+    /// The stage of the canary. In Starting, each canary node gets one new worker, or a new or
+    /// resized pod. In Soaking, new and old workers are compared. Inconclusive means that there
     /// were too few requests and the policy says to pause. In Finishing, each canary node is fully
     /// upgraded, and in Watching it is watched for crashes. After Passed, the other nodes follow.
     pub stage: CanaryStage,
@@ -165,6 +170,30 @@ pub struct ComparisonStatus {
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 1024))]
     pub verdict: String,
+    /// What has been measured so far, for old and new workers. After a rollout, these are the
+    /// figures that it was judged by.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub figures: Vec<Figure>,
+    /// The route whose requests the figures describe, if the rollout has failed on one. Otherwise
+    /// they describe all requests.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = RouteCounts::MAX_NAME))]
+    pub route: String,
+}
+
+/// One measurement of the old workers and of the new ones.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Figure {
+    /// What was measured, such as latency p50.
+    #[schemars(length(max = 64))]
+    pub name: String,
+    /// The value for the old workers, with its unit.
+    #[schemars(length(max = 64))]
+    pub old: String,
+    /// The value for the new workers, with its unit.
+    #[schemars(length(max = 64))]
+    pub new: String,
 }
 
 impl ComparisonStatus {

@@ -33,6 +33,7 @@ fn is_worse(routes: &[Counts]) -> Option<bool> {
             .map(route)
             .collect::<CountsByRoute>(),
         &Analysis::default(),
+        &|_| 0.0,
     ) {
         AnalysisResult::Worse(_) => Some(true),
         AnalysisResult::NoWorse(_) => Some(false),

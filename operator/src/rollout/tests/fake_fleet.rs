@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::clients::{Clients, Load};
 use super::fake_pod::{self, pod_of, status_of};
+use super::workload::Workload;
 use crate::resources::{Canary, Counts};
 use crate::rollout::*;
 
@@ -15,26 +16,36 @@ pub struct Fleet {
     pub target: Version,
     pub generation: i64,
     pub paused: bool,
+    pub aborted_rollout: Option<String>,
     pub policy: RolloutSpec,
     pub template: PodAnnotations,
     /// Whether the cluster refuses pods with the target's settings.
     pub refuses: bool,
+    pub is_quota_full: bool,
+    /// Whether each new pod takes a port of its node.
+    pub has_host_port: bool,
     /// The number of workers in each new pod.
     pub workers: u32,
     pub nodes: Vec<Node>,
+    pub outgoing: Vec<Node>,
     /// The nodes that wait for a pod.
     pub without_pod: Vec<String>,
     pub load: Load,
     pub clients: Clients,
+    /// If set, this replaces `load` and `clients`, and the workers report measurements.
+    pub workload: Option<Workload>,
     pub state: RolloutState,
     pub blocker: Option<Problem>,
     pub now: Timestamp,
     pub watching_since: Timestamp,
     canary_traffic: CanaryTraffic,
     fleet_traffic: FleetTraffic,
+    comparator: Comparator,
     pulls: BTreeMap<String, PullTimers>,
     /// Every step so far, with the number of its node.
     pub log: Vec<(usize, Step)>,
+    /// The grace of each outgoing pod that has been deleted.
+    pub graces: Vec<Grace>,
     /// The `hold_after` of the last upgrade request, by pod UID.
     holds: BTreeMap<String, Option<u32>>,
 }
@@ -67,7 +78,14 @@ impl Fleet {
                 settings: "first".into(),
                 restart: String::new(),
             },
+            aborted_rollout: None,
             refuses: false,
+            is_quota_full: false,
+            has_host_port: false,
+            outgoing: Vec::new(),
+            workload: None,
+            comparator: Comparator::default(),
+            graces: Vec::new(),
             workers,
             nodes: Vec::new(),
             without_pod: (0..nodes).map(name).collect(),
@@ -110,6 +128,7 @@ impl Fleet {
     pub fn restart_operator(&mut self) {
         self.canary_traffic = CanaryTraffic::default();
         self.fleet_traffic = FleetTraffic::default();
+        self.comparator = Comparator::default();
         self.pulls.clear();
         self.watching_since = self.now;
     }
@@ -129,6 +148,7 @@ impl Fleet {
         for (index, step) in self.run_planner() {
             self.take_step(index, step);
         }
+        self.advance_outgoing();
         self.advance_pods(moves);
     }
 
@@ -139,7 +159,7 @@ impl Fleet {
         assert_eq!(self.run_planner(), []);
     }
 
-    fn pods(&self) -> FleetPods<'_> {
+    pub fn pods(&self) -> FleetPods<'_> {
         let desired = self
             .nodes
             .iter()
@@ -148,6 +168,7 @@ impl Fleet {
             + self.without_pod.len();
         FleetPods {
             nodes: &self.nodes,
+            outgoing: &self.outgoing,
             desired: desired as u32,
             template: &self.template,
         }
@@ -164,7 +185,14 @@ impl Fleet {
                 .or_default()
                 .fail_overdue(&mut node.pod, self.now);
         }
+        let versions = self.state.proven.iter().chain([&self.target]);
+        let shapes = versions.map(|it| (it.settings.clone(), fake_pod::shape(&it.settings)));
         let plan = plan(&PlanInput {
+            aborted_rollout: self.aborted_rollout.as_deref(),
+            shapes: &shapes.collect(),
+            lowers_cpu: self.target.settings.ends_with("-small"),
+            is_quota_full: self.is_quota_full,
+            comparator: &self.comparator,
             target: &self.target,
             generation: self.generation,
             paused: self.paused,
@@ -180,7 +208,23 @@ impl Fleet {
             now: self.now,
             watching_since: self.watching_since,
         });
-        self.clients.send(&self.nodes, self.load);
+        match &mut self.workload {
+            Some(workload) => workload.send(&self.nodes),
+            None => self.clients.send(&self.nodes, self.load),
+        }
+        self.poll(&plan);
+        for (index, grace) in plan.finished {
+            pod_of(&mut self.outgoing[index]).terminating = true;
+            self.graces.push(grace);
+        }
+        self.template.image = plan.template.image;
+        self.template.settings = plan.template.settings;
+        self.state = plan.state;
+        self.blocker = plan.blocker;
+        plan.steps
+    }
+
+    fn poll(&mut self, plan: &Plan) {
         if let Some(poll) = &plan.canary_poll {
             let reports = self.reports(poll.pods.iter().map(|pod| &pod.uid));
             self.canary_traffic.add(poll, reports, self.now);
@@ -193,11 +237,15 @@ impl Fleet {
             Some(_) => {}
             None => self.fleet_traffic = FleetTraffic::default(),
         }
-        self.template.image = plan.template.image;
-        self.template.settings = plan.template.settings;
-        self.state = plan.state;
-        self.blocker = plan.blocker;
-        plan.steps
+        let Some(poll) = &plan.measurement_poll else {
+            self.comparator = Comparator::default();
+            return;
+        };
+        let reports = poll.pods.iter().map(|pod| {
+            let workload = self.workload.as_ref()?;
+            workload.measurements(self.nodes.iter().find(|node| node.pod.uid == pod.uid)?)
+        });
+        self.comparator.add(poll, reports.collect(), self.now);
     }
 
     fn reports<'a>(&self, pods: impl Iterator<Item = &'a String>) -> Vec<Option<Traffic>> {
@@ -206,8 +254,11 @@ impl Fleet {
             .iter()
             .map(|node| (&node.pod.uid, node))
             .collect();
-        pods.map(|uid| self.clients.report(nodes.get(uid)?))
-            .collect()
+        pods.map(|uid| match &self.workload {
+            Some(workload) => workload.traffic(nodes.get(uid)?),
+            None => self.clients.report(nodes.get(uid)?),
+        })
+        .collect()
     }
 
     /// Takes a step, and checks that it keeps the fleet within `maxConcurrent`.
@@ -217,14 +268,31 @@ impl Fleet {
         self.log
             .push((node.name()["node".len()..].parse().unwrap(), step.clone()));
         match step {
-            Step::Replace => {
+            Step::Replace | Step::Detach => {
                 let unavailable = self.pods().unavailable() as usize;
                 assert!(
                     !node.is_available() || unavailable < max_concurrent,
                     "{unavailable} nodes are out, and {} follows",
                     node.name()
                 );
+                if step == Step::Detach {
+                    self.outgoing.push(node.clone());
+                }
                 pod_of(&mut self.nodes[index]).terminating = true;
+            }
+            Step::Resize { settings, attempt } => {
+                let is_resizing = |node: &Node| node.pod.annotations.settings.starts_with(RESIZING);
+                let serving = self.nodes.iter().filter(|node| node.is_available());
+                let resizing = serving.filter(|node| is_resizing(node)).count();
+                assert!(
+                    is_resizing(node) || !node.is_available() || resizing < max_concurrent,
+                    "{resizing} pods are being resized, and that on {} follows",
+                    node.name()
+                );
+                fake_pod::request_resize(&mut self.nodes[index], &settings, attempt);
+            }
+            Step::FinishResize { settings } => {
+                pod_of(&mut self.nodes[index]).annotations.settings = settings;
             }
             Step::Stage {
                 container, image, ..
@@ -246,11 +314,32 @@ impl Fleet {
         }
     }
 
+    /// Takes the pods that have been detached from the DaemonSet, and removes deleted ones.
+    fn advance_outgoing(&mut self) {
+        let is_detached = |node: &mut Node| {
+            let mut outgoing = self.outgoing.iter();
+            node.pod.terminating && outgoing.any(|old| old.pod.uid == node.pod.uid)
+        };
+        let detached = self.nodes.extract_if(.., is_detached);
+        self.without_pod
+            .extend(detached.map(|node| node.name().to_owned()));
+        self.outgoing.retain(|old| !old.pod.terminating);
+        for old in &mut self.outgoing {
+            match self.nodes.iter().find(|node| node.name() == old.name()) {
+                Some(successor) => old.kubelet = successor.kubelet,
+                None => old.without_successor_for += Duration::from_secs(1),
+            }
+        }
+    }
+
     fn advance_pods(&mut self, mut moves: impl FnMut() -> bool) {
         for node in self.nodes.iter_mut().filter(|node| !node.pod.terminating) {
             let is_upgrading = node
                 .unfinished_upgrade()
                 .is_some_and(|upgrade| upgrade.phase == UpgradePhase::Progressing);
+            if node.pod.resize != KubeletResize::Done && !node.kubelet.is_down && moves() {
+                fake_pod::advance_resize(node);
+            }
             if is_upgrading && moves() {
                 let hold_after = self.holds[&node.pod.uid];
                 fake_pod::advance(status_of(node), hold_after, self.now);
@@ -263,8 +352,8 @@ impl Fleet {
             }
         }
         let filled = self.without_pod.extract_if(.., |_| moves());
-        self.nodes
-            .extend(filled.map(|name| fake_pod::create(name, &self.template, self.now)));
+        let create = |name| fake_pod::create(name, &self.template, self.has_host_port, self.now);
+        self.nodes.extend(filled.map(create));
         let gone = self.nodes.extract_if(.., |node| {
             node.pod.terminating && !node.kubelet.is_down && moves()
         });
@@ -300,7 +389,7 @@ impl Fleet {
     pub fn replaced(&self) -> Vec<usize> {
         self.log
             .iter()
-            .filter(|(_, step)| *step == Step::Replace)
+            .filter(|(_, step)| matches!(step, Step::Replace | Step::Detach))
             .map(|(number, _)| *number)
             .collect()
     }

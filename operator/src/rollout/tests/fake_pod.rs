@@ -12,7 +12,9 @@
 //! | `mute` | It sends no responses. |
 //! | `hanging` | It does not even respond to its supervisor. |
 //!
-//! A pod with the settings `bad` cannot start, and one with `huge` is never scheduled.
+//! A pod with the settings `bad` cannot start, and one with `huge` is never scheduled. Settings
+//! named `SHAPE-SIZE` differ from `SHAPE` only in CPU and memory. The sizes `refused`, `infeasible`
+//! and `deferred` cannot be reached in place.
 
 use std::sync::Arc;
 
@@ -39,8 +41,18 @@ pub fn pod_of(node: &mut Node) -> &mut ProxyPod {
     Arc::make_mut(&mut node.pod)
 }
 
-pub fn create(name: String, template: &PodAnnotations, now: Timestamp) -> Node {
+pub fn shape(settings: &str) -> String {
+    settings.split('-').next().unwrap().into()
+}
+
+pub fn create(
+    name: String,
+    template: &PodAnnotations,
+    has_host_port: bool,
+    now: Timestamp,
+) -> Node {
     let pod = ProxyPod {
+        has_host_port,
         uid: format!("{name} {now}"),
         node: name,
         annotations: template.clone(),
@@ -106,6 +118,30 @@ pub fn stage(node: &mut Node, name: String, image: String, now: Timestamp) {
         failure: None,
         pull_error,
     });
+}
+
+pub fn request_resize(node: &mut Node, settings: &str, attempt: String) {
+    if settings.ends_with("-refused") {
+        let reason = "another QoS class".into();
+        node.refused_resize = Some(Refusal { attempt, reason });
+        return;
+    }
+    node.resizing_for = Duration::ZERO;
+    let pod = pod_of(node);
+    pod.shape = Some(shape(settings));
+    pod.annotations.settings = format!("{RESIZING}{settings}");
+    pod.resize = KubeletResize::Pending(String::new());
+}
+
+/// Plays the kubelet's part in a resize.
+pub fn advance_resize(node: &mut Node) {
+    node.resizing_for += Duration::from_secs(1);
+    let pod = pod_of(node);
+    pod.resize = match pod.annotations.settings.rsplit('-').next() {
+        Some("infeasible") => KubeletResize::Infeasible("pinned".into()),
+        Some("deferred") => KubeletResize::Pending("no room yet".into()),
+        _ => KubeletResize::Done,
+    };
 }
 
 pub fn start_upgrade(node: &mut Node, Upgrade { id, release, .. }: Upgrade) {

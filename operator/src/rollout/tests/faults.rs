@@ -1,7 +1,5 @@
 //! Nodes that restart, flap, stop responding or wait in the middle of a rollout.
 
-use rota_protocol::control::WorkerState;
-
 use super::*;
 
 /// Upgrades three nodes to `two:1` one at a time, until the first is done and the second half done.

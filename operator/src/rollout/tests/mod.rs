@@ -1,17 +1,22 @@
 mod analysis;
 mod canary;
 mod clients;
+mod comparison;
 mod fake_fleet;
 mod fake_pod;
 mod faults;
+mod overlap;
 mod pulls;
 mod replacement;
+mod resize;
 mod route_stats;
 mod simulation;
 mod soak;
+mod withdrawal;
+mod workload;
 
 use k8s_openapi::jiff::SignedDuration;
-use rota_protocol::control::UpgradePhase;
+use rota_protocol::control::{UpgradePhase, WorkerState};
 
 use super::*;
 use crate::resources::{Counts, Reason};
@@ -141,6 +146,41 @@ fn a_pause_holds_a_pod_between_workers_for_longer_than_the_deadline() {
     fleet.set_paused(false);
     fleet.settle();
     fleet.assert_ended(Phase::Complete, "two:1");
+}
+
+#[test]
+fn an_abort_rolls_back_at_once_even_if_paused_and_holds_until_the_target_changes() {
+    for on_failure in [OnFailure::Rollback, OnFailure::Pause] {
+        let mut fleet = Fleet::new(3, "one:1", 1);
+        fleet.policy.on_failure = on_failure;
+        fleet.set_image("two:1");
+        fleet.run_until_workers_updated(3);
+        fleet.set_paused(true);
+        fleet.settle();
+        fleet.aborted_rollout = Some(fleet.rollout().id.clone());
+        fleet.run(12);
+        fleet.assert_ended(Phase::RolledBack, "one:1");
+        assert_eq!(fleet.rollout().message, "two:1 was aborted");
+        fleet.set_paused(false);
+        fleet.settle();
+        fleet.assert_ended(Phase::RolledBack, "one:1");
+        fleet.set_image("three:1");
+        fleet.settle();
+        fleet.assert_ended(Phase::Complete, "three:1");
+    }
+}
+
+#[test]
+fn the_status_says_which_worker_an_upgrade_waits_for() {
+    let mut fleet = Fleet::new(3, "one:1", 1);
+    fleet.set_image("two:1");
+    fleet.run_until_workers_updated(3);
+    status_of(&mut fleet.nodes[1]).workers[1].state = WorkerState::Draining;
+    fleet.pass_where(|| false);
+    assert_eq!(
+        fleet.rollout().message,
+        "upgrading node1 to two:1; node1: waiting for the old worker 1 to drain"
+    );
 }
 
 #[test]

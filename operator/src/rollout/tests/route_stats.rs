@@ -12,7 +12,7 @@ fn counts(errors: u32, requests: u32) -> RequestCounts {
 }
 
 fn analyze(stats: &RouteStats) -> AnalysisResult {
-    stats.analyze(&Analysis::default(), 20)
+    stats.analyze(&Analysis::default(), 20, &|_| 0.0)
 }
 
 fn with_a_healthy_route() -> RouteStats {

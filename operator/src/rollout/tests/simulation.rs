@@ -8,15 +8,11 @@ use super::fake_fleet::name;
 use super::fake_pod::release;
 use super::*;
 
-/// A SplitMix64 random number generator.
-struct Random(u64);
+struct Random(fastrand::Rng);
 
 impl Random {
     fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ (mixed >> 31)) as usize % limit
+        self.0.usize(..limit)
     }
 
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -35,7 +31,7 @@ struct Simulation {
 
 impl Simulation {
     fn new(seed: u64, nodes: usize, max_concurrent: &[serde_json::Value]) -> Self {
-        let mut random = Random(seed);
+        let mut random = Random(fastrand::Rng::with_seed(seed));
         let policy = json!({
             "strategy": random.pick(&["PerWorker", "PerWorker", "ReplacePod"]),
             "nodes": {
@@ -49,6 +45,10 @@ impl Simulation {
         });
         let mut fleet = Fleet::with(nodes, random.pick(&[1, 2, 3]), "one:1", policy);
         fleet.clients.keep_alive = random.below(2) == 0;
+        fleet.has_host_port = random.below(2) == 0;
+        for node in &mut fleet.nodes {
+            pod_of(node).has_host_port = fleet.has_host_port;
+        }
         Self {
             fleet,
             random,
@@ -72,11 +72,19 @@ impl Simulation {
             "failing:1",
             "hanging:1",
         ];
-        match self.random.below(4) {
-            0 => self.fleet.set_settings(
-                self.random
-                    .pick(&["first", "second", "third", "bad", "huge"]),
-            ),
+        let settings = [
+            "first",
+            "first-large",
+            "first-small",
+            "first-refused",
+            "first-infeasible",
+            "second",
+            "third",
+            "bad",
+            "huge",
+        ];
+        match self.random.below(3) {
+            0 => self.fleet.set_settings(self.random.pick(&settings)),
             _ => self.fleet.set_image(self.random.pick(&images)),
         }
     }
@@ -109,7 +117,8 @@ impl Simulation {
                 }
             }
             6..10 if up > 2 => {
-                fleet.nodes.remove(index);
+                let gone = fleet.nodes.remove(index);
+                fleet.outgoing.retain(|old| old.name() != gone.name());
             }
             10..15 => {
                 fleet.without_pod.push(name(self.joined));
@@ -173,6 +182,7 @@ impl Simulation {
     #[track_caller]
     fn run_to_the_end(&mut self) {
         let has_ended = |fleet: &Fleet| {
+            let proven = fleet.state.proven.as_ref().unwrap();
             let is_held = fleet.rollout().failed && fleet.rollout().phase == Phase::Paused;
             is_held
                 || (fleet.rollout().phase.has_ended()
@@ -181,7 +191,8 @@ impl Simulation {
                         node.kubelet.is_down
                             || node.is_healthy()
                                 && !node.is_upgrading()
-                                && node.runs(fleet.proven_image().unwrap())
+                                && node.runs(&proven.image)
+                                && node.has_settings(proven, &fleet.template)
                     }))
         };
         let mut ended_passes = 0;

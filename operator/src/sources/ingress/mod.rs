@@ -25,6 +25,7 @@ use tracing::debug;
 
 pub use self::annotations::{PREFIX as ANNOTATION_PREFIX, size as parse_size};
 pub use self::class::Class;
+pub use self::names::ingress_of;
 pub use self::objects::Objects;
 pub use self::report::{IngressReport, status_with};
 pub use self::spec::Ingress;
@@ -34,7 +35,7 @@ use crate::model::{
     CoreObjects, Kind, Model, ObjectId, Results, Route, StatusHistory, check_route, hosts_or_any,
     in_namespace,
 };
-use crate::resources::Key;
+use crate::resources::{Key, Problem, Reason};
 
 /// Keeps the model's Ingress routes and backends up to date, a namespace at a time.
 #[derive(Default)]
@@ -131,10 +132,13 @@ impl IngressSource {
             for (key, source) in in_namespace(&objects.ingresses, namespace) {
                 if let Some(fleet) = objects.fleet_of(source) {
                     by_fleet.entry(fleet).or_default().push((key, source));
-                } else if self.still_has_addresses(key, source) {
-                    translation
-                        .entries
-                        .insert(key.clone(), Entry::without_fleet(source));
+                    continue;
+                }
+                let problem = self.lost_class(key, source, objects);
+                if problem.is_some() || self.still_has_addresses(key, source) {
+                    let mut entry = Entry::without_fleet(source);
+                    entry.problems.extend(problem);
+                    translation.entries.insert(key.clone(), entry);
                 }
             }
         }
@@ -167,6 +171,22 @@ impl IngressSource {
         }
         self.linked = linked;
         namespaces
+    }
+
+    /// Reports an Ingress that was Rota's until its class was deleted, or stopped being the default.
+    fn lost_class(&self, key: &Key, source: &Ingress, objects: &Objects) -> Option<Problem> {
+        let class = objects.class_of(source);
+        let previous = &self.entries.get(key)?.source;
+        if previous.uid != source.uid || objects.class_of(previous) != class {
+            return None;
+        }
+        let cause = match class {
+            Some(class) if objects.classes.contains_key(&Key::global(class)) => return None,
+            Some(class) => format!("its IngressClass {class} has been deleted"),
+            None => "it names no IngressClass, and the cluster has no single default".into(),
+        };
+        let message = format!("Rota no longer serves this Ingress: {cause}");
+        Some(Problem::new(Reason::NotServed, message))
     }
 
     /// Whether an Ingress was Rota's and has the same addresses as it had then.

@@ -15,3 +15,9 @@ pub fn part_key(ingress: &Key, part: &str) -> Key {
         &format!("ingress:{}:{part}", ingress.name),
     )
 }
+
+/// Returns the Ingress that a pool of a config belongs to, if it is an Ingress's.
+pub fn ingress_of(pool: &Key) -> Option<Key> {
+    let (name, _) = pool.name.strip_prefix("ingress:")?.split_once(':')?;
+    Some(Key::new(&pool.namespace, name))
+}

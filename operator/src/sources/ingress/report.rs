@@ -24,6 +24,8 @@ pub struct IngressReport {
     /// `None` once the Ingress has left Rota's classes.
     pub fleet: Option<String>,
     pub problems: Vec<Problem>,
+    /// The names of its pools in the fleet's config.
+    pub pools: Vec<String>,
     /// The addresses that its status should have. `None` leaves the status as it is.
     pub addresses: Option<Vec<String>>,
     /// How Rota deliberately serves it differently from ingress-nginx, for the migration check.
@@ -58,6 +60,7 @@ impl IngressReport {
             source: entry.source.clone(),
             fleet: entry.fleet.clone(),
             problems,
+            pools: entry.backends.iter().map(ToString::to_string).collect(),
             addresses,
             differences: entry.differences.clone(),
         }

@@ -53,6 +53,7 @@ impl From<networking::Ingress> for Ingress {
             .and_then(|status| status.load_balancer?.ingress);
         let addresses = addresses.into_iter().flatten();
         Self {
+            aborted_rollout: None,
             uid: metadata.uid.unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),
             created: metadata.creation_timestamp.map(|time| time.0),

@@ -47,7 +47,8 @@ impl Translation {
 #[derive(PartialEq)]
 pub struct Entry {
     pub source: Arc<Ingress>,
-    /// `None` from when the Ingress leaves Rota's classes until its addresses are removed.
+    /// `None` from when the Ingress leaves Rota's classes until its addresses are removed, or for as
+    /// long as its class is missing.
     pub fleet: Option<String>,
     /// The keys of its routes and backends in the model, sorted.
     pub routes: Vec<Key>,

@@ -73,7 +73,7 @@ fn settings(
     let mut config = Config {
         workers: spec.workers.clone(),
         rollout: rollout.workers.clone(),
-        shutdown_delay: spec.shutdown_delay,
+        shutdown_delay: spec.shutdown_delay(),
         backend_addresses: spec.backend_addresses.clone().into(),
         trusted_proxies: spec.trusted_proxies.clone(),
         max_connections: spec.max_connections,

@@ -7,7 +7,8 @@ use rota_protocol::config::Pool;
 use super::{StoredPolicy, StoredPool, StoredRoute};
 use crate::model::{BackendResult, Diagnostic, ParentResult, RouteResult};
 use crate::resources::{
-    Attachment, Condition, Observation, PolicyStatus, PoolStatus, Problem, READY, RouteStatus,
+    Attachment, Condition, Observation, PolicyStatus, PoolStatus, Problem, READY, RECONCILING,
+    RouteStatus,
 };
 
 const WITHIN_LIMITS: &str = "WithinLimits";
@@ -60,11 +61,11 @@ impl RouteReport {
 
     pub fn status(&self) -> RouteStatus {
         let observation = Observation::now(self.source.generation);
-        let ready = observation.ready(&self.source.status.conditions, &self.problems());
+        let current = &self.source.status.conditions;
         let parents = self.result.parents.iter();
         RouteStatus {
             observed_generation: observation.generation,
-            conditions: vec![ready],
+            conditions: observation.ready_or_reconciling(current, &self.problems()),
             fleets: parents
                 .map(|parent| self.status_in(parent, observation))
                 .collect(),
@@ -126,13 +127,13 @@ impl PoolReport {
     /// While `health` is unknown, the pool keeps those that it has.
     pub fn status(&self, observation: Observation, health: Option<Vec<Condition>>) -> PoolStatus {
         let current = &self.source.status.conditions;
-        let mut conditions = vec![observation.ready(current, &self.problems)];
+        let mut conditions = observation.ready_or_reconciling(current, &self.problems);
         if let Some(Problem { reason, message }) = Problem::combine(&self.caps) {
             conditions.push(observation.condition(current, WITHIN_LIMITS, false, reason, &message));
         }
         conditions.extend(health.unwrap_or_else(|| {
-            let is_from_pods =
-                |condition: &&Condition| ![READY, WITHIN_LIMITS].contains(&&*condition.r#type);
+            let own = [READY, RECONCILING, WITHIN_LIMITS];
+            let is_from_pods = |condition: &&Condition| !own.contains(&&*condition.r#type);
             current.iter().filter(is_from_pods).cloned().collect()
         }));
         PoolStatus {

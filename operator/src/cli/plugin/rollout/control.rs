@@ -1,5 +1,4 @@
-//! `kubectl rota rollout pause`, `resume`, `undo` and `restart`. Each sets one field of the fleet's
-//! spec.
+//! `kubectl rota rollout pause`, `resume`, `abort`, `undo` and `restart`. Each patches the fleet.
 
 use std::time::Duration;
 
@@ -14,9 +13,10 @@ use super::follow::current_status;
 use super::undo::{self, Undo};
 use crate::cli::plugin::output::{print, print_as, warn};
 use crate::cli::plugin::{Plugin, api_error};
-use crate::resources::{Phase, ProxyFleet, READY, Reason};
+use crate::resources::{ABORT_ANNOTATION, Phase, ProxyFleet, READY, Reason};
 
 const FIELD_MANAGER: &str = "kubectl-rota";
+const MAX_CONFLICTS: u32 = 20;
 /// How long to wait for the operator to see a change. This allows for a leader election.
 const OPERATOR_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -35,7 +35,7 @@ impl Plugin {
                  change again",
             );
         }
-        let paused = self.patch_spec(&fleet, json!({"paused": true})).await?;
+        let paused = self.set_paused(&fleet).await?;
         self.confirm(&paused, "paused")
     }
 
@@ -49,7 +49,7 @@ impl Plugin {
         // first, wait for the operator to see that, and then resume.
         let mut has_timed_out = false;
         if paused_by_operator {
-            self.patch_spec(&fleet, json!({"paused": true})).await?;
+            self.set_paused(&fleet).await?;
             has_timed_out = !self.wait_until_pause_is_seen(&fleet.name_any()).await;
         }
         let resumed = self.patch_spec(&fleet, json!({"paused": false})).await?;
@@ -60,6 +60,23 @@ impl Plugin {
             );
         }
         self.confirm(&resumed, "resumed")
+    }
+
+    /// Also ends an abort, so that the next `resume` tries the rollout again.
+    async fn set_paused(&self, fleet: &ProxyFleet) -> Result<ProxyFleet> {
+        let metadata = json!({"annotations": {ABORT_ANNOTATION: null}});
+        let patch = json!({"metadata": metadata, "spec": {"paused": true}});
+        self.patch(fleet, patch).await
+    }
+
+    pub async fn abort(&self, fleet: &str) -> Result<()> {
+        let fleet = self.fleet(fleet).await?;
+        let rollout = undo::abortable(&fleet)
+            .with_context(|| format!("cannot abort the rollout of {}", fleet.name_any()))?;
+        let metadata = json!({"annotations": {ABORT_ANNOTATION: rollout.id}});
+        // The next change would otherwise wait for a `resume`.
+        let patch = json!({"metadata": metadata, "spec": {"paused": false}});
+        self.confirm(&self.patch(&fleet, patch).await?, "aborted")
     }
 
     /// Waits until the operator has seen `spec.paused`. Returns false if the wait fails.
@@ -74,6 +91,12 @@ impl Plugin {
 
     pub async fn undo(&self, fleet: &str, to_revision: Option<i64>) -> Result<()> {
         let fleet = self.fleet(fleet).await?;
+        if to_revision.is_none()
+            && let Some(reason) = undo::why_abort_instead(&fleet)
+        {
+            warn(format_args!("aborting the rollout, since {reason}"));
+            return self.abort(&fleet.name_any()).await;
+        }
         let Undo {
             image,
             changes_image,
@@ -84,44 +107,77 @@ impl Plugin {
         if !changes_image {
             return self.confirm(&fleet, &format!("already asks for {image}"));
         }
-        self.begin_rollout(
-            &fleet,
-            json!({"image": image}),
-            &format!("is going back to {image}"),
-        )
-        .await
+        let spec = json!({"image": image, "paused": false});
+        let fleet = self.patch_spec(&fleet, spec).await?;
+        self.confirm(&fleet, &format!("is going back to {image}"))
     }
 
     pub async fn restart(&self, fleet: &str) -> Result<()> {
         let spec = json!({"pod": {"restartedAt": format!("{:.3}", Timestamp::now())}});
-        self.begin_rollout(&self.fleet(fleet).await?, spec, "restarted")
-            .await
-    }
-
-    async fn begin_rollout(&self, fleet: &ProxyFleet, spec: Value, action: &str) -> Result<()> {
-        let fleet = self.patch_spec(fleet, spec).await?;
+        let fleet = self.patch_spec(&self.fleet(fleet).await?, spec).await?;
         if fleet.spec.paused {
             warn(format_args!(
                 "the fleet is paused: `kubectl rota rollout resume {}` lets it go on",
                 fleet.name_any()
             ));
         }
-        self.confirm(&fleet, action)
+        self.confirm(&fleet, "restarted")
     }
 
     async fn patch_spec(&self, fleet: &ProxyFleet, spec: Value) -> Result<ProxyFleet> {
+        self.patch(fleet, json!({"spec": spec})).await
+    }
+
+    async fn patch(&self, fleet: &ProxyFleet, patch: Value) -> Result<ProxyFleet> {
         let name = fleet.name_any();
-        let patch = Patch::Merge(json!({"spec": spec}));
+        let patched = self.merge(&name, patch).await.map_err(api_error);
+        let patched = patched.with_context(|| format!("cannot change the ProxyFleet {name}"))?;
+        if let Err(error) = self.disown_fields(patched.clone()).await {
+            let error = api_error(error);
+            warn(format_args!(
+                "the next server-side apply may report a conflict: {error}"
+            ));
+        }
+        Ok(patched)
+    }
+
+    /// Gives up the fields that the plugin has set. They keep their values, but Helm and other users
+    /// of server-side apply can then change them without a conflict.
+    async fn disown_fields(&self, mut fleet: ProxyFleet) -> kube::Result<()> {
+        let name = fleet.name_any();
+        let mut conflicts = 0;
+        loop {
+            let managers = fleet.managed_fields_mut();
+            let before = managers.len();
+            managers.retain(|entry| entry.manager.as_deref() != Some(FIELD_MANAGER));
+            if managers.len() == before {
+                return Ok(());
+            }
+            let metadata = json!({
+                "resourceVersion": fleet.resource_version(),
+                "managedFields": fleet.managed_fields(),
+            });
+            match self.merge(&name, json!({"metadata": metadata})).await {
+                // The operator has written the status in between.
+                Err(kube::Error::Api(status))
+                    if status.code == 409 && conflicts < MAX_CONFLICTS =>
+                {
+                    conflicts += 1;
+                    fleet = self.fleets().get(&name).await?;
+                }
+                result => return result.map(drop),
+            }
+        }
+    }
+
+    async fn merge(&self, name: &str, patch: Value) -> kube::Result<ProxyFleet> {
         let parameters = PatchParams {
             field_manager: Some(FIELD_MANAGER.into()),
             ..PatchParams::default()
         };
-        let patched = self
-            .fleets()
-            .patch(&name, &parameters, &patch)
+        self.fleets()
+            .patch(name, &parameters, &Patch::Merge(patch))
             .await
-            .map_err(api_error);
-        patched.with_context(|| format!("cannot change the ProxyFleet {name}"))
     }
 
     /// Prints what was done to the fleet, as kubectl does, or the fleet itself with `--output`.

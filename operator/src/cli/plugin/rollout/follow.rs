@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
+use super::figures;
 use super::live::Live;
 use crate::cli::plugin::output::{print, print_next_as, warn};
 use crate::cli::plugin::{Format, Plugin};
@@ -82,11 +83,18 @@ impl Output {
             }
             (Self::Lines(_), _) => {}
         }
-        match (self, progress) {
-            (Self::Lines(last), Progress::Running(line) | Progress::Done(line)) => {
+        let Self::Lines(last) = self else {
+            return Ok(());
+        };
+        let rollout = fleet.status.as_ref().and_then(|it| it.rollout.as_ref());
+        if let Some(rollout) = rollout.filter(|_| !matches!(progress, Progress::Running(_))) {
+            print(figures::table(rollout))?;
+        }
+        match progress {
+            Progress::Running(line) | Progress::Done(line) => {
                 print_if_changed(last, &fleet.name_any(), line)
             }
-            _ => Ok(()),
+            Progress::Failed(_) => Ok(()),
         }
     }
 

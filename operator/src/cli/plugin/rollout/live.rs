@@ -151,7 +151,7 @@ async fn draw(plugin: Plugin, bar: ProgressBar, shared: SharedView) {
             }
             view.statuses.retain(|name, _| pollers.contains_key(name));
             let mut lines = vec![printable(&view.message), String::new()];
-            lines.extend(view.lines().iter().map(|line| printable(line)));
+            lines.extend(view.lines_with_figures().iter().map(|line| printable(line)));
             bar.set_message(lines.join("\n"));
         });
         bar.tick();

@@ -260,3 +260,47 @@ fn the_live_view_of_a_large_fleet_has_the_nodes_that_matter() {
         ["n0010", "n0500", "and 988 more nodes"]
     );
 }
+
+#[test]
+fn only_an_unfinished_rollout_of_a_new_version_can_be_aborted() {
+    let v1 = "v1 s1 Complete";
+    for (rollouts, refusal) in [
+        (&[v1, "v2 s1 Progressing"][..], ""),
+        (&[v1, "v1 s2 Progressing"], ""),
+        (&["v1 s1 Progressing"], "no earlier version"),
+        (&[v1, "v2 s1 Failed"], "already failed"),
+        (&[v1, "v2 s1 Complete"], "use undo"),
+        (&[v1, "v2 s1 Failed", "v1 s1 Progressing"], "use undo"),
+    ] {
+        let error = undo::abortable(&after(rollouts))
+            .err()
+            .map(|it| it.to_string());
+        assert_eq!(error.is_none(), refusal.is_empty(), "{rollouts:?}");
+        assert!(error.unwrap_or_default().contains(refusal), "{rollouts:?}");
+    }
+}
+
+#[test]
+fn undo_aborts_if_a_tool_manages_the_image_or_the_pod_settings_change() {
+    let aborts = |current, manager: &str| {
+        let mut fleet = after(&["v1 s1 Complete", current]);
+        let fields = json!({"f:spec": {"f:image": {}}});
+        fleet.metadata.managed_fields = from(json!([{"manager": manager, "fieldsV1": fields}]));
+        undo::why_abort_instead(&fleet).is_some()
+    };
+    assert!(aborts("v2 s1 Progressing", "helm") && aborts("v2 s2 Progressing", "kubectl-patch"));
+    assert!(!aborts("v2 s1 Progressing", "kubectl-patch") && !aborts("v2 s1 Complete", "helm"));
+}
+
+#[test]
+fn the_live_view_ends_with_the_old_figures_beside_the_new() {
+    let mut view = view(["a".into()]);
+    let figure = json!({"name": "latency p50", "old": "2.1ms", "new": "104.0ms"});
+    view.rollout.as_mut().unwrap().comparison = from(json!({"figures": [figure]}));
+    let expected = [
+        "",
+        "              OLD     NEW",
+        "latency p50   2.1ms   104.0ms",
+    ];
+    assert_eq!(view.lines_with_figures()[2..], expected);
+}

@@ -1,6 +1,7 @@
-//! Chooses the image that `kubectl rota rollout undo` goes back to.
+//! Chooses the image that `kubectl rota rollout undo` goes back to, or the rollout to abort.
 
 use anyhow::{Context, Result, bail, ensure};
+use kube::ResourceExt;
 
 use super::follow::current_status;
 use crate::resources::{FleetStatus, PastRollout, Phase, ProxyFleet, Rollout, RolloutOutcome};
@@ -15,6 +16,52 @@ pub struct Undo {
     /// Whether `image` differs from the one that the fleet asks for.
     pub changes_image: bool,
     pub warnings: Vec<String>,
+}
+
+/// Returns the rollout that `abort` would roll back.
+pub fn abortable(fleet: &ProxyFleet) -> Result<&Rollout> {
+    let status = fleet.status.as_ref();
+    let (status, rollout) = status
+        .and_then(|status| Some((status, status.rollout.as_ref()?)))
+        .context("it has had no rollout yet")?;
+    let image = fleet.spec.image.as_ref();
+    ensure!(
+        image.is_none_or(|image| *image == rollout.target_image),
+        "the operator has not seen its latest spec yet"
+    );
+    ensure!(
+        !rollout.phase.is_rollback(),
+        "it has already failed: {}",
+        rollout.message
+    );
+    let proven = completed(status)
+        .next()
+        .context("there is no earlier version to go back to")?;
+    ensure!(
+        rollout.phase != Phase::Complete
+            && (proven.image != rollout.target_image
+                || proven.pod_settings != rollout.pod_settings),
+        "no new version is being rolled out: use undo to go back from a finished rollout"
+    );
+    Ok(rollout)
+}
+
+/// Returns why `undo` should abort the current rollout, and leave the spec as it is.
+pub fn why_abort_instead(fleet: &ProxyFleet) -> Option<String> {
+    let rollout = abortable(fleet).ok()?;
+    let proven = completed(fleet.status.as_ref()?).next()?;
+    if proven.pod_settings != rollout.pod_settings {
+        return Some("undo cannot change the pod settings in the spec".into());
+    }
+    // A tool that waits for the fleet would otherwise see it turn Ready, and report a success.
+    let mut managers = fleet.managed_fields().iter().filter_map(|entry| {
+        entry.fields_v1.as_ref()?.0.pointer("/f:spec/f:image")?;
+        entry.manager.as_ref()
+    });
+    let tool = managers.find(|manager| !manager.starts_with("kubectl"))?;
+    Some(format!(
+        "{tool} manages spec.image: set the image back there too"
+    ))
 }
 
 pub fn plan(fleet: &ProxyFleet, to_revision: Option<i64>) -> Result<Undo> {

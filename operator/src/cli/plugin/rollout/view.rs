@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rota_protocol::control::{Status, UpgradePhase, WorkerState, WorkerStatus};
 
+use super::figures;
 use crate::cli::plugin::output::{count_of, table};
 use crate::cli::plugin::pods::FleetPod;
 use crate::cli::plugin::port_forward::QueryError;
@@ -44,6 +45,17 @@ impl View {
         }
         pods.sort_by_key(|pod| &pod.info.node);
         pods
+    }
+
+    /// Returns the lines of the nodes, and under them those of the comparison.
+    pub fn lines_with_figures(&self) -> Vec<String> {
+        let mut lines = self.lines();
+        let figures = self.rollout.as_ref().map(figures::table);
+        if let Some(figures) = figures.filter(|figures| !figures.is_empty()) {
+            lines.push(String::new());
+            lines.extend(figures);
+        }
+        lines
     }
 
     pub fn lines(&self) -> Vec<String> {

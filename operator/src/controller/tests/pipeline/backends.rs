@@ -1,6 +1,7 @@
 //! Pools, Services and endpoints.
 
 use super::*;
+use crate::resources::Observation;
 
 #[test]
 fn endpoints_follow_the_named_port_through_every_slice() {
@@ -212,4 +213,33 @@ fn a_port_name_that_looks_like_a_number_does_not_empty_the_endpoints_of_that_num
         reports.pools[&Key::new("a", "wrong")].problems[0].reason,
         Reason::PortNotFound
     );
+}
+
+/// Argo CD and Flux show an object that is not Ready as progressing only if it is Reconciling.
+#[test]
+fn an_object_that_only_waits_for_another_is_reconciling_and_an_invalid_one_is_not() {
+    let states = |pool: Value, route: Value| {
+        let mut store = cluster();
+        let https = json!([{"name": "https", "protocol": "HTTPS", "port": 8443}]);
+        set_fleet(&mut store, json!({"listeners": https}));
+        let service = json!({"spec": {"ports": [{"port": 80}]}});
+        put::<Service, _>(&mut store.core.services, "a/app", service);
+        set_pool(&mut store, "a/web", pool);
+        set_route(&mut store, "a/site", 2020, route, &[]);
+        let (_, reports) = compiled(&store);
+        let route = reports.routes[&Key::new("a", "site")].status().conditions;
+        let pool = reports.pools[&Key::new("a", "web")].status(Observation::now(0), None);
+        [route, pool.conditions].map(|conditions| {
+            let holding = conditions.iter().filter(|it| json!(it.status) == "True");
+            holding.map(|it| it.r#type.clone()).collect::<String>()
+        })
+    };
+    let address = || json!({"address": "10.0.0.1:80"});
+    let service = |port| json!({"service": {"name": "app", "port": port}});
+    let tls = json!({"hosts": ["a.test"], "tls": {"secretRef": {"name": "not-issued"}}});
+    let regex = json!({"rules": [{"match": {"pathRegex": "("}, "pools": [{"name": "web"}]}]});
+    assert_eq!(states(address(), json!({})), ["Ready", "Ready"]);
+    assert_eq!(states(service(80), json!({})), ["Ready", "Reconciling"]);
+    assert_eq!(states(address(), tls), ["Reconciling", "Ready"]);
+    assert_eq!(states(address(), regex), ["", "Ready"]);
 }

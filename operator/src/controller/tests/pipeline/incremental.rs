@@ -50,7 +50,9 @@ fn describe_reports(output: &Output) -> BTreeMap<(Kind, Key), String> {
             format!("{:?}", (&entry.problems, &entry.caps, &entry.names)),
         )
     });
-    let ingresses = ingresses.iter().map(|(key, entry)| {
+    // Only an operator that has served an Ingress can know that it was Rota's.
+    let ingresses = ingresses.iter().filter(|(_, entry)| entry.fleet.is_some());
+    let ingresses = ingresses.map(|(key, entry)| {
         (
             (Kind::Ingress, key.clone()),
             format!("{:?}", (&entry.problems, &entry.addresses)),
