@@ -56,9 +56,9 @@ pub use fleet_traffic::{FleetPoll, FleetTraffic};
 pub use node::Node;
 pub use overlap::Grace;
 pub use pod::{
-    CONTAINER, CONTROL_PORT, EphemeralContainer, IMAGE_ANNOTATION, KubeletStatus, PodAnnotations,
-    ProxyPod, REVISION_LABEL, RUNNING_IMAGE_ANNOTATION, SETTINGS_ANNOTATION, SHAPE_ANNOTATION,
-    WITHDRAWAL_ANNOTATION, controller_uid,
+    ANNOTATIONS_VOLUME, CONTAINER, CONTROL_PORT, EphemeralContainer, IMAGE_ANNOTATION,
+    KubeletStatus, PodAnnotations, ProxyPod, REVISION_LABEL, RUNNING_IMAGE_ANNOTATION,
+    SETTINGS_ANNOTATION, SHAPE_ANNOTATION, WITHDRAWAL_ANNOTATION, controller_uid,
 };
 pub use pods::{FleetPods, NO_NODES};
 use progress::FleetProgress;

@@ -28,6 +28,8 @@ pub const REVISION_LABEL: &str = "controller-revision-hash";
 
 /// The name of the proxy's container.
 pub const CONTAINER: &str = "proxy";
+/// The name of the volume through which a pod reads [`WITHDRAWAL_ANNOTATION`].
+pub const ANNOTATIONS_VOLUME: &str = "annotations";
 /// The name of the container port of the control API.
 pub const CONTROL_PORT: &str = "control";
 
@@ -62,6 +64,8 @@ pub struct ProxyPod {
     pub shape: Option<String>,
     pub running_image: Option<String>,
     pub withdrawal: Option<String>,
+    /// Whether the pod mounts that annotation. One that release 0.1.0 created does not.
+    pub can_withdraw: bool,
     pub resize: KubeletResize,
     /// Whether the pod takes a port of its node, as every pod on the node's network does.
     pub has_host_port: bool,
@@ -195,6 +199,11 @@ impl From<Pod> for ProxyPod {
             shape,
             running_image,
             withdrawal,
+            can_withdraw: spec
+                .volumes
+                .iter()
+                .flatten()
+                .any(|it| it.name == ANNOTATIONS_VOLUME),
             resize: KubeletResize::of(proxy, container, conditions),
             has_host_port: ports.any(|port| port.host_port.is_some()),
             owner: controller_uid(&metadata),

@@ -71,7 +71,10 @@ impl<'a> FleetProgress<'a> {
                 if state == NodeState::NeedsNewPod {
                     pending.resize = Resize::of(node, &progress);
                 }
-                pending.state = state;
+                pending.state = match &pending.resize {
+                    Some(Resize::TooLarge(reason)) => NodeState::Failed(reason.clone()),
+                    _ => state,
+                };
                 progress.pending.push(pending);
             }
         }

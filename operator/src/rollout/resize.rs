@@ -21,6 +21,8 @@ use crate::resources::{Strategy, thousandths};
 pub const RESIZING: &str = "resizing:";
 /// The resources that Kubernetes can resize.
 pub const RESIZABLE: [&str; 2] = ["cpu", "memory"];
+/// The kubelet's words for a request that is above all that its node can allocate.
+const NO_CAPACITY: &str = "didn't have enough capacity";
 /// How long the kubelet gets, for example to find room on its node.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -75,6 +77,8 @@ pub enum Resize {
     Finished,
     /// The pod has to be replaced, for this reason.
     Impossible(String),
+    /// Even the empty node would be too small, so a new pod would not start either.
+    TooLarge(String),
 }
 
 impl Resize {
@@ -97,7 +101,9 @@ impl Resize {
         {
             return None;
         }
-        if progress.replaces_pods && !node.runs(&goal.version.image) {
+        let proven = progress.proven.as_ref();
+        let has_new_image = proven.is_some_and(|proven| proven.image != goal.version.image);
+        if progress.replaces_pods && (has_new_image || !node.runs(&goal.version.image)) {
             return Some(Self::Impossible("the image changes too".into()));
         }
         if let Some(refusal) = &node.refused_resize
@@ -110,6 +116,11 @@ impl Resize {
         }
         Some(match &node.pod.resize {
             KubeletResize::Done => Self::Finished,
+            KubeletResize::Infeasible(message)
+                if progress.on_trial && message.contains(NO_CAPACITY) =>
+            {
+                Self::TooLarge(message.clone())
+            }
             KubeletResize::Infeasible(message) => {
                 Self::Impossible(format!("the kubelet refuses: {message}"))
             }
@@ -133,7 +144,7 @@ impl Resize {
                 attempt: progress.goal.attempt.clone(),
             }),
             Self::Finished => Some(Step::FinishResize { settings }),
-            Self::Waiting | Self::Impossible(_) => None,
+            Self::Waiting | Self::Impossible(_) | Self::TooLarge(_) => None,
         }
     }
 }

@@ -69,13 +69,14 @@ pub fn choose(progress: &FleetProgress, rollout: &Rollout, template: &Version) -
     for pending in &replaced {
         let step = match &pending.resize {
             Some(resize) if resize.is_possible() => resize.step(progress),
-            _ if overlap::is_possible(pending.node) => Some(Step::Detach),
+            _ if overlap::is_possible(pending.node) && !input.is_quota_full => Some(Step::Detach),
             _ => Some(Step::Replace),
         };
         if let Some(Resize::Impossible(reason)) = &pending.resize {
             not_resized = Some(format!("{}: {reason}", pending.node.name()));
         }
-        starts_a_node |= !is_resizing(pending) && pending.node.refused_deletion.is_none();
+        // A step that the API server keeps failing is no progress.
+        starts_a_node |= !rollout.is_active_on(pending.node.name());
         steps.extend(step.map(|step| (pending.index, step)));
     }
     ChosenSteps {

@@ -86,8 +86,7 @@ impl<'a> Verdict<'a> {
     pub fn has_baseline(self) -> bool {
         let input = self.progress.input;
         let time = MAX_BASELINE.min(input.policy.nodes.canary_soak.get());
-        self.comparator
-            .is_some_and(|comparator| comparator.has_baseline(time))
+        self.progress.is_proven_binary() || self.comparator.is_some_and(|it| it.has_baseline(time))
     }
 
     /// Returns whether a soak that has lasted for `time` is over.

@@ -18,7 +18,8 @@ fn is_cut_off(node: &Node) -> bool {
 /// for other reasons, they are within `max_concurrent`. If the operator reaches no pod at all, the
 /// fault is probably its own, and all serve on.
 pub fn withdrawn<'a>(pods: FleetPods<'a>, max_concurrent: NodeLimit) -> Vec<&'a Node> {
-    let mut cut_off: Vec<_> = pods.nodes.iter().filter(|node| is_cut_off(node)).collect();
+    let able = pods.nodes.iter().filter(|node| node.pod.can_withdraw);
+    let mut cut_off: Vec<_> = able.filter(|node| is_cut_off(node)).collect();
     if cut_off.is_empty() || !pods.nodes.iter().any(Node::is_healthy) {
         return Vec::new();
     }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
 use rota_protocol::config;
@@ -23,6 +23,8 @@ use crate::telemetry::metrics::{Metrics, RouteMetrics, unrouted_traffic};
 type NewSockets = BTreeMap<u16, AsyncFd<OwnedFd>>;
 
 pub struct Listeners {
+    /// Listeners that the config no longer has, and whose last connections are still open.
+    removed: Vec<Weak<Listener>>,
     server: Arc<Server>,
     by_port: BTreeMap<u16, Accepting>,
     routes: RouteSet,
@@ -40,6 +42,7 @@ impl Listeners {
         Self {
             server,
             by_port: BTreeMap::new(),
+            removed: Vec::new(),
             routes: RouteSet::default(),
             is_draining: false,
         }
@@ -128,7 +131,9 @@ impl Listeners {
         }
         for removed in previous.values_mut() {
             removed.drain(Drain::Close).await;
+            self.removed.push(Arc::downgrade(&removed.listener));
         }
+        self.removed.retain(|listener| listener.strong_count() > 0);
     }
 
     /// Like [`Self::configure`], for a change that leaves the settings as they are.
@@ -154,6 +159,9 @@ impl Listeners {
     /// Sends each WebSocket's client a close frame.
     pub fn close_websockets(&self) {
         for listener in self.all() {
+            listener.set_ending();
+        }
+        for listener in self.removed.iter().filter_map(Weak::upgrade) {
             listener.set_ending();
         }
     }

@@ -133,6 +133,11 @@ impl Supervisor {
 
     /// Starts, drains and kills the workers that are due. Returns whether all slots are settled.
     fn advance_workers(&mut self, now: Time) -> bool {
+        if self.stop_at.is_none() {
+            let document = &self.config.published().config;
+            self.upgrades
+                .advance_probation(document, &mut self.releases);
+        }
         let config = FullConfig::new(&self.config, &self.discovery, &self.sockets);
         loop {
             // A failure can turn an upgrade into a rollback, which changes the target.
@@ -211,10 +216,6 @@ impl Supervisor {
     fn reap_workers(&mut self) {
         for crash in self.workers.reap(&mut self.metrics) {
             self.upgrades.on_failure(crash, self.releases.own());
-        }
-        if self.stop_at.is_none() {
-            let document = &self.config.published().config;
-            self.upgrades.go_back_if_due(document, &mut self.releases);
         }
         self.metrics.prune_if_due(&self.config);
     }

@@ -132,7 +132,15 @@ fn the_command_reports_a_rollback_and_refuses_a_script_that_would_start_the_prox
 fn a_release_whose_workers_crash_soon_after_the_upgrade_goes_back_and_stays_back() {
     let mut proxy = Proxy::to(free_address(), json!({"workers": {"count": 2}}));
     let good = proxy.status().release;
-    proxy.upgrade_to("crashes later");
+    // Neither a repeated command nor a restart ends the probation.
+    let (file, _) = proxy.new_release("crashes later");
+    for _ in 0..2 {
+        proxy.upgrade(&file).unwrap();
+    }
+    signal(proxy.pid(), Signal::TERM);
+    proxy.wait_for_exit();
+    proxy.start(Path::new(harness::binary()));
+    assert_ne!(proxy.status().release, good);
     let crash_all = |proxy: &Proxy| {
         let workers = proxy.ready_workers(2);
         for &pid in &workers {
@@ -143,8 +151,8 @@ fn a_release_whose_workers_crash_soon_after_the_upgrade_goes_back_and_stays_back
     };
     crash_all(&proxy);
     let is_back = |status: &Status| {
-        let upgrade = status.upgrade.as_ref().unwrap();
-        upgrade.release == good && upgrade.phase == UpgradePhase::Complete
+        let upgrade = status.upgrade.as_ref();
+        upgrade.is_some_and(|it| it.release == good && it.phase == UpgradePhase::Complete)
     };
     let message = proxy.until("it is back", is_back).upgrade.unwrap().message;
     assert!(message.contains("2 workers crashed within"), "{message}");

@@ -16,7 +16,7 @@ use super::validation::{Validator, drop_nulls};
 use super::{Messages, migration, secrets};
 use crate::cli::crds;
 use crate::model::NamespaceLabels;
-use crate::resources::{API_VERSION, CaKind, GROUP, Key, Stored, Table};
+use crate::resources::{API_VERSION, CaKind, GROUP, Key, QuerySpec, QueryStatus, Stored, Table};
 use crate::sources::Store;
 use crate::sources::ingress::Class;
 
@@ -278,6 +278,9 @@ fn add_resource(store: &mut Store, validator: &Validator, key: &Key, object: Val
         ),
         "RolloutPolicy" => add_spec(&mut store.native.rollout_policies, validator, key, object),
         "UpstreamPool" => add_spec(&mut store.native.pools, validator, key, object),
+        "RouteQuery" => {
+            add_spec::<QuerySpec, QueryStatus>(&mut Table::new(), validator, key, object)
+        }
         _ => add_spec(&mut store.native.routes, validator, key, object),
     }
 }

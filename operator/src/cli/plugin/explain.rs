@@ -13,6 +13,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::output::{count_of, labelled, print, print_as};
+use super::port_forward::QueryError;
 use super::{Forbidden, Plugin, api_error, without_kind};
 use crate::resources::{QuerySpec, QueryStatus, RouteQuery, listener_for};
 
@@ -27,7 +28,7 @@ impl Plugin {
     ) -> Result<()> {
         request.url = with_scheme(&request.url);
         let (node, explanation) = match self.ask_pod(fleet, request.clone(), &node).await {
-            Err(error) if error.is::<Forbidden>() && node.is_none() => {
+            Err(error) if is_forbidden(&error) && node.is_none() => {
                 self.ask_operator(fleet, request).await?
             }
             result => result.map(|(node, explanation)| (node, Some(explanation)))?,
@@ -130,6 +131,10 @@ pub fn with_scheme(url: &str) -> String {
     } else {
         format!("http://{url}")
     }
+}
+
+fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.is::<Forbidden>() || matches!(error.downcast_ref(), Some(QueryError::Forbidden { .. }))
 }
 
 pub fn describe(node: &str, explanation: &Explanation) -> Vec<String> {

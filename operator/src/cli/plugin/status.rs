@@ -104,7 +104,8 @@ fn summary(name: &str, status: &FleetStatus, nodes: &[NodeStatus]) -> Vec<String
         format!("{desired} desired, {ready} ready, {updated} updated")
     };
     let silence = nodes.iter().map(|node| node.proxy.operator_silence).min();
-    let ready = match silence.flatten() {
+    let speaks_for_fleet = 2 * nodes.len() > status.nodes.desired as usize;
+    let ready = match silence.flatten().filter(|_| speaks_for_fleet) {
         Some(seconds) => Some(format!(
             "Unknown: no operator has contacted any pod for {seconds}s. Either no operator leads, \
              or it cannot reach the pods, so their endpoints and this status are out of date"

@@ -13,14 +13,13 @@ use serde_json::{Value, json};
 use super::{Owner, boot_parts, boot_secret_name, object_name, tls_secret_name};
 use crate::resources::{Embedded, PodSettings, thousandths};
 use crate::rollout::{
-    CONTAINER, CONTROL_PORT, IMAGE_ANNOTATION, RESIZABLE, SETTINGS_ANNOTATION,
+    ANNOTATIONS_VOLUME, CONTAINER, CONTROL_PORT, IMAGE_ANNOTATION, RESIZABLE, SETTINGS_ANNOTATION,
     WITHDRAWAL_ANNOTATION,
 };
 pub use settings::TemplateSettings;
 pub use templates::Templates;
 
 const STATE_VOLUME: &str = "state";
-const ANNOTATIONS_VOLUME: &str = "annotations";
 const BOOT_PARTS_VOLUME: &str = "boot-parts";
 
 /// The supervisor saves its config here. The config has private keys, so the volume is in memory,

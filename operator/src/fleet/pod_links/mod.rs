@@ -60,8 +60,8 @@ impl PodLinks {
             self.pods.insert(pod.uid.clone(), tracked);
         }
         for old in &mut outgoing {
-            let is_successor = |node: &Node| node.name() == old.name() && !node.pod.terminating;
-            let is_alone = !nodes.iter().any(is_successor);
+            // The DaemonSet creates no pod while a failed successor is still terminating.
+            let is_alone = nodes.iter().all(|node| node.name() != old.name());
             if let Some(tracked) = self.pods.get_mut(&old.pod.uid) {
                 old.without_successor_for = tracked.without_successor.time(is_alone);
             }

@@ -101,25 +101,22 @@ impl Reconciler {
             None => self.comparator = Comparator::default(),
         }
 
+        // A write that fails for one pod does not hold up those for the others.
+        let mut result = Ok(());
+        let links = &mut self.links;
         let templates = &decision.templates;
         for (index, step) in plan.steps {
             let node = &fetched.nodes[index];
-            self.links
-                .take_step(step, node, templates, &plan.template)
-                .await?;
+            result = result.and(links.take_step(step, node, templates, &plan.template).await);
         }
         for (index, grace) in plan.finished {
-            let node = &fetched.outgoing[index];
-            self.links
-                .delete(node, templates.grace_seconds(grace))
-                .await?;
+            let seconds = templates.grace_seconds(grace);
+            result = result.and(links.delete(&fetched.outgoing[index], seconds).await);
         }
         for (index, patch) in decision.metadata {
-            self.links
-                .patch_metadata(&fetched.nodes[index], patch)
-                .await?;
+            result = result.and(links.patch_metadata(&fetched.nodes[index], patch).await);
         }
-        Ok(())
+        result
     }
 
     /// Returns whether a poll was due.

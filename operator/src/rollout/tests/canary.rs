@@ -204,6 +204,14 @@ fn a_failure_pauses_if_the_policy_says_so_until_the_spec_or_the_policy_changes()
 }
 
 #[test]
+fn another_tag_of_the_proven_image_takes_a_soaking_canary_back() {
+    let mut fleet = soaking(json!({}), "two:1");
+    fleet.set_image("one:2");
+    fleet.settle();
+    fleet.assert_ended(Phase::Complete, "one:2");
+}
+
+#[test]
 fn a_new_operator_soaks_again() {
     let mut fleet = soaking(json!({}), "two:1");
     fleet.run(8);

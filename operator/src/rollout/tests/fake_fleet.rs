@@ -174,7 +174,8 @@ impl Fleet {
         }
     }
 
-    fn run_planner(&mut self) -> Vec<(usize, Step)> {
+    /// Plans, and returns the steps without taking them.
+    pub fn run_planner(&mut self) -> Vec<(usize, Step)> {
         self.now += SignedDuration::from_secs(1);
         if self.refuses {
             self.watching_since = self.now;

@@ -13,8 +13,8 @@
 //! | `hanging` | It does not even respond to its supervisor. |
 //!
 //! A pod with the settings `bad` cannot start, and one with `huge` is never scheduled. Settings
-//! named `SHAPE-SIZE` differ from `SHAPE` only in CPU and memory. The sizes `refused`, `infeasible`
-//! and `deferred` cannot be reached in place.
+//! named `SHAPE-SIZE` differ from `SHAPE` only in CPU and memory. The sizes `refused`, `infeasible`,
+//! `huge` and `deferred` cannot be reached in place.
 
 use std::sync::Arc;
 
@@ -53,6 +53,7 @@ pub fn create(
 ) -> Node {
     let pod = ProxyPod {
         has_host_port,
+        can_withdraw: true,
         uid: format!("{name} {now}"),
         node: name,
         annotations: template.clone(),
@@ -139,6 +140,7 @@ pub fn advance_resize(node: &mut Node) {
     let pod = pod_of(node);
     pod.resize = match pod.annotations.settings.rsplit('-').next() {
         Some("infeasible") => KubeletResize::Infeasible("pinned".into()),
+        Some("huge") => KubeletResize::Infeasible("Node didn't have enough capacity".into()),
         Some("deferred") => KubeletResize::Pending("no room yet".into()),
         _ => KubeletResize::Done,
     };

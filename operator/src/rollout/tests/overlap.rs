@@ -32,6 +32,15 @@ fn a_pod_with_a_host_port_or_whose_owner_cannot_be_changed_is_deleted_first() {
 }
 
 #[test]
+fn a_pod_is_deleted_first_if_the_quota_is_known_to_be_full() {
+    let mut fleet = Fleet::new(1, "one:1", 1);
+    fleet.is_quota_full = true;
+    fleet.set_settings("second");
+    fleet.settle();
+    assert_eq!(fleet.log, [(0, Step::Replace)]);
+}
+
+#[test]
 fn the_old_pod_makes_way_quickly_where_the_node_has_no_room_for_both() {
     let mut fleet = Fleet::new(1, "one:1", 1);
     fleet.set_settings("huge");
@@ -43,12 +52,12 @@ fn the_old_pod_makes_way_quickly_where_the_node_has_no_room_for_both() {
 fn an_old_pod_without_a_successor_waits_briefly_for_a_quota_and_longer_for_the_daemon_set() {
     for (is_quota_full, seconds, grace) in [(true, 3, Grace::Short), (false, 30, Grace::Full)] {
         let mut fleet = Fleet::new(1, "one:1", 1);
-        fleet.is_quota_full = is_quota_full;
         fleet.set_settings("second");
         fleet.run_until(|fleet| fleet.template.settings == "second");
         while fleet.outgoing.is_empty() {
             fleet.pass_where(|| false);
         }
+        fleet.is_quota_full = is_quota_full;
         for _ in 0..seconds {
             assert_eq!(fleet.graces, []);
             fleet.pass_where(|| false);

@@ -112,3 +112,29 @@ fn replace_pod_never_resizes() {
     fleet.assert_ended(Phase::Complete, "one:1");
     assert_eq!((resized(&fleet), fleet.replaced()), (vec![], vec![0, 1]));
 }
+
+#[test]
+fn a_size_that_no_pod_on_the_node_could_have_is_rolled_back_without_an_outage() {
+    let mut fleet = Fleet::new(2, "one:1", 1);
+    fleet.set_settings("first-huge");
+    fleet.run(10);
+    fleet.assert_ended(Phase::RolledBack, "one:1");
+    let expected = "the change to the pods failed on node0: Node didn't have enough capacity";
+    assert_eq!(
+        (&*fleet.rollout().message, fleet.replaced()),
+        (expected, vec![])
+    );
+}
+
+#[test]
+fn a_step_that_never_takes_effect_fails_at_the_deadline() {
+    for settings in ["first-large", "second"] {
+        let mut fleet = Fleet::new(2, "one:1", 1);
+        fleet.set_settings(settings);
+        for _ in 0..20 {
+            fleet.now += SignedDuration::from_mins(1);
+            fleet.run_planner();
+        }
+        fleet.assert_ended(Phase::RolledBack, "one:1");
+    }
+}

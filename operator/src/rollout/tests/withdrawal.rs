@@ -41,6 +41,8 @@ fn no_more_nodes_are_out_than_max_concurrent_allows() {
     }
     pod_of(&mut fleet.nodes[3]).withdrawal = Some("1".into());
     assert_eq!(withdrawn_names(&fleet), ["node3", "node1"]);
+    pod_of(&mut fleet.nodes[1]).can_withdraw = false;
+    assert_eq!(withdrawn_names(&fleet), ["node3", "node2"]);
     pod_of(&mut fleet.nodes[0]).ready = false;
     assert_eq!(withdrawn_names(&fleet), ["node3"]);
 }

@@ -176,7 +176,9 @@ impl IngressSource {
     /// Reports an Ingress that was Rota's until its class was deleted, or stopped being the default.
     fn lost_class(&self, key: &Key, source: &Ingress, objects: &Objects) -> Option<Problem> {
         let class = objects.class_of(source);
-        let previous = &self.entries.get(key)?.source;
+        let entry = self.entries.get(key);
+        let entry = entry.filter(|entry| entry.fleet.is_some() || !entry.problems.is_empty())?;
+        let previous = &entry.source;
         if previous.uid != source.uid || objects.class_of(previous) != class {
             return None;
         }

@@ -28,6 +28,7 @@ struct DirectionSnapshot {
     output: Bytes,
     end: Option<End>,
     has_met_reset: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     frames: Option<Frames>,
 }
 

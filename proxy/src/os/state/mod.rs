@@ -54,6 +54,9 @@ pub struct Record {
     pub previous: Release,
     /// How often `current` has been started since it last became ready.
     pub failed_starts: u32,
+    /// Whether `current` has yet to serve its probation, which a restart begins again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_on_probation: bool,
 }
 
 /// The content of a file in `images/`.

@@ -129,16 +129,19 @@ impl Upgrades {
             phase: UpgradePhase::Progressing,
             message: String::new(),
         });
-        self.probation = None;
         Ok(())
     }
 
-    /// Starts an upgrade to the previous release, if the current one has failed its probation.
-    pub fn go_back_if_due(&mut self, config: &Document, releases: &mut Releases) {
-        let Some(probation) = &self.probation else {
+    /// Ends a probation that is over. If it has failed, starts an upgrade to the previous release.
+    pub fn advance_probation(&mut self, config: &Document, releases: &mut Releases) {
+        let (Some(probation), None) = (&self.probation, self.in_progress()) else {
             return;
         };
         let Some(failure) = probation.failure() else {
+            if probation.is_over(now()) {
+                self.probation = None;
+                restart::record_own_release(&self.boot_release, releases, false);
+            }
             return;
         };
         let upgrade = Upgrade {
@@ -169,7 +172,7 @@ impl Upgrades {
             attempt.message = cause;
         } else {
             warn!(release = %release.short(), "{cause}");
-            if let Some(probation) = &mut self.probation {
+            if let Some(probation) = self.probation.as_mut().filter(|_| release == *own) {
                 probation.record_crash(&cause, now());
             }
         }
@@ -186,7 +189,12 @@ impl Upgrades {
         if !self.has_started {
             self.has_started = true;
             info!("every worker is ready");
-            restart::record_own_release(&self.boot_release, releases);
+            let record = releases.state_dir().record();
+            self.probation = record
+                .filter(|it| it.is_on_probation && it.boot == self.boot_release)
+                .filter(|record| record.current == *releases.own())
+                .map(|record| Probation::begin(record.previous, now()));
+            restart::record_own_release(&self.boot_release, releases, self.probation.is_some());
         }
         let attempt = self.latest.as_mut()?;
         let release = &attempt.upgrade.release;
@@ -206,11 +214,14 @@ impl Upgrades {
         info!(release = %release.short(), "the upgrade has ended: {:?}", attempt.phase);
         let before = releases.state_dir().record().map(|record| record.current);
         // The way back from a failed probation has none of its own.
-        if has_probation && attempt.message.is_empty() {
-            let previous = before.filter(|before| before != releases.own());
-            self.probation = previous.map(|previous| Probation::begin(previous, now()));
+        if has_probation
+            && attempt.message.is_empty()
+            && let Some(previous) = before.filter(|before| before != releases.own())
+        {
+            self.probation = Some(Probation::begin(previous, now()));
         }
-        let record = restart::record_own_release(&self.boot_release, releases);
+        let is_on_probation = self.probation.is_some();
+        let record = restart::record_own_release(&self.boot_release, releases, is_on_probation);
         let recorded = [&record.boot, &record.current, &record.previous];
         let keep: Vec<_> = slots.releases().chain(recorded).collect();
         releases.prune(release, &keep);

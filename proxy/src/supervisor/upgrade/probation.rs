@@ -30,10 +30,14 @@ impl Probation {
     }
 
     pub fn record_crash(&mut self, cause: &str, now: Time) {
-        if now < self.ends {
+        if !self.is_over(now) {
             self.crashes += 1;
             self.last_cause = cause.into();
         }
+    }
+
+    pub fn is_over(&self, now: Time) -> bool {
+        now >= self.ends
     }
 
     /// Says why the release has failed, if it has.

@@ -15,7 +15,7 @@ use crate::supervisor::releases::Releases;
 const MAX_FAILED_STARTS: u32 = 3;
 
 /// Records that the supervisor's release works, so that a restart of `boot` comes back on it.
-pub fn record_own_release(boot: &Release, releases: &Releases) -> Record {
+pub fn record_own_release(boot: &Release, releases: &Releases, is_on_probation: bool) -> Record {
     let state_dir = releases.state_dir();
     let previous = match state_dir.record().filter(|record| record.boot == *boot) {
         Some(record) if record.current == *releases.own() => record.previous,
@@ -27,6 +27,7 @@ pub fn record_own_release(boot: &Release, releases: &Releases) -> Record {
         current: releases.own().clone(),
         previous,
         failed_starts: 0,
+        is_on_probation,
     };
     if let Err(cause) = state_dir.set_record(&record) {
         warn!("a restart may come back on an older release: {cause:#}");
@@ -50,6 +51,7 @@ pub fn exec_recorded_release(releases: &mut Releases) {
         warn!(release = %record.current.short(), "giving up on the recorded release: {cause:#}");
         record.current = std::mem::replace(&mut record.previous, own.clone());
         record.failed_starts = 0;
+        record.is_on_probation = false;
         let _ = releases.state_dir().set_record(&record);
     }
 }

@@ -56,8 +56,11 @@ impl Counters {
         let totals = self.totals();
         let before = std::mem::replace(&mut self.collected, totals);
         let counts = std::array::from_fn(|index| totals[index] - before[index]);
-        let [_, reused, _, opened, _] = counts;
-        let failure = self.failed_dial.take().filter(|_| reused + opened == 0);
+        let [attempts, reused, _, opened, _] = counts;
+        let failure = self
+            .failed_dial
+            .take()
+            .filter(|_| attempts > 0 && reused + opened == 0);
         Increments {
             counts,
             unreachable: failure.map(|(port, error)| format!("port {port}: {error}")),
@@ -77,7 +80,7 @@ impl Counters {
 
 pub struct Increments {
     counts: [u64; METRICS.len()],
-    /// Why dials have failed, if no request has had a connection.
+    /// Why dials have failed, if there were requests and none has had a connection.
     pub unreachable: Option<String>,
 }
 
