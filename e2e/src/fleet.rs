@@ -132,7 +132,8 @@ impl Fleet<'_> {
     }
 
     pub fn rollout_status(self) -> Command {
-        let seconds = wait::TIMEOUT.as_secs();
+        // On a busy machine, each of a rollout's three soaks may last three times as long.
+        let seconds = 2 * wait::TIMEOUT.as_secs();
         self.0.command(&format!(
             "kubectl rota rollout status {} --timeout {seconds}s",
             self.0.fleet

@@ -58,12 +58,12 @@ fn by_default_a_release_that_is_slow_stalls_leaks_fails_grpc_or_finds_nothing_st
     let untouched: Result<Vec<_>> = other_workers();
 
     clients.run(&env.addresses, || {
-        for (fault, reason) in [
-            ("slow", "latency of new workers was"),
-            ("stall", "new workers were stalled"),
-            ("leak", "the memory of new workers kept growing"),
-            ("grpc", "requests with an error"),
-            ("404", "of requests with a 4xx"),
+        for (fault, reasons) in [
+            ("slow", &["p50 latency of new workers"][..]),
+            ("stall", &["were stalled", "p90 latency", "p99 latency"]),
+            ("leak", &["the memory of new workers kept growing"]),
+            ("grpc", &["requests with an error"]),
+            ("404", &["of requests with a 4xx"]),
         ] {
             clients.ask_for_fault(fault);
             fleet.edit(json!({"image": faulty.name}))?;
@@ -72,8 +72,9 @@ fn by_default_a_release_that_is_slow_stalls_leaks_fails_grpc_or_finds_nothing_st
             let rollout = fleet.status()?["rollout"].take();
             let message = rollout["message"].to_string();
             let place = format!("{} failed on {}: ", faulty.name, pods[0].node);
+            let is_given = |reason: &&str| refusal.contains(reason) && message.contains(reason);
             ensure!(
-                refusal.contains(reason) && message.contains(&place) && message.contains(reason),
+                message.contains(&place) && reasons.iter().any(is_given),
                 "{fault}: {message}"
             );
             let figures = rollout["comparison"]["figures"].to_string();

@@ -183,13 +183,14 @@ fn the_packaged_chart_is_installed_upgraded_rolled_back_and_uninstalled_and_user
     )?;
     expect_no_drift(&env, &minimal)?;
 
-    // Simulate an older CRD, which lacks a field that the upgrade uses.
+    // Simulate older CRDs, which lack a kind, and a field that the upgrade uses.
     let field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/trustedProxies";
     let older = json!([{"op": "remove", "path": field}]);
     mark_as_old(&env)?;
     env.command("kubectl patch crd/proxyfleets.rota.dev --type json --patch")
         .arg(older.to_string())
         .run()?;
+    env.kubectl("delete crd/routequeries.rota.dev")?;
     put(&env, "RolloutPolicy", &env.fleet, quick_policy())?;
     let trusted =
         || Ok::<_, anyhow::Error>(env.get(&fleet.object())?["spec"]["trustedProxies"].take());
@@ -203,6 +204,7 @@ fn the_packaged_chart_is_installed_upgraded_rolled_back_and_uninstalled_and_user
              --set-json {listeners}"
         ))?;
         assert_eq!(trusted()?, json!(["192.0.2.0/24"]));
+        env.kubectl("get crd/routequeries.rota.dev")?;
         // Open WebSockets hold up neither command until Helm's default timeout.
         env.without_a_lost_connection(&certificate, || {
             helm(&format!(

@@ -1,4 +1,5 @@
-//! Changes to a fleet's CPU and memory.
+//! Changes to a fleet's CPU and memory. These tests run alone, since beside the rollout tests they
+//! leave a small machine too little CPU to move connections in time.
 
 use anyhow::{Result, ensure};
 use rota_e2e::cluster::NAMESPACE;
@@ -14,7 +15,7 @@ use crate::test_env::TestEnv;
 #[ignore = "needs a cluster"]
 fn raising_and_lowering_cpu_and_memory_keeps_pods_and_connections_and_the_workers_follow()
 -> Result<()> {
-    let env = TestEnv::with("minimal.yaml")?;
+    let env = TestEnv::alone_with("minimal.yaml")?;
     let fleet = env.fleet();
     fleet.follow(quick_policy())?;
     let pods = fleet.pods()?;
@@ -59,7 +60,7 @@ fn raising_and_lowering_cpu_and_memory_keeps_pods_and_connections_and_the_worker
 #[test]
 #[ignore = "needs a cluster"]
 fn another_qos_class_replaces_pods_that_have_websockets_and_refuses_no_connection() -> Result<()> {
-    let env = TestEnv::with("minimal.yaml")?;
+    let env = TestEnv::alone_with("minimal.yaml")?;
     let fleet = env.fleet();
     fleet.follow(json!({"nodes": {"canary": 0}, "workers": {"lingerTimeout": "10s"}}))?;
     let old = fleet.pods()?;

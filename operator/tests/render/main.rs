@@ -455,3 +455,12 @@ fn yaml_whose_aliases_expand_to_gigabytes_is_refused() {
     );
     assert_fails_with(&render(&manifest), "more than the limit of 32 MiB");
 }
+
+#[test]
+fn a_route_query_among_the_manifests_changes_nothing() {
+    let query = "{apiVersion: rota.dev/v1alpha1, kind: RouteQuery, metadata: {name: q}, \
+                 spec: {fleet: edge, url: 'http://a.test/'}}";
+    let output = render(&format!("{SITE}\n---\n{query}"));
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(output.stdout, render(SITE).stdout);
+}

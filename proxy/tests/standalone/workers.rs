@@ -161,11 +161,14 @@ fn after_sigterm_it_is_not_ready_but_accepts_and_then_finishes_what_is_under_way
         Peer::connect(proxy.admin).unwrap().get("/readyz").status() == 503
     });
     assert_eq!(proxy.get("/").status(), 200);
+    let kubelets_probe = |admin| Peer::connect(admin).unwrap().get("/readyz?while-accepting");
+    assert_eq!(kubelets_probe(proxy.admin).status(), 200);
 
     // An interrupt cuts the delay short.
     signal(proxy.pid(), Signal::INT);
     assert!(idle.is_closed());
     assert!(Peer::connect(proxy.address).is_err());
+    assert_eq!(kubelets_probe(proxy.admin).status(), 503);
     let response = slow.send("ow");
     assert!(response.text().ends_with("slow") && response.header("connection") == Some("close"));
     assert!(proxy.wait_for_exit().success());

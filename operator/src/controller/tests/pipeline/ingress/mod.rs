@@ -370,6 +370,40 @@ fn an_older_ingress_that_is_edited_takes_no_host_even_after_the_operator_restart
 }
 
 #[test]
+fn an_ingress_is_told_when_its_class_is_deleted_and_not_when_it_moves_to_another() {
+    let problems_after = |change: &dyn Fn(&mut Store, &Value)| {
+        let mut store = with_class();
+        let mut pipeline = Pipeline::default();
+        let mut object = ingress(json!({}), &["Prefix / app"]);
+        object["status"] = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
+        add(&mut store, "a/i", object.clone());
+        pipeline.update_now(&store, |_| None);
+        change(&mut store, &object);
+        pipeline.update_now(&store, |_| None);
+        add(
+            &mut store,
+            "a/other",
+            ingress(json!({}), &["Prefix /b app"]),
+        );
+        pipeline.update_now(&store, |_| None);
+        let reports = pipeline.output(&store).reports.ingresses;
+        reports
+            .get(&Key::new("a", "i"))
+            .map(reasons_of)
+            .unwrap_or_default()
+    };
+    let deleted = problems_after(&|store, _| {
+        set::<networking::IngressClass, Class>(store, "rota", Value::Null)
+    });
+    let moved = problems_after(&|store, object| {
+        let mut object = object.clone();
+        object["spec"]["ingressClassName"] = "nginx".into();
+        add(store, "a/i", object);
+    });
+    assert_eq!((deleted, moved), (vec![Reason::NotServed], vec![]));
+}
+
+#[test]
 fn an_ingress_follows_the_addresses_in_its_fleets_status() {
     let mut store = with_class();
     let mut pipeline = Pipeline::default();
