@@ -86,6 +86,9 @@ impl ApiServer {
                 (200, fleet)
             }
             "/api/v1/namespaces/rota-system/pods" => (200, json!({"metadata": {}, "items": []})),
+            "/apis/rota.dev/v1alpha1/namespaces/default/routequeries" => {
+                (403, json!({"code": 403}))
+            }
             "/api/v1/pods" => {
                 let start = number("continue=").unwrap_or_default();
                 let end = NODES.min(start + number("limit=").unwrap());
@@ -195,7 +198,9 @@ fn a_user_who_may_not_port_forward_gets_the_fleets_status_after_one_round_of_ref
     assert!(server.forwards.load(SeqCst) <= 32);
     let (succeeded, _, errors) = server.run("explain edge a.test");
     assert!(
-        !succeeded && errors.contains("you may not port-forward"),
+        !succeeded
+            && errors.contains("the Role rota-inspect")
+            && errors.contains("edit routes in default"),
         "{errors}"
     );
 }

@@ -244,7 +244,7 @@ fn undo_while_helm_waits(
     let upgrade_to = |tag: &str| {
         helm(&format!(
             "upgrade rota CHART --reset-then-reuse-values --wait --timeout 40s \
-             --set proxy.image.tag={tag}"
+             --set proxy.image.tag={tag},fleet.spec.trustedProxies={{192.0.2.0/24}}"
         ))
     };
     thread::scope(|scope| {

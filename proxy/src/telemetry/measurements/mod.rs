@@ -23,7 +23,7 @@ use crate::os::memory::resident_bytes;
 const AFTER_START: u32 = 10;
 const AFTER_READING: u32 = 60;
 /// A connection counts as new until the clock has ticked this often.
-const NEW_CONNECTION_TICKS: u32 = 2;
+const NEW_CONNECTION_TICKS: u16 = 2;
 
 /// A coarse clock that is cheap to read. [`tick`] advances it.
 static SECONDS: AtomicU32 = AtomicU32::new(0);
@@ -85,7 +85,8 @@ pub fn read(client_memory: u64) -> WorkerTotals {
 #[derive(Clone, Copy)]
 pub struct MeasuredConnection {
     number: u8,
-    opened: u32,
+    /// The low bits of the clock, which keep an idle connection small.
+    opened: u16,
 }
 
 impl MeasuredConnection {
@@ -93,14 +94,14 @@ impl MeasuredConnection {
     pub fn open() -> Self {
         Self {
             number: NEXT_CONNECTION.fetch_add(1, Relaxed),
-            opened: SECONDS.load(Relaxed),
+            opened: SECONDS.load(Relaxed) as u16,
         }
     }
 
     /// Returns `None` while the worker is not measuring.
     pub fn shard(self) -> Option<Shard> {
-        let is_new = || SECONDS.load(Relaxed) < self.opened + NEW_CONNECTION_TICKS;
-        is_on().then(|| Shard::new(self.number, is_new()))
+        let age = || (SECONDS.load(Relaxed) as u16).wrapping_sub(self.opened);
+        is_on().then(|| Shard::new(self.number, age() < NEW_CONNECTION_TICKS))
     }
 
     /// Does some of the connection's work, and counts the time that it takes.
