@@ -8,7 +8,7 @@ use rota_e2e::pod::Pod;
 use rota_e2e::wait;
 
 use crate::control::CONTROL_PORT;
-use crate::test_env::{Repair, TestEnv, get};
+use crate::test_env::{Repair, TestEnv};
 
 const ADMIN_PORT: u16 = 9090;
 
@@ -100,6 +100,9 @@ fn without_an_operator_pods_serve_and_start_and_the_plugin_and_their_metrics_say
         let successor = fleet.pods()?.remove(0);
         Ok(successor.node == pods[0].node && is_ready(&env, &successor)?)
     })?;
-    env.wait_for(&get("/")?, 200)?;
+    // The new pod's endpoints are those of the boot Secret, which may be 30 s old.
+    for &address in &env.addresses[1..] {
+        client::get(address, "/")?.backend("")?;
+    }
     env.passed()
 }
