@@ -65,8 +65,10 @@ impl Exchange {
         };
         let next = self.send_head(&mut head, is_request_read, client);
         self.sent = Sent::LocalHead;
-        // A gRPC client is told of a failure with a 200.
-        if response.cause.is_some() && response.status.is_server_error() {
+        // A gRPC client is told of a failure with a 200, by the proxy or by a filter.
+        if (response.cause.is_some() && response.status.is_server_error())
+            || CallStatus::of(&self.request, &head) == CallStatus::Failed
+        {
             self.count_failure(FailureKind::Grpc);
         }
         let source = BodySource::Local(LocalBody(BodyQueue::whole(body)));
