@@ -24,9 +24,10 @@ impl Filter for Faulty {
             }
             b"slow" => tokio::time::sleep(Duration::from_millis(100)).await,
             b"stall" => {
-                // The thread is blocked for the first 300 ms of each second.
+                // The thread is blocked for the first 600 ms of each second, or from the first
+                // request in that time.
                 let into_second = SystemTime::UNIX_EPOCH.elapsed()?.subsec_millis();
-                let rest = 300u32.saturating_sub(into_second);
+                let rest = 600u32.saturating_sub(into_second);
                 std::thread::sleep(Duration::from_millis(rest.into()));
             }
             b"leak" => std::mem::forget(std::hint::black_box(vec![1u8; 256 << 10])),
