@@ -23,7 +23,7 @@ mod requests;
 mod sample;
 mod usage;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
@@ -68,7 +68,7 @@ pub struct Regression {
 }
 
 /// How the periods so far look for one measure.
-#[derive(Clone, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, PartialEq)]
 enum Trend {
     Fine,
     /// More periods may show that it is worse.
@@ -76,16 +76,29 @@ enum Trend {
     Worse(String),
 }
 
-impl Trend {
-    /// Counts the worse periods, and returns whether they are the majority and are enough.
-    fn of_periods(are_worse: impl ExactSizeIterator<Item = bool>) -> (bool, bool) {
+/// How many of the latest periods were worse.
+struct Tally {
+    is_majority: bool,
+    is_enough: bool,
+}
+
+impl Tally {
+    fn of(are_worse: impl ExactSizeIterator<Item = bool>) -> Self {
         let periods = are_worse.len();
         let worse = are_worse.filter(|is_worse| *is_worse).count();
-        (
-            worse > 0 && 2 * worse >= periods,
-            worse >= MIN_WORSE_PERIODS,
-        )
+        Self {
+            is_majority: worse > 0 && 2 * worse >= periods,
+            is_enough: worse >= MIN_WORSE_PERIODS,
+        }
     }
+}
+
+/// Adds the result of a period, and forgets one that no longer counts.
+fn push_period<T>(periods: &mut VecDeque<T>, result: T) {
+    if periods.len() == MAX_PERIODS {
+        periods.pop_front();
+    }
+    periods.push_back(result);
 }
 
 #[derive(Default)]
@@ -245,13 +258,13 @@ impl Comparator {
     }
 
     fn end_period(&mut self, poll: &MeasurementPoll) {
-        let mut other_nodes = Sample::default();
+        let mut elsewhere = Sample::default();
         for node in self.nodes.values().filter(|node| !node.has_had_new_workers) {
-            other_nodes.add(&node.old);
+            elsewhere.add(&node.old);
         }
         self.is_suspect = false;
         for (name, node) in &mut self.nodes {
-            for (route, trend) in node.end_period(&other_nodes, poll) {
+            for (route, trend) in node.end_period(&elsewhere, poll) {
                 self.is_suspect |= trend != Trend::Fine;
                 if let Trend::Worse(message) = trend {
                     let node = name.clone();
@@ -307,16 +320,16 @@ impl Comparator {
 }
 
 impl NodeComparison {
-    /// Returns the trend of each measure, with its route. `other_nodes` have only old workers.
+    /// Returns the trend of each measure, with its route. `elsewhere` has only old workers.
     fn end_period(
         &mut self,
-        other_nodes: &Sample,
+        elsewhere: &Sample,
         poll: &MeasurementPoll,
     ) -> Vec<(Option<String>, Trend)> {
         let beside = &std::mem::take(&mut self.old);
         let new = &std::mem::take(&mut self.new);
-        let is_same_node = beside.usage.requests > 0.0 || other_nodes.usage.seconds == 0.0;
-        let old = if is_same_node { beside } else { other_nodes };
+        let is_same_node = beside.usage.requests > 0.0 || elsewhere.usage.seconds == 0.0;
+        let old = if is_same_node { beside } else { elsewhere };
         if new.usage.seconds == 0.0 || old.usage.seconds == 0.0 {
             return Vec::new();
         }
@@ -329,7 +342,7 @@ impl NodeComparison {
             new,
             old,
             beside,
-            elsewhere: other_nodes,
+            elsewhere,
             is_same_node,
             fleet_before: &self.fleet_before,
             before: &self.before,

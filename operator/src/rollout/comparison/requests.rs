@@ -6,7 +6,7 @@ use rota_protocol::measurements::{ByShard, OTHER_ROUTES, Requests, Shard};
 
 use super::measure::{Before, Measure, standard_error};
 use super::sample::{Period, Sample, add_shards, total};
-use super::{MAX_PERIODS, MIN_REQUESTS_PER_PERIOD, Trend};
+use super::{MIN_REQUESTS_PER_PERIOD, Tally, Trend, push_period};
 use crate::rollout::analysis::{Comparison, OldAndNew, evidence_needed};
 
 /// A route, or `None` for all together, and whether the connections are new.
@@ -64,8 +64,9 @@ impl RequestTrends {
             let applies = |it: &Measure| route.is_some() || *it == Measure::ClientErrors;
             for measure in Measure::ALL.into_iter().filter(applies) {
                 let results = self.results.entry((scope.clone(), measure)).or_default();
-                results.extend(batch.compare(measure, before.as_ref(), period));
-                results.drain(..results.len().saturating_sub(MAX_PERIODS));
+                if let Some(result) = batch.compare(measure, before.as_ref(), period) {
+                    push_period(results, result);
+                }
             }
         }
         let needed = evidence_needed(self.results.len());
@@ -173,10 +174,10 @@ fn trend_of(
     period: &Period,
 ) -> Trend {
     let sum_of = |of: fn(&BatchResult) -> f64| results.iter().map(of).sum::<f64>();
-    let (is_mostly_worse, has_enough) = Trend::of_periods(results.iter().map(|it| it.excess > 0.0));
-    if !is_mostly_worse || sum_of(|it| it.excess) <= 0.0 || sum_of(|it| it.unexplained) <= 0.0 {
-        let (is_mostly_raised, _) = Trend::of_periods(results.iter().map(|it| it.is_raised));
-        return if is_mostly_raised {
+    let worse = Tally::of(results.iter().map(|it| it.excess > 0.0));
+    if !worse.is_majority || sum_of(|it| it.excess) <= 0.0 || sum_of(|it| it.unexplained) <= 0.0 {
+        let raised = Tally::of(results.iter().map(|it| it.is_raised));
+        return if raised.is_majority {
             Trend::Suspect
         } else {
             Trend::Fine
@@ -187,7 +188,7 @@ fn trend_of(
         sum.merge(&result.comparison);
     }
     let min_requests = f64::from(period.policy.min_requests.get());
-    if !has_enough || sum.new_requests() < min_requests || sum.evidence() <= evidence_needed {
+    if !worse.is_enough || sum.new_requests() < min_requests || sum.evidence() <= evidence_needed {
         return Trend::Suspect;
     }
     let periods = results.len() as f64;

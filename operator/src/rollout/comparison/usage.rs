@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::figures::{mebibytes, percent, time};
 use super::sample::{Period, ratio};
-use super::{MAX_PERIODS, MIN_REQUESTS_PER_PERIOD, PERIOD, Trend};
+use super::{MIN_REQUESTS_PER_PERIOD, PERIOD, Tally, Trend, push_period};
 
 /// A worker that has little to do spends more on each request. So extra CPU time counts only above
 /// this share of one CPU.
@@ -95,16 +95,17 @@ impl Results {
             return Trend::Fine;
         };
         let results = &mut self.0;
-        results.push_back(result);
-        results.drain(..results.len().saturating_sub(MAX_PERIODS));
+        push_period(results, result);
         let mean = |of: fn(&PeriodResult) -> f64| {
             results.iter().map(of).sum::<f64>() / results.len() as f64
         };
-        match Trend::of_periods(results.iter().map(|result| result.excess > 0.0)) {
-            _ if mean(|result| result.excess) <= 0.0 => Trend::Fine,
-            (false, _) => Trend::Fine,
-            (true, false) => Trend::Suspect,
-            (true, true) => Trend::Worse(describe(mean(|it| it.old), mean(|it| it.new))),
+        let worse = Tally::of(results.iter().map(|result| result.excess > 0.0));
+        if !worse.is_majority || mean(|result| result.excess) <= 0.0 {
+            Trend::Fine
+        } else if worse.is_enough {
+            Trend::Worse(describe(mean(|it| it.old), mean(|it| it.new)))
+        } else {
+            Trend::Suspect
         }
     }
 }
@@ -119,20 +120,21 @@ impl MemoryTrend {
             rate(new.memory_growth, new.seconds) - rate(old.memory_growth, old.seconds).max(0.0);
         self.growth += step;
         self.largest_step = self.largest_step.max(step);
-        self.has_grown.push_back(step >= MIN_GROWTH);
-        self.has_grown
-            .drain(..self.has_grown.len().saturating_sub(MAX_PERIODS));
+        push_period(&mut self.has_grown, step >= MIN_GROWTH);
 
         let allowed = period.policy.max_memory_growth.bytes() as f64;
         let lead = new.memory_per_worker() - old.memory_per_worker();
         let steady_growth = (self.growth - self.largest_step).min(lead);
-        match Trend::of_periods(self.has_grown.iter().copied()) {
-            (true, true) if steady_growth > allowed => Trend::Worse(format!(
+        let grown = Tally::of(self.has_grown.iter().copied());
+        if grown.is_majority && grown.is_enough && steady_growth > allowed {
+            Trend::Worse(format!(
                 "the memory of new workers kept growing, by {} more than that of old ones",
                 mebibytes(self.growth)
-            )),
-            (true, _) if steady_growth > allowed / 4.0 && step >= MIN_GROWTH => Trend::Suspect,
-            _ => Trend::Fine,
+            ))
+        } else if grown.is_majority && steady_growth > allowed / 4.0 && step >= MIN_GROWTH {
+            Trend::Suspect
+        } else {
+            Trend::Fine
         }
     }
 }

@@ -43,16 +43,25 @@ enum Victim {
     Supervisor,
 }
 
-/// Takes a move as far as `step`, and returns the id of its offer. The test stands between the two
-/// ends of the socket pair.
+/// Takes a move as far as `step`, and returns the id of its offer.
 async fn move_until(step: Step, sender: &TestWorker, receiver: &TestWorker) -> usize {
     sender.drain().await;
+    loop {
+        if let Some(id) = try_move_until(step, sender, receiver).await {
+            return id;
+        }
+    }
+}
+
+/// The test stands between the two ends of the socket pair. Returns `None` if it was so slow that the
+/// sender has kept its client, which it then offers again.
+async fn try_move_until(step: Step, sender: &TestWorker, receiver: &TestWorker) -> Option<usize> {
     let Some((ToSupervisor::MoveOffer(offer), mut sockets)) = sender.receive().await else {
         panic!("the sender has made no offer");
     };
     let id = offer.id;
     if step == Step::Offer {
-        return id;
+        return Some(id);
     }
     let to_sender = Channel::new(sockets.remove(0)).unwrap();
     let (to_receiver, socket) = Channel::pair().unwrap();
@@ -64,9 +73,15 @@ async fn move_until(step: Step, sender: &TestWorker, receiver: &TestWorker) -> u
         (Step::Descriptors, &to_sender, &to_receiver),
         (Step::Snapshot, &to_sender, &to_receiver),
     ] {
-        let message = poll_fn(|cx| from.poll_receive(cx)).await.unwrap();
+        let message: Received<Value> = poll_fn(|cx| from.poll_receive(cx)).await.unwrap();
+        if sent == Step::Descriptors && message.0 != "descriptors" {
+            pass_on(message, to).await;
+            receiver.receive().await.unwrap();
+            sender.decide(id, false).await;
+            return None;
+        }
         if step == sent {
-            return id;
+            return Some(id);
         }
         pass_on(message, to).await;
     }
@@ -85,7 +100,7 @@ async fn move_until(step: Step, sender: &TestWorker, receiver: &TestWorker) -> u
     if step == Step::Done {
         sender.decide(id, true).await;
     }
-    id
+    Some(id)
 }
 
 async fn pass_on((message, descriptors): Received<Value>, to: &Channel) {
