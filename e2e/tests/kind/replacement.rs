@@ -178,7 +178,7 @@ fn is_turned_away(mut connection: TcpStream) -> bool {
 fn with_requests<T>(env: &TestEnv, action: impl FnOnce() -> Result<T>) -> Result<T> {
     let is_done = &AtomicBool::new(false);
     thread::scope(|scope| {
-        for address in &env.addresses {
+        for address in env.addresses.iter().flat_map(|address| [address; 3]) {
             scope.spawn(move || {
                 while !is_done.load(Ordering::Relaxed) {
                     let _ = TcpStream::connect(address).map(is_turned_away);
@@ -229,6 +229,8 @@ fn replace_pod_fixes_a_first_image_that_was_bad_takes_an_invalid_one_back_and_ro
     );
     assert_eq!(fleet.pods()?[1..], first[1..]);
 
+    // The soak has to outlast kube-proxy's delay in sending the new pod its first requests.
+    fleet.follow(json!({"strategy": "ReplacePod", "nodes": {"canarySoak": "15s"}}))?;
     fleet.edit(json!({"image": next.name}))?;
     with_requests(&env, || {
         one_node_at_a_time(&env, Overlap::Yes, || fleet.rollout_status().run())
@@ -240,7 +242,7 @@ fn replace_pod_fixes_a_first_image_that_was_bad_takes_an_invalid_one_back_and_ro
             .all(|pod| pod["spec"]["ephemeralContainers"].is_null())
     );
     let verdict = fleet.status()?["rollout"]["canary"]["verdict"].to_string();
-    assert!(
+    ensure!(
         verdict.contains("new workers answered 0 of"),
         "the canary was not compared with other nodes: {verdict}"
     );
