@@ -12,6 +12,10 @@ use crate::rollout::analysis::RequestCounts;
 
 /// A request takes a worker several turns on a CPU, and some turns wait far longer than the mean.
 const WAITS_PER_REQUEST: f64 = 5.0;
+/// On a node that is busier than the others, a request also waits in the kernel and in a local
+/// backend. That could hide a slower release, so it is allowed for only once the release has passed
+/// beside old workers.
+const WAITS_PER_REQUEST_ACROSS_NODES: f64 = 15.0;
 /// A node with too few earlier requests may be this many times slower than the others.
 const UNKNOWN_LEAD: f64 = 3.0;
 /// A limit is at least this many times the highest latency that an equal release might have.
@@ -78,12 +82,13 @@ impl Measure {
         }
     }
 
-    /// Returns the value that an equal release would have, and the highest that is allowed.
-    pub fn expected_and_limit(
+    /// Returns the value above which a release is suspect, and the highest that is allowed.
+    pub fn suspect_and_limit(
         self,
         old: &Requests,
         before: Option<&Before>,
         period: &Period,
+        has_passed_beside_old: bool,
     ) -> (f64, f64) {
         let policy = period.policy;
         let old = self.value(old);
@@ -95,10 +100,8 @@ impl Measure {
             let before = before.filter(|_| !period.is_same_node);
             let lead = before.map_or(0.0, |it| self.value(&it.node) - self.value(&it.elsewhere));
             let expected = old + lead.max(0.0);
-            return (
-                expected,
-                expected + policy.max_client_error_rate_increase.share(),
-            );
+            let increase = policy.max_client_error_rate_increase.share();
+            return (expected + increase / 2.0, expected + increase);
         };
         let is_median = percentile == 50;
         let increase = 1.0 + policy.max_latency_increase.share();
@@ -115,12 +118,18 @@ impl Measure {
         if is_median {
             wait = (wait - ratio(period.old.usage.cpu_wait, period.old.usage.wakeups)).max(0.0);
         }
-        let wait = f64::from(tolerance) * WAITS_PER_REQUEST * wait;
+        let most_waits = if is_median && has_passed_beside_old {
+            WAITS_PER_REQUEST_ACROSS_NODES
+        } else {
+            WAITS_PER_REQUEST
+        };
+        let wait = f64::from(tolerance) * wait;
         let tolerance = f64::from(tolerance) * policy.latency_tolerance.get().as_secs_f64();
         let expected = old * lead;
+        let limit = (expected * factor).max(expected + tolerance);
         (
-            expected + wait,
-            (expected * factor).max(expected + tolerance) + wait,
+            expected.midpoint(limit) + WAITS_PER_REQUEST * wait,
+            limit + most_waits * wait,
         )
     }
 

@@ -348,6 +348,7 @@ impl NodeComparison {
             before: &self.before,
             policy: &poll.analysis,
             lowers_cpu: poll.lowers_cpu,
+            is_past_canary: poll.is_past_canary,
         };
         // A stall or a lack of CPU also shows as latency, and is the better explanation.
         let usage = self.usage.add(&period).map(|trend| (None, trend));

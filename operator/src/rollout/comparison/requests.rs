@@ -1,12 +1,12 @@
 //! Compares one node's latency and 4xx responses, route by route.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rota_protocol::measurements::{ByShard, OTHER_ROUTES, Requests, Shard};
 
 use super::measure::{Before, Measure, standard_error};
 use super::sample::{Period, Sample, add_shards, total};
-use super::{MIN_REQUESTS_PER_PERIOD, Tally, Trend, push_period};
+use super::{MIN_REQUESTS_PER_PERIOD, MIN_WORSE_PERIODS, Tally, Trend, push_period};
 use crate::rollout::analysis::{Comparison, OldAndNew, evidence_needed};
 
 /// A route, or `None` for all together, and whether the connections are new.
@@ -18,6 +18,8 @@ pub struct RequestTrends {
     unfinished: BTreeMap<Scope, Batch>,
     results: BTreeMap<(Scope, Measure), VecDeque<BatchResult>>,
     is_same_node: bool,
+    /// The measures that were fine while the node still had old workers.
+    passed: BTreeSet<(Scope, Measure)>,
 }
 
 /// Requests to compare.
@@ -47,7 +49,10 @@ impl RequestTrends {
     /// Adds a period, and returns the trend of each measure that has one, with its route.
     pub fn add(&mut self, period: &Period) -> Vec<(Option<String>, Trend)> {
         if self.is_same_node != period.is_same_node {
+            let mut results = std::mem::take(&mut self.results);
+            results.retain(|_, results| self.is_same_node && has_passed(results));
             *self = Self {
+                passed: results.into_keys().collect(),
                 is_same_node: period.is_same_node,
                 ..Self::default()
             };
@@ -63,8 +68,11 @@ impl RequestTrends {
             // Routes differ too much in latency for a mix of them to say anything.
             let applies = |it: &Measure| route.is_some() || *it == Measure::ClientErrors;
             for measure in Measure::ALL.into_iter().filter(applies) {
-                let results = self.results.entry((scope.clone(), measure)).or_default();
-                if let Some(result) = batch.compare(measure, before.as_ref(), period) {
+                let key = (scope.clone(), measure);
+                let has_passed =
+                    self.passed.contains(&key) || period.is_past_canary && !period.is_same_node;
+                let results = self.results.entry(key).or_default();
+                if let Some(result) = batch.compare(measure, before.as_ref(), period, has_passed) {
                     push_period(results, result);
                 }
             }
@@ -123,8 +131,9 @@ impl Batch {
         measure: Measure,
         before: Option<&Before>,
         period: &Period,
+        has_passed: bool,
     ) -> Option<BatchResult> {
-        let (expected, limit) = measure.expected_and_limit(&self.old, before, period);
+        let (suspect, limit) = measure.suspect_and_limit(&self.old, before, period, has_passed);
         let excess = |requests: &Requests| {
             let counts = measure.unwanted(requests, limit);
             counts.errors - measure.allowed_share(limit) * counts.requests
@@ -144,7 +153,7 @@ impl Batch {
             comparison,
             excess: excess(&others),
             unexplained: rise - surplus / 2.0,
-            is_raised: measure.value(&others) > expected.midpoint(limit),
+            is_raised: measure.value(&others) > suspect,
             values: [&self.old, &others].map(|requests| measure.value(requests)),
         })
     }
@@ -165,6 +174,11 @@ impl Batch {
             .error_rate();
         node.errors - (usual + standard_error(usual, &before.node)) * node.requests
     }
+}
+
+fn has_passed(results: &VecDeque<BatchResult>) -> bool {
+    let raised = Tally::of(results.iter().map(|it| it.is_raised));
+    results.len() >= MIN_WORSE_PERIODS && !raised.is_majority
 }
 
 fn trend_of(

@@ -154,6 +154,7 @@ pub struct Period<'a> {
     pub fleet_before: &'a Sample,
     pub policy: &'a Analysis,
     pub lowers_cpu: bool,
+    pub is_past_canary: bool,
 }
 
 impl Period<'_> {

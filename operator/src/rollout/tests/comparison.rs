@@ -205,6 +205,20 @@ fn a_neighbour_that_takes_the_cpu_of_the_new_workers_fails_nothing() {
 }
 
 #[test]
+fn a_node_that_becomes_much_busier_than_the_others_fails_nothing() {
+    for begins in (0..30).step_by(3) {
+        assert_passes(busy_fleet(json!({})), "two:1", |workload, second| {
+            workload.turns = 15.0;
+            if second == begins {
+                workload
+                    .cpu_wait
+                    .extend([0, 1].map(|slot| ((name(0), slot), 0.3)));
+            }
+        });
+    }
+}
+
+#[test]
 fn a_lower_cpu_limit_is_rolled_back_if_it_throttles_and_not_if_the_node_is_busy() {
     for (is_throttled, phase) in [(false, Phase::Complete), (true, Phase::RolledBack)] {
         let mut fleet = busy_fleet(json!({}));

@@ -56,6 +56,8 @@ pub struct Workload {
     pub is_backend_down: bool,
     /// The share of the time in which a worker waits for a CPU, by node and slot.
     pub cpu_wait: BTreeMap<(String, u32), f64>,
+    /// How many of a second's hundred turns on a CPU a request waits for.
+    pub turns: f64,
     /// Whether that wait is due to the pod's CPU limit.
     pub is_throttled: bool,
     /// By pod UID and process ID.
@@ -83,6 +85,7 @@ impl Workload {
             backend_slowdown: 1.0,
             is_backend_down: false,
             cpu_wait: BTreeMap::new(),
+            turns: 3.0,
             is_throttled: false,
             workers: BTreeMap::new(),
         }
@@ -150,8 +153,7 @@ impl Workload {
             requests.client_errors += count * u64::from(status / 100 == 4);
             for _ in 0..count {
                 let usual = client.latency * self.backend_slowdown;
-                // A request needs three of the second's hundred turns on a CPU.
-                let waited = 3.0 * wait / 100.0 * log_normal(&mut self.random, 0.5);
+                let waited = self.turns * wait / 100.0 * log_normal(&mut self.random, 0.5);
                 let usual = usual * log_normal(&mut self.random, self.spread) + waited;
                 let latency = match *binary {
                     "doubled" => 2.0 * usual,
