@@ -72,10 +72,12 @@ push: ## Build the images, and push them to REGISTRY=registry.example.com/team
 	@$(MAKE) build
 	@release/push.sh "$(REGISTRY)" "$(or $(TAG),$(VERSION))"
 
-crds: ## Generate crds/ and docs/reference.md from the Rust types
+crds: ## Generate crds/, docs/reference.md and the table of annotations from the code
 	@e2e/install.sh cargo cc
 	cargo run --locked --bin rota-operator -- crds --dir crds
 	cargo run --locked --bin rota-operator -- crds --reference >docs/reference.md
+	table=$$(cargo run --locked --bin rota-operator -- crds --annotations); \
+		sed -i '/^| Annotation | Status | In Rota |$$/,$$d' docs/ingress.md; echo "$$table" >>docs/ingress.md
 	cp crds/*.yaml charts/rota/crds/
 
 check: lint clippy ## Run the lints and every test that needs no cluster
@@ -83,7 +85,7 @@ check: lint clippy ## Run the lints and every test that needs no cluster
 
 check-tools:
 	@e2e/install.sh actionlint brotli cargo cargo-clippy cargo-fmt cc chromium curl deno helm mount nghttp nginx \
-		openssl prlimit promtool shellcheck unshare zstd
+		oauth2-proxy openssl prlimit promtool shellcheck unshare zstd
 
 lint: check-tools
 	cargo fmt --all --check

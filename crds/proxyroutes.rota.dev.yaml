@@ -62,7 +62,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               listeners:
-                description: The names of the listeners that serve the route. If unset, all do, except forward proxies, which serve no routes.
+                description: The names of the listeners that serve the route. If unset, all do, except forward proxies, which serve no routes. A TCP route must name its listeners.
                 items:
                   maxLength: 63
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -70,11 +70,71 @@ spec:
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: set
+              protocol:
+                default: HTTP
+                description: What a route's clients speak. With HTTP, each request is routed by itself. With TLS, a connection to an HTTPS listener is chosen by its server name, and passed to a backend without being decrypted. With TCP, every connection of a TCP listener is passed on. A TLS or TCP route has one rule, with only pools, allowClients, denyClients and limits.
+                enum:
+                - HTTP
+                - TLS
+                - TCP
+                type: string
               rules:
                 description: The rules. The most specific match wins, regardless of their order here.
                 items:
                   description: A match, and what to do with the requests that it matches. Set exactly one of pools, redirect and respond.
                   properties:
+                    affinity:
+                      description: Gives each client a cookie that keeps it on one endpoint. The cookie is valid on every node.
+                      properties:
+                        changeOnFailure:
+                          description: Whether a client stays with the endpoint of a retry. If not, its next request tries the first endpoint again.
+                          type: boolean
+                        cookie:
+                          default: rota-affinity
+                          description: The cookie's name.
+                          maxLength: 256
+                          pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                          type: string
+                        domain:
+                          description: The cookie's Domain.
+                          maxLength: 254
+                          pattern: ^[^\x00-\x1f\x7f;]+$
+                          type: string
+                        keepPool:
+                          default: true
+                          description: Whether a client also stays with its pool, if the rule has several. A pool whose weight is 0 keeps no client.
+                          type: boolean
+                        maxAgeSeconds:
+                          description: For how many seconds the cookie lasts. If unset, it lasts until the browser is closed.
+                          format: int32
+                          maximum: 2000000000
+                          minimum: 0
+                          type: integer
+                        mode:
+                          default: Persistent
+                          description: With Persistent, a client stays for as long as its endpoint is usable. With Balanced, a new endpoint also takes its share of the clients from the others.
+                          enum:
+                          - Persistent
+                          - Balanced
+                          type: string
+                        path:
+                          default: /
+                          description: The cookie's Path.
+                          maxLength: 4096
+                          pattern: ^[^\x00-\x1f\x7f;]+$
+                          type: string
+                        sameSite:
+                          description: 'The cookie''s SameSite: Strict, Lax or None. NoneIfKnown is None, except for the old browsers that misread it.'
+                          enum:
+                          - Strict
+                          - Lax
+                          - None
+                          - NoneIfKnown
+                          type: string
+                        secure:
+                          description: Whether the cookie is Secure even if the request was not HTTPS.
+                          type: boolean
+                      type: object
                     allowClients:
                       description: CIDR ranges of the clients that the rule serves. Other clients get a 403, so an empty list denies everyone. If unset, every client is served.
                       items:
@@ -83,6 +143,35 @@ spec:
                         type: string
                       maxItems: 4096
                       type: array
+                    basicAuth:
+                      description: Asks for a user name and a password. The backend does not get them.
+                      properties:
+                        realm:
+                          description: The realm, which a browser may show in its prompt.
+                          maxLength: 1024
+                          pattern: ^[^\x00-\x1f\x7f]*$
+                          type: string
+                        secretRef:
+                          description: The Secret with the users and their bcrypt, apr1 or SHA hashes. While it is missing, the rule's requests get a 503.
+                          properties:
+                            format:
+                              default: File
+                              description: With File, the Secret's key auth holds an htpasswd file. With Map, each key is a user, and its value is that user's hash.
+                              enum:
+                              - File
+                              - Map
+                              type: string
+                            name:
+                              description: The name of a Secret in the route's namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      required:
+                      - secretRef
+                      type: object
                     bufferRequestBody:
                       default: false
                       description: Whether a request body of unknown length is buffered, so that the backend gets a Content-Length. WSGI and FastCGI applications need that. Do not set it for gRPC or other streams.
@@ -118,6 +207,227 @@ spec:
                           - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 10m, write 10Mi'
                             rule: '!string(self).endsWith(''k'') && !string(self).endsWith(''K'') && !string(self).endsWith(''m'') && !string(self).endsWith(''M'') && !string(self).endsWith(''g'') && !string(self).endsWith(''G'') && !string(self).endsWith(''B'')'
                       type: object
+                    cors:
+                      description: Lets pages of other origins call the rule. The proxy responds to their OPTIONS requests itself, before any authentication, and adds the Access-Control headers to every other response.
+                      properties:
+                        allowCredentials:
+                          description: Whether a page may send cookies and other credentials.
+                          type: boolean
+                        allowHeaders:
+                          description: The request headers that a page may set.
+                          items:
+                            maxLength: 256
+                            pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                            type: string
+                          maxItems: 256
+                          type: array
+                        allowMethods:
+                          description: The methods that a page may use, besides GET, HEAD and POST.
+                          items:
+                            maxLength: 64
+                            pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                            type: string
+                          maxItems: 64
+                          type: array
+                        allowOrigins:
+                          description: Origins such as https://shop.example.com or https://*.example.com:8443, where * is one label. A * alone allows every origin, and browsers then send no credentials.
+                          items:
+                            maxLength: 300
+                            pattern: ^(\*|null|[a-zA-Z][-+.a-zA-Z0-9]*://(\*\.)?[-._:\[\]a-zA-Z0-9]+)$
+                            type: string
+                          maxItems: 1024
+                          type: array
+                        exposeHeaders:
+                          description: The response headers that a page may read.
+                          items:
+                            maxLength: 256
+                            pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                            type: string
+                          maxItems: 256
+                          type: array
+                        maxAgeSeconds:
+                          description: For how many seconds a browser may remember the response to a preflight.
+                          format: int32
+                          maximum: 2000000000
+                          minimum: 0
+                          type: integer
+                      required:
+                      - allowOrigins
+                      type: object
+                    denyClients:
+                      description: CIDR ranges of the clients that get a 403, whatever else would let them in.
+                      items:
+                        format: cidr
+                        maxLength: 64
+                        type: string
+                      maxItems: 4096
+                      type: array
+                    errorPages:
+                      description: Replaces error responses with the response of another pool to a GET for /. That pool gets the status in X-Code, the client's Accept in X-Format, and the path in X-Original-URI.
+                      properties:
+                        onlyOwnErrors:
+                          description: Whether only the proxy's own errors are replaced, and not those of a backend.
+                          type: boolean
+                        pool:
+                          description: The name of an UpstreamPool. While it is unset or fails, the client gets the status with the proxy's own plain page.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        requestHeaders:
+                          description: Changes to the headers that this pool gets, in order.
+                          items:
+                            description: Sets, adds or removes one header.
+                            properties:
+                              append:
+                                description: Whether headers of the same name are kept.
+                                type: boolean
+                              name:
+                                description: The header's name. To remove every header that starts alike, end it with *.
+                                maxLength: 256
+                                pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                                type: string
+                              statuses:
+                                description: Limits the change to responses with these statuses.
+                                items:
+                                  format: int32
+                                  maximum: 999
+                                  minimum: 100
+                                  type: integer
+                                maxItems: 64
+                                type: array
+                              value:
+                                description: The value, with variables. If it is empty, the header is only removed.
+                                maxLength: 65536
+                                pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 128
+                          type: array
+                        statuses:
+                          description: The statuses to replace.
+                          items:
+                            format: int32
+                            maximum: 599
+                            minimum: 400
+                            type: integer
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                      required:
+                      - statuses
+                      type: object
+                    externalAuth:
+                      description: Asks a service about each request, with the request's headers and without its body. A 2xx lets the request pass, and a 401 or a 403 goes to the client. After any other status, or a failure, the client gets a 500.
+                      properties:
+                        alwaysSetCookie:
+                          description: Whether the client gets the service's cookies with any response, and not only with a success or a redirect.
+                          type: boolean
+                        cache:
+                          description: Lets each worker remember the service's responses. One that sets a cookie, or whose Cache-Control forbids it, is not remembered.
+                          properties:
+                            durations:
+                              description: How long responses are remembered. The first entry for a status counts.
+                              items:
+                                properties:
+                                  duration:
+                                    description: How long such a response is remembered.
+                                    maxLength: 32
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: must be a duration from 1ms to 720h, written like 250ms, 30s or 1m30s
+                                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('2592000000ms')
+                                  statuses:
+                                    description: The statuses that this is for. If unset, it is for a 2xx, a 401 and a 403.
+                                    items:
+                                      format: int32
+                                      maximum: 999
+                                      minimum: 100
+                                      type: integer
+                                    maxItems: 32
+                                    type: array
+                                required:
+                                - duration
+                                type: object
+                              maxItems: 8
+                              minItems: 1
+                              type: array
+                            key:
+                              description: The variables that the response depends on, such as $http_authorization. A request for which they are empty does not use the cache.
+                              maxLength: 65536
+                              pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                              type: string
+                          required:
+                          - durations
+                          - key
+                          type: object
+                        method:
+                          description: The method to ask with. Defaults to GET.
+                          maxLength: 64
+                          pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                          type: string
+                        path:
+                          description: The path and query to ask, with variables.
+                          maxLength: 65536
+                          pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                          type: string
+                        pool:
+                          description: The name of the service's UpstreamPool. While it is missing, the rule's requests get a 503.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        requestHeaders:
+                          description: Changes to the headers that the service gets, in order.
+                          items:
+                            description: Sets, adds or removes one header.
+                            properties:
+                              append:
+                                description: Whether headers of the same name are kept.
+                                type: boolean
+                              name:
+                                description: The header's name. To remove every header that starts alike, end it with *.
+                                maxLength: 256
+                                pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                                type: string
+                              statuses:
+                                description: Limits the change to responses with these statuses.
+                                items:
+                                  format: int32
+                                  maximum: 999
+                                  minimum: 100
+                                  type: integer
+                                maxItems: 64
+                                type: array
+                              value:
+                                description: The value, with variables. If it is empty, the header is only removed.
+                                maxLength: 65536
+                                pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 128
+                          type: array
+                        responseHeaders:
+                          description: The headers of the service's response that the backend gets. The client's own headers with these names are always removed.
+                          items:
+                            maxLength: 256
+                            pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                            type: string
+                          maxItems: 128
+                          type: array
+                        signIn:
+                          description: The URL that a client is redirected to in place of a 401, with variables.
+                          maxLength: 65536
+                          pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                          type: string
+                      required:
+                      - path
+                      - pool
+                      type: object
                     filters:
                       description: Custom filters. A request passes through them in this order, and its response in the reverse order.
                       items:
@@ -140,6 +450,74 @@ spec:
                         type: object
                       maxItems: 32
                       type: array
+                    headerRules:
+                      description: Changes to headers, with variables. They are applied in order, after requestHeaders and responseHeaders.
+                      properties:
+                        request:
+                          description: Changes to the headers that the backend gets.
+                          items:
+                            description: Sets, adds or removes one header.
+                            properties:
+                              append:
+                                description: Whether headers of the same name are kept.
+                                type: boolean
+                              name:
+                                description: The header's name. To remove every header that starts alike, end it with *.
+                                maxLength: 256
+                                pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                                type: string
+                              statuses:
+                                description: Limits the change to responses with these statuses.
+                                items:
+                                  format: int32
+                                  maximum: 999
+                                  minimum: 100
+                                  type: integer
+                                maxItems: 64
+                                type: array
+                              value:
+                                description: The value, with variables. If it is empty, the header is only removed.
+                                maxLength: 65536
+                                pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 128
+                          type: array
+                        response:
+                          description: Changes to the headers that the client gets.
+                          items:
+                            description: Sets, adds or removes one header.
+                            properties:
+                              append:
+                                description: Whether headers of the same name are kept.
+                                type: boolean
+                              name:
+                                description: The header's name. To remove every header that starts alike, end it with *.
+                                maxLength: 256
+                                pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                                type: string
+                              statuses:
+                                description: Limits the change to responses with these statuses.
+                                items:
+                                  format: int32
+                                  maximum: 999
+                                  minimum: 100
+                                  type: integer
+                                maxItems: 64
+                                type: array
+                              value:
+                                description: The value, with variables. If it is empty, the header is only removed.
+                                maxLength: 65536
+                                pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          maxItems: 128
+                          type: array
+                      type: object
                     html:
                       description: Rewrites text/html responses as they stream.
                       properties:
@@ -201,9 +579,120 @@ spec:
                           description: 'Hides e-mail addresses in text and in mailto: links. A script that the proxy serves restores them in a browser.'
                           type: boolean
                       type: object
-                    match:
-                      description: The conditions that a request must all meet to match the rule. If unset, every request matches. When several rules match, an exact path wins over a pathRegex, a pathRegex over any prefix, and a longer prefix over a shorter one. Ties go to the higher priority, then to a rule with methods, and then to the rule with the most headers.
+                    limits:
+                      description: Limits for each client. They are counted in each pod, over all its workers. Rules of one route that have the same limit share its count.
                       properties:
+                        bandwidth:
+                          description: Slows down the body of each response.
+                          properties:
+                            afterBytes:
+                              description: How many bytes are sent at full speed first.
+                              format: uint32
+                              maximum: 2000000000
+                              minimum: 0
+                              type: integer
+                            bytesPerSecond:
+                              description: The average speed.
+                              format: int32
+                              maximum: 2000000000
+                              minimum: 1024
+                              type: integer
+                          required:
+                          - bytesPerSecond
+                          type: object
+                        concurrency:
+                          description: 'Limits what a client has open at once: requests, HTTP/2 streams, WebSockets and TCP connections.'
+                          properties:
+                            max:
+                              description: How many may be open.
+                              format: int32
+                              maximum: 1000000
+                              minimum: 1
+                              type: integer
+                            status:
+                              default: 429
+                              description: The status for a request over the limit.
+                              format: int32
+                              maximum: 599
+                              minimum: 400
+                              type: integer
+                          required:
+                          - max
+                          type: object
+                        exemptClients:
+                          description: CIDR ranges of the clients that rates and concurrency do not apply to.
+                          items:
+                            format: cidr
+                            maxLength: 64
+                            type: string
+                          maxItems: 4096
+                          type: array
+                        header:
+                          description: Tells clients apart by this header. If it is unset, or a request lacks the header, they are told apart by their IPv4 address or IPv6 /64.
+                          maxLength: 256
+                          pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                          type: string
+                        rates:
+                          description: The rates that a client must all keep to.
+                          items:
+                            properties:
+                              burst:
+                                description: How many requests a client may be ahead of that rate.
+                                format: int32
+                                maximum: 100000000
+                                minimum: 0
+                                type: integer
+                              per:
+                                default: Second
+                                description: 'The period of the rate: Second, Minute or Hour.'
+                                enum:
+                                - Second
+                                - Minute
+                                - Hour
+                                type: string
+                              requests:
+                                description: How many requests a client may send in each period, evenly spread.
+                                format: int32
+                                maximum: 1000000
+                                minimum: 1
+                                type: integer
+                              status:
+                                default: 429
+                                description: The status for a request over the limit.
+                                format: int32
+                                maximum: 599
+                                minimum: 400
+                                type: integer
+                            required:
+                            - burst
+                            - requests
+                            type: object
+                          maxItems: 8
+                          type: array
+                      type: object
+                    match:
+                      description: The conditions that a request must all meet to match the rule. If unset, every request matches. When several rules match, an exact path wins over a pathRegex, a pathRegex over any prefix, and a longer prefix over a shorter one. Ties go to the higher priority, then to a rule with methods, then to the rule with the most headers, and then to the one with the most cookies.
+                      properties:
+                        cookies:
+                          description: The request must have all of these cookies.
+                          items:
+                            description: A cookie that a request must have.
+                            properties:
+                              name:
+                                description: The cookie's name.
+                                maxLength: 256
+                                pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                                type: string
+                              value:
+                                description: The exact value.
+                                maxLength: 4096
+                                type: string
+                            required:
+                            - name
+                            - value
+                            type: object
+                          maxItems: 64
+                          type: array
                         headers:
                           description: The request must have all of these headers.
                           items:
@@ -214,6 +703,9 @@ spec:
                                 maxLength: 256
                                 pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                                 type: string
+                              regex:
+                                description: Whether value is a regular expression in RE2 syntax, which must match a whole line's value.
+                                type: boolean
                               value:
                                 description: The exact value. If the header is repeated, one of its lines must have this value.
                                 maxLength: 4096
@@ -258,7 +750,7 @@ spec:
                           - message: must not contain //, \, %2F, %5C, or a . or .. segment
                             rule: '!self.matches(''(?i)//|\\\\|%2f|%5c|/([.]|%2e){1,2}(/|$)'')'
                         pathRegex:
-                          description: A regular expression in RE2 syntax. It must match the whole path, after percent-decoding.
+                          description: A regular expression in RE2 syntax, with look-around. It must match the whole path, after percent-decoding.
                           maxLength: 4096
                           minLength: 1
                           type: string
@@ -282,6 +774,62 @@ spec:
                       x-kubernetes-validations:
                       - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 10m, write 10Mi'
                         rule: '!string(self).endsWith(''k'') && !string(self).endsWith(''K'') && !string(self).endsWith(''m'') && !string(self).endsWith(''M'') && !string(self).endsWith(''g'') && !string(self).endsWith(''G'') && !string(self).endsWith(''B'')'
+                    mirrors:
+                      description: Pools that get a copy of each request.
+                      items:
+                        description: Sends a copy of each request to another pool, and drops the response. The client never waits for it.
+                        properties:
+                          path:
+                            description: The path and query of the copy, with variables. Defaults to those that the backend gets.
+                            maxLength: 65536
+                            pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                            type: string
+                          pool:
+                            description: The name of an UpstreamPool.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          requestHeaders:
+                            description: Changes to the headers of the copy, in order.
+                            items:
+                              description: Sets, adds or removes one header.
+                              properties:
+                                append:
+                                  description: Whether headers of the same name are kept.
+                                  type: boolean
+                                name:
+                                  description: The header's name. To remove every header that starts alike, end it with *.
+                                  maxLength: 256
+                                  pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                                  type: string
+                                statuses:
+                                  description: Limits the change to responses with these statuses.
+                                  items:
+                                    format: int32
+                                    maximum: 999
+                                    minimum: 100
+                                    type: integer
+                                  maxItems: 64
+                                  type: array
+                                value:
+                                  description: The value, with variables. If it is empty, the header is only removed.
+                                  maxLength: 65536
+                                  pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            maxItems: 128
+                            type: array
+                          skipBody:
+                            description: Whether the copy has no body. Otherwise a request is copied only if its body fits the retries.replayBuffer of the pool that serves it.
+                            type: boolean
+                        required:
+                        - pool
+                        type: object
+                      maxItems: 16
+                      type: array
                     pools:
                       description: The pools that share the rule's requests. While a pool with a weight above 0 is missing, the rule's requests get a 503.
                       items:
@@ -482,6 +1030,70 @@ spec:
                       - fieldPath: .add
                         message: 'there is only one Host: use set'
                         rule: '!has(self.add) || self.add.all(name, name.lowerAscii() != ''host'')'
+                    responseRewrite:
+                      description: Corrects the URLs and cookies of a backend that does not know where clients see it.
+                      properties:
+                        cookieDomain:
+                          description: Replaces a cookie's whole Domain. Its case and a leading dot do not count.
+                          properties:
+                            from:
+                              description: The text to replace, with variables.
+                              maxLength: 65536
+                              pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                              type: string
+                            regex:
+                              description: Whether from is a regular expression, without variables. It must then match the whole value, and to may have $1 to $9.
+                              type: boolean
+                            to:
+                              description: The text to put there, with variables.
+                              maxLength: 65536
+                              pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                              type: string
+                          required:
+                          - from
+                          - to
+                          type: object
+                        cookiePath:
+                          description: Replaces the start of a cookie's Path.
+                          properties:
+                            from:
+                              description: The text to replace, with variables.
+                              maxLength: 65536
+                              pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                              type: string
+                            regex:
+                              description: Whether from is a regular expression, without variables. It must then match the whole value, and to may have $1 to $9.
+                              type: boolean
+                            to:
+                              description: The text to put there, with variables.
+                              maxLength: 65536
+                              pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                              type: string
+                          required:
+                          - from
+                          - to
+                          type: object
+                        location:
+                          description: Replaces the start of the URL in Location and Refresh.
+                          properties:
+                            from:
+                              description: The text to replace, with variables.
+                              maxLength: 65536
+                              pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                              type: string
+                            regex:
+                              description: Whether from is a regular expression, without variables. It must then match the whole value, and to may have $1 to $9.
+                              type: boolean
+                            to:
+                              description: The text to put there, with variables.
+                              maxLength: 65536
+                              pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                              type: string
+                          required:
+                          - from
+                          - to
+                          type: object
+                      type: object
                     rewrite:
                       description: Changes the path or the host of the request that the backend gets. The query is kept.
                       properties:
@@ -504,10 +1116,32 @@ spec:
                       x-kubernetes-validations:
                       - message: set path or pathPrefix, not both
                         rule: '!has(self.path) || !has(self.pathPrefix)'
+                    satisfy:
+                      default: All
+                      description: Whether a client has to pass All of allowClients, basicAuth and externalAuth, or Any one of those that are set. denyClients and client certificates apply either way.
+                      enum:
+                      - All
+                      - Any
+                      type: string
                     skipAccessLog:
                       default: false
                       description: Whether the rule's requests are left out of the access log.
                       type: boolean
+                    tracing:
+                      description: Overrides the fleet's tracing for a rule. It has an effect only while the fleet has tracing.
+                      properties:
+                        enabled:
+                          description: Whether the rule's requests are traced. Defaults to the fleet's tracing.allRules.
+                          type: boolean
+                        spanName:
+                          description: The name of a span, with variables. Defaults to the method and the route's name.
+                          maxLength: 65536
+                          pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                          type: string
+                        trustIncoming:
+                          description: Overrides the fleet's tracing.trustIncoming.
+                          type: boolean
+                      type: object
                   type: object
                   x-kubernetes-validations:
                   - message: set exactly one of pools, redirect and respond
@@ -527,9 +1161,72 @@ spec:
                 maxItems: 256
                 minItems: 1
                 type: array
+              sendProxyProtocol:
+                default: false
+                description: Whether the backend of a TLS or TCP route first gets a PROXY header of version 1, which names the client.
+                type: boolean
               tls:
                 description: How the route's hosts are served over HTTPS.
                 properties:
+                  clientCertificates:
+                    description: Asks the clients of the route's hosts for a certificate, and checks it for each of the route's requests. A client that fails gets a 400, and one whose connection was made for another host a 421. While the CAs are missing, every request gets a 503.
+                    properties:
+                      caRef:
+                        description: The CAs to trust, in PEM. If the object also has the key ca.crl, the certificates that it lists are refused.
+                        properties:
+                          key:
+                            default: ca.crt
+                            description: The key in the object's data.
+                            maxLength: 253
+                            pattern: ^[-._A-Za-z0-9]+$
+                            type: string
+                          kind:
+                            default: ConfigMap
+                            description: 'The kind of the object: ConfigMap or Secret. A Secret may be of any type.'
+                            enum:
+                            - ConfigMap
+                            - Secret
+                            type: string
+                          name:
+                            description: The name of the object, in the same namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      errorPage:
+                        description: The URL that a client is redirected to in place of the 400, with variables.
+                        maxLength: 65536
+                        pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                        type: string
+                      maxIntermediates:
+                        default: 1
+                        description: How many intermediate CAs may be between a client's certificate and a trusted CA.
+                        format: int32
+                        maximum: 8
+                        minimum: 0
+                        type: integer
+                      mode:
+                        default: Required
+                        description: With Required, a client needs a certificate from one of the CAs. With Optional, it may also have none. With Unverified, any client passes. The backend gets the result in ssl-client-verify.
+                        enum:
+                        - Required
+                        - Optional
+                        - Unverified
+                        type: string
+                      passCertificate:
+                        default: false
+                        description: Whether the backend gets the certificate in ssl-client-cert, as URL-encoded PEM.
+                        type: boolean
+                      subjectRegex:
+                        description: A regular expression that must match the whole subject, such as CN=billing,O=Shop. Any other client gets a 403.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                    required:
+                    - caRef
+                    type: object
                   hsts:
                     default: false
                     description: Whether HTTPS responses get a Strict-Transport-Security header of one year, without includeSubDomains. If the backend sends its own, that is kept instead.

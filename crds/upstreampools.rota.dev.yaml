@@ -267,7 +267,7 @@ spec:
                     - ConsistentHash
                     type: string
                   hashOn:
-                    description: The value that ConsistentHash hashes. Set exactly one field. A request without that value is balanced by LeastRequests.
+                    description: The value that ConsistentHash hashes. Set exactly one of cookie, header, key and clientIP. A request without the cookie or the header is balanced by LeastRequests.
                     properties:
                       clientIP:
                         description: Hashes the client's IP address.
@@ -282,10 +282,21 @@ spec:
                         maxLength: 256
                         pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
                         type: string
+                      key:
+                        description: Hashes text with variables, such as $host$request_uri.
+                        maxLength: 65536
+                        pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                        type: string
+                      spread:
+                        description: Spreads the requests with one value over up to this many endpoints, which are always the same.
+                        format: int32
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
                     type: object
                     x-kubernetes-validations:
-                    - message: 'set exactly one of cookie, header and clientIP: true'
-                      rule: '[has(self.cookie), has(self.header), has(self.clientIP) && self.clientIP].exists_one(given, given)'
+                    - message: 'set exactly one of cookie, header, key and clientIP: true'
+                      rule: '[has(self.cookie), has(self.header), has(self.key), has(self.clientIP) && self.clientIP].exists_one(given, given)'
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .hashOn
@@ -424,7 +435,7 @@ spec:
                         - Secret
                         type: string
                       name:
-                        description: The name of the object, in the pool's namespace.
+                        description: The name of the object, in the same namespace.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -458,6 +469,10 @@ spec:
                 - fieldPath: .insecureSkipVerify
                   message: 'with this, the CA would play no part: remove one'
                   rule: '!self.insecureSkipVerify || !has(self.caRef)'
+              useClusterIP:
+                default: false
+                description: Whether requests go to each Service's cluster IP and not to its pods, as some service meshes need. It does not apply to a Service without one, or with endpoints that a user has written.
+                type: boolean
             required:
             - backends
             type: object

@@ -6,11 +6,12 @@ set -euo pipefail
 
 ACTIONLINT_VERSION=1.7.12
 DENO_VERSION=2.8.0
+OAUTH2_PROXY_VERSION=7.15.1
 
 installable() {
     case $1 in
     cargo | cargo-*) false ;;
-    actionlint | deno | helm) have micromamba ;;
+    actionlint | deno | helm | oauth2-proxy) have micromamba ;;
     *) can_use_apt || can_use_sudo ;;
     esac
 }
@@ -90,6 +91,7 @@ for program in "${missing[@]}"; do
     actionlint) from_conda actionlint "actionlint=$ACTIONLINT_VERSION"; continue ;;
     deno) from_conda deno "deno=$DENO_VERSION"; continue ;;
     helm) from_conda helm "kubernetes-helm=$HELM_VERSION"; continue ;;
+    oauth2-proxy) from_conda oauth2-proxy "oauth2-proxy=$OAUTH2_PROXY_VERSION"; continue ;;
     esac
     say "Installing $program"
     [ -n "$apt_updated" ] || apt_get update

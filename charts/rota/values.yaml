@@ -43,6 +43,10 @@ fleet:
     listeners:
       - {name: http, port: 8080}
 
+# TCP services of the default fleet, as in ingress-nginx: PORT: NAMESPACE/SERVICE:PORT[:PROXY[:PROXY]].
+# The first PROXY expects a PROXY header from the client, and the second sends one to the backend.
+tcp: {}
+
 # An IngressClass whose Ingresses a fleet serves.
 ingressClass:
   enabled: false

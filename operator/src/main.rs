@@ -43,6 +43,9 @@ enum Command {
         /// Print a reference of their fields instead, in Markdown
         #[arg(long, conflicts_with_all = ["dir", "apply"])]
         reference: bool,
+        /// Print the table of Ingress annotations instead, in Markdown
+        #[arg(long, conflicts_with_all = ["dir", "apply", "reference"])]
+        annotations: bool,
     },
 }
 
@@ -75,6 +78,9 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Crds {
             reference: true, ..
         } => print(&crds::reference())?,
+        Command::Crds {
+            annotations: true, ..
+        } => print(&crds::annotation_table())?,
         Command::Crds { .. } => print(&crds::to_yaml()?)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -87,15 +93,8 @@ fn render(
     hide_keys: bool,
 ) -> anyhow::Result<ExitCode> {
     let (config, messages) = manifests::render(paths, fleet, ingress_classes)?;
-    for (label, lines) in [
-        ("harmless", messages.harmless),
-        ("warning", messages.warnings),
-        ("error", messages.errors),
-        ("note", messages.notes),
-    ] {
-        for line in lines {
-            eprintln!("{label}: {line}");
-        }
+    for line in messages.lines() {
+        eprintln!("{line}");
     }
     let Some(mut config) = config else {
         return Ok(ExitCode::FAILURE);
@@ -104,7 +103,7 @@ fn render(
         manifests::hide_keys(&mut config);
     } else if manifests::has_secrets(&config) {
         eprintln!(
-            "note: the config holds private keys: keep it as you keep their Secrets, or use \
+            "note: the config holds private keys or passwords: keep it as you keep their Secrets, or use \
              --hide-keys"
         );
     }

@@ -141,6 +141,33 @@ spec:
                 minLength: 1
                 pattern: ^[A-Za-z0-9\[][!-~]*$
                 type: string
+              ingress:
+                default: {}
+                description: What a fleet needs to take over from ingress-nginx. `kubectl rota migrate` writes this.
+                properties:
+                  classes:
+                    description: Other controllers' classes, such as nginx, whose Ingresses the fleet serves too. Their IngressClass objects need not exist.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  settings:
+                    additionalProperties:
+                      maxLength: 262144
+                      type: string
+                    description: Defaults for all Ingresses, with the keys and values of ingress-nginx's ConfigMap.
+                    maxProperties: 128
+                    type: object
+                    x-kubernetes-validations:
+                    - message: the keys that Rota reads are app-root, custom-http-errors, denylist-source-range, disable-proxy-intercept-errors, force-ssl-redirect, limit-rate, limit-rate-after, load-balance, proxy-buffering, proxy-connect-timeout, proxy-cookie-domain, proxy-cookie-path, proxy-next-upstream, proxy-next-upstream-timeout, proxy-next-upstream-tries, proxy-read-timeout, proxy-redirect-from, proxy-redirect-to, proxy-request-buffering, proxy-send-timeout, service-upstream, ssl-redirect, whitelist-source-range, global-auth-always-set-cookie, global-auth-cache-duration, global-auth-cache-key, global-auth-method, global-auth-request-redirect, global-auth-response-headers, global-auth-signin, global-auth-signin-redirect-param, global-auth-snippet, global-auth-url, limit-conn-status-code, limit-req-status-code, location-snippet, no-auth-locations
+                      rule: self.all(key, key in ["app-root","custom-http-errors","denylist-source-range","disable-proxy-intercept-errors","force-ssl-redirect","limit-rate","limit-rate-after","load-balance","proxy-buffering","proxy-connect-timeout","proxy-cookie-domain","proxy-cookie-path","proxy-next-upstream","proxy-next-upstream-timeout","proxy-next-upstream-tries","proxy-read-timeout","proxy-redirect-from","proxy-redirect-to","proxy-request-buffering","proxy-send-timeout","service-upstream","ssl-redirect","whitelist-source-range","global-auth-always-set-cookie","global-auth-cache-duration","global-auth-cache-key","global-auth-method","global-auth-request-redirect","global-auth-response-headers","global-auth-signin","global-auth-signin-redirect-param","global-auth-snippet","global-auth-url","limit-conn-status-code","limit-req-status-code","location-snippet","no-auth-locations"])
+                  writeAddresses:
+                    default: true
+                    description: Whether the fleet's addresses go into the status of its Ingresses, which DNS records are made from. Turn it off while another controller serves the same Ingresses.
+                    type: boolean
+                type: object
               listeners:
                 description: The ports on which the fleet accepts requests.
                 items:
@@ -254,11 +281,12 @@ spec:
                       type: integer
                     protocol:
                       default: HTTP
-                      description: The protocol that clients use. HTTP and HTTPS both accept HTTP/1 and HTTP/2. A ForwardProxy listener serves no routes. Its port is on the ClusterIP Service egress-rota-FLEET, never on the fleet's public Service.
+                      description: The protocol that clients use. HTTP and HTTPS both accept HTTP/1 and HTTP/2. A ForwardProxy listener serves no routes. Its port is on the ClusterIP Service egress-rota-FLEET, never on the fleet's public Service. A TCP listener passes its connections to the pools of one route.
                       enum:
                       - HTTP
                       - HTTPS
                       - ForwardProxy
+                      - TCP
                       type: string
                     proxyProtocol:
                       description: Requires every connection to begin with a PROXY protocol header, of version 1 or 2. The address in that header is used as the client's address.
@@ -275,6 +303,11 @@ spec:
                       required:
                       - from
                       type: object
+                    routeNamespace:
+                      description: The one namespace whose route may take a TCP listener's connections.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
                     servicePort:
                       description: The port in the Service. Defaults to port.
                       format: int32
@@ -289,6 +322,9 @@ spec:
                   - fieldPath: .forward
                     message: set it if and only if the protocol is ForwardProxy
                     rule: has(self.forward) == (self.protocol == 'ForwardProxy')
+                  - fieldPath: .routeNamespace
+                    message: set it if and only if the protocol is TCP
+                    rule: has(self.routeNamespace) == (self.protocol == 'TCP')
                   - fieldPath: .defaultCertificateRef
                     message: set it only if the protocol is HTTPS
                     rule: '!has(self.defaultCertificateRef) || self.protocol == ''HTTPS'''
@@ -775,6 +811,46 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration from 0ms to 1h, written like 250ms, 30s or 1m30s
                   rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('0ms') && duration(self) <= duration('3600000ms')
+              tracing:
+                description: Passes W3C trace context on to backends, and sends a span for each sampled request to an OpenTelemetry collector. If unset, the proxy leaves trace headers as they are.
+                properties:
+                  allRules:
+                    default: true
+                    description: Whether a rule is traced unless its own tracing says otherwise.
+                    type: boolean
+                  collector:
+                    description: The collector's host and port, such as otel-collector.monitoring.svc:4317. It is reached in cleartext.
+                    maxLength: 260
+                    pattern: ^[-._:\[\]a-zA-Z0-9]+:[0-9]{1,5}$
+                    type: string
+                  protocol:
+                    default: GRPC
+                    description: 'The variant of OTLP that the collector takes: GRPC, usually on port 4317, or HTTP, usually on port 4318.'
+                    enum:
+                    - GRPC
+                    - HTTP
+                    type: string
+                  samplePercent:
+                    default: 1.0
+                    description: The percentage of new traces that are sampled.
+                    format: double
+                    maximum: 100
+                    minimum: 0
+                    type: number
+                  serviceName:
+                    default: rota
+                    description: The service.name of the spans.
+                    maxLength: 256
+                    minLength: 1
+                    pattern: ^[^\x00-\x1f\x7f]*$
+                    type: string
+                  trustIncoming:
+                    default: true
+                    description: Whether a request's traceparent header is continued, with its decision on sampling. If not, every request begins a new trace.
+                    type: boolean
+                required:
+                - collector
+                type: object
               trustedProxies:
                 description: CIDR ranges of the proxies and load balancers whose X-Forwarded-* headers are trusted. From any other client, those headers are replaced.
                 items:
@@ -1008,6 +1084,10 @@ spec:
                 description: The generation of the spec that this status describes. It is -1 until the operator has seen the fleet.
                 format: int64
                 type: integer
+              oldestOperator:
+                description: The oldest release of the operator that knows every restriction of the cluster's routes, if not all do. A rollback to an older operator is refused.
+                maxLength: 64
+                type: string
               podSettings:
                 description: The last pod settings that are known to work, as JSON. These are the settings whose change replaces the pods. A failed rollout returns to them.
                 maxLength: 1048576

@@ -8,6 +8,27 @@ for the rollout.
 {{- with .Values.operator.imagePullSecrets }}
 {{- $_ := set $spec "pod" (merge ($spec.pod | default dict) (dict "imagePullSecrets" .)) }}
 {{- end }}
+{{- /*
+A TCP service gets a listener. In the pod it has the Service's port, unless that one is taken.
+*/}}
+{{- $taken := list }}
+{{- range (merge (deepCopy ($spec.ports | default dict)) (dict "metrics" 9090 "control" 9091 "admin" 9092)) }}
+{{- $taken = append $taken (int .) }}
+{{- end }}
+{{- $proxyProtocol := dict "from" (list "0.0.0.0/0" "::/0") }}
+{{- range $spec.listeners }}
+{{- $taken = append $taken (int .port) }}
+{{- $proxyProtocol = .proxyProtocol | default $proxyProtocol }}
+{{- end }}
+{{- range $port, $target := .Values.tcp }}
+{{- $parts := splitList ":" (print $target "::") }}
+{{- $listener := dict "name" (print "tcp-" $port) "protocol" "TCP" "servicePort" (int $port) "routeNamespace" (dir (first $parts)) }}
+{{- $_ := set $listener "port" (ternary (add (int $port) 20000) (int $port) (has (int $port) $taken)) }}
+{{- if eq (index $parts 2) "PROXY" }}
+{{- $_ := set $listener "proxyProtocol" $proxyProtocol }}
+{{- end }}
+{{- $_ := set $spec "listeners" (append $spec.listeners $listener) }}
+{{- end }}
 apiVersion: rota.dev/v1alpha1
 kind: ProxyFleet
 metadata:

@@ -26,7 +26,7 @@ rules:
     verbs: [list, watch]
   # Certificates and CAs. RBAC cannot limit access by a Secret's type, or to names that are not
   # known in advance. The operator itself requests only Secrets of type kubernetes.io/tls, objects
-  # that a route or a pool names, and the metadata of other Secrets to detect changes to those.
+  # that a route, an Ingress or a pool names, and the metadata of other Secrets to detect changes to those.
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [list, watch]

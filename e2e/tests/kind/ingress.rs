@@ -271,7 +271,7 @@ fn an_ingress_gets_addresses_and_warnings_and_one_of_another_class_is_left_alone
 
     cluster.put(
         "open",
-        &[("enable-cors", "true")],
+        &[("ssl-ciphers", "ALL")],
         json!({"rules": [whole("ours.test", "one")]}),
     )?;
     cluster.put(
@@ -288,7 +288,7 @@ fn an_ingress_gets_addresses_and_warnings_and_one_of_another_class_is_left_alone
     wait::until_true("the Ingress has the fleet's address", || {
         Ok(cluster.addresses("open")? == address)
     })?;
-    cluster.wait_for_warning("open", "UnsupportedAnnotation", "enable-cors")?;
+    cluster.wait_for_warning("open", "UnsupportedAnnotation", "ssl-ciphers")?;
     cluster.wait_for_warning("guarded", "NotServed", "auth-type")?;
 
     cluster.put(

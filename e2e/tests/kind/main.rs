@@ -22,6 +22,7 @@ mod idle;
 mod ingress;
 mod kept_clients;
 mod leader;
+mod migration;
 mod monitoring;
 mod plugin;
 mod recovery;

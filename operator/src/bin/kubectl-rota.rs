@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::{Args, Parser, Subcommand};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
-use rota_operator::cli::plugin::{self, Format, Plugin};
+use rota_operator::cli::plugin::{self, Format, Migrate, Plugin};
 use rota_protocol::inspect::ExplainRequest;
 use rota_protocol::units::BoundedDuration;
 
@@ -63,6 +63,8 @@ enum Command {
     },
     /// Show which rule and pool a request would take, without sending it
     Explain(Explain),
+    /// Judge each Ingress of ingress-nginx, and write Helm values with its settings; changes nothing
+    Migrate(Migrate),
 }
 
 #[derive(Args)]
@@ -176,8 +178,14 @@ async fn connect(flags: Flags) -> Result<Plugin> {
 }
 
 async fn execute(Arguments { command, flags }: Arguments) -> Result<()> {
+    if let Command::Migrate(migrate) = &command
+        && !migrate.paths.is_empty()
+    {
+        return migrate.on_files(flags.namespace.as_deref(), flags.output);
+    }
     let plugin = connect(flags).await?;
     match command {
+        Command::Migrate(migrate) => migrate.on_cluster(&plugin).await,
         Command::Rollout(command) => rollout(&plugin, command).await,
         Command::Status(FleetAndNodes { fleet, nodes }) => {
             plugin.status(fleet.as_deref(), &nodes).await

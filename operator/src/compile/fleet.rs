@@ -108,6 +108,7 @@ impl FleetState {
                     .as_ref()
                     .map(|settings| settings.listeners.as_slice()),
                 backends,
+                core,
                 self_signed: shared.self_signed,
                 regex_sizes: shared.regex_sizes,
                 room: MAX_MESSAGE_SIZE.saturating_sub(RESERVED_SIZE + own_size),

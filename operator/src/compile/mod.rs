@@ -8,6 +8,7 @@
 mod backends;
 mod certificates;
 mod compiler;
+mod credentials;
 mod encoded;
 mod fleet;
 mod pools;

@@ -78,6 +78,7 @@ impl Pipeline {
                 policy: object.policy.clone(),
                 config: state.config.clone(),
                 default_certificates,
+                has_new_restrictions: self.model.has_new_restrictions(),
             };
             Some((name, fleet))
         })
@@ -104,6 +105,7 @@ impl Pipeline {
                 policy: fleet.policy,
                 config: fleet.config.as_ref().map(EncodedConfig::decode),
                 default_certificates: fleet.default_certificates,
+                has_new_restrictions: fleet.has_new_restrictions,
             };
             output.fleets.insert(name.clone(), decoded);
         }

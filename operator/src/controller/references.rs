@@ -1,5 +1,5 @@
 //! Reads the objects that no watch filter could select, and only while something names them: the
-//! ConfigMaps and Secrets with a pool's CA, each with a watch of its own, and the [`OtherSecrets`].
+//! ConfigMaps and Secrets with CAs, users or headers, each with a watch of its own, and the [`OtherSecrets`].
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -19,7 +19,7 @@ use tracing::{debug, warn};
 
 use super::other_secrets::OtherSecrets;
 use super::watch_events::watch_events;
-use crate::model::{CaObject, CaSource, Kind};
+use crate::model::{DataObject, DataSource};
 use crate::resources::CaKind;
 use crate::sources::{Change, Cursor, Store};
 
@@ -31,7 +31,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct ReferenceWatcher {
     client: Client,
     store: Sender<Store>,
-    ca_watches: BTreeMap<CaSource, CaWatch>,
+    watches: BTreeMap<DataSource, DataWatch>,
     secrets: OtherSecrets,
     cursor: Cursor,
     /// Whether the store may lack the object of a new watch, or still have that of an ended one.
@@ -39,12 +39,12 @@ pub struct ReferenceWatcher {
 }
 
 /// The watch of one object. Dropping it ends the watch.
-struct CaWatch {
+struct DataWatch {
     task: JoinHandle<()>,
     started: Instant,
 }
 
-impl Drop for CaWatch {
+impl Drop for DataWatch {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -58,7 +58,7 @@ impl ReferenceWatcher {
             secrets: OtherSecrets::start(client.clone(), store.clone()),
             client,
             store,
-            ca_watches: BTreeMap::new(),
+            watches: BTreeMap::new(),
             cursor: Cursor::default(),
             is_syncing: true,
         };
@@ -99,10 +99,10 @@ impl ReferenceWatcher {
 
     fn forget_unwatched(&mut self) {
         self.store.send_if_modified(|store| {
-            let objects = &mut store.core.ca_objects;
-            objects.retain(|source, _| self.ca_watches.contains_key(source));
-            self.is_syncing = objects.len() < self.ca_watches.len();
-            // No pool names what was removed, so there is nothing to compile.
+            let objects = &mut store.core.data_objects;
+            objects.retain(|source, _| self.watches.contains_key(source));
+            self.is_syncing = objects.len() < self.watches.len();
+            // Nothing names what was removed, so there is nothing to compile.
             false
         });
     }
@@ -110,14 +110,14 @@ impl ReferenceWatcher {
     /// Follows what the store's objects name. If something named is still unread, returns when the
     /// latest such object was named.
     fn sync(&mut self, store: &Store) -> Option<Instant> {
-        self.sync_ca_watches(store).max(self.secrets.sync(store))
+        self.sync_watches(store).max(self.secrets.sync(store))
     }
 
-    fn sync_ca_watches(&mut self, store: &Store) -> Option<Instant> {
-        let is_pool = |change: &Change| matches!(change, Change::Spec(Kind::UpstreamPool, _));
+    fn sync_watches(&mut self, store: &Store) -> Option<Instant> {
+        let may_name = |change: &Change| matches!(change, Change::Spec(..) | Change::IngressClass);
         if store
             .changes(&mut self.cursor)
-            .is_none_or(|mut changes| changes.any(is_pool))
+            .is_none_or(|mut changes| changes.any(may_name))
         {
             self.start_and_end_watches(store);
             self.is_syncing = true;
@@ -125,19 +125,19 @@ impl ReferenceWatcher {
         if !self.is_syncing {
             return None;
         }
-        let watches = self.ca_watches.iter();
-        let unread = watches.filter(|(source, _)| !store.core.ca_objects.contains_key(source));
+        let watches = self.watches.iter();
+        let unread = watches.filter(|(source, _)| !store.core.data_objects.contains_key(source));
         unread.map(|(_, watch)| watch.started).max()
     }
 
     fn start_and_end_watches(&mut self, store: &Store) {
-        let wanted = store.ca_sources();
-        self.ca_watches.retain(|source, _| wanted.contains(source));
+        let wanted = store.data_sources();
+        self.watches.retain(|source, _| wanted.contains(source));
         for source in wanted {
-            if self.ca_watches.contains_key(&source) {
+            if self.watches.contains_key(&source) {
                 continue;
             }
-            debug!(kind = ?source.0, key = %source.1, "watching a CA");
+            debug!(kind = ?source.0, key = %source.1, "watching a named object");
             let client = self.client.clone();
             let store = self.store.clone();
             let task = match source.0 {
@@ -147,16 +147,16 @@ impl ReferenceWatcher {
                 CaKind::Secret => tokio::spawn(watch::<Secret>(client, source.clone(), store)),
             };
             let started = Instant::now();
-            self.ca_watches.insert(source, CaWatch { task, started });
+            self.watches.insert(source, DataWatch { task, started });
         }
     }
 }
 
-/// Keeps one object with a CA up to date in the store.
-async fn watch<K>(client: Client, source: CaSource, store: Sender<Store>)
+/// Keeps one object up to date in the store.
+async fn watch<K>(client: Client, source: DataSource, store: Sender<Store>)
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-    K: Clone + DeserializeOwned + Debug + Send + Into<CaObject> + 'static,
+    K: Clone + DeserializeOwned + Debug + Send + Into<DataObject> + 'static,
 {
     let (kind, key) = &source;
     let api = Api::<K>::namespaced(client, &key.namespace);
@@ -176,10 +176,10 @@ where
             }
             Ok(Event::InitDone) => {
                 has_listed = true;
-                listed.take().map_or(CaObject::Missing, K::into)
+                listed.take().map_or(DataObject::Missing, K::into)
             }
             Ok(Event::Apply(object)) => object.into(),
-            Ok(Event::Delete(_)) => CaObject::Missing,
+            Ok(Event::Delete(_)) => DataObject::Missing,
             Err(error) => {
                 warn!(?kind, %key, %error, "cannot watch; trying again");
                 match error {
@@ -188,12 +188,12 @@ where
                     watcher::Error::InitialListFailed(kube::Error::Api(status))
                         if !has_listed && matches!(status.code, 400 | 403) =>
                     {
-                        CaObject::Unreadable(status.message)
+                        DataObject::Unreadable(status.message)
                     }
                     _ => continue,
                 }
             }
         };
-        store.send_if_modified(|store| store.set_ca_object(&source, object));
+        store.send_if_modified(|store| store.set_data_object(&source, object));
     }
 }

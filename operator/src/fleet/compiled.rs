@@ -16,4 +16,6 @@ pub struct CompiledFleet<C = EncodedConfig> {
     pub config: Option<C>,
     /// What is wrong with the listeners' default certificates. `None` if no listener names one.
     pub default_certificates: Option<Vec<Problem>>,
+    /// Whether the operator of 0.1.0 would serve some route of any fleet without its restrictions.
+    pub has_new_restrictions: bool,
 }

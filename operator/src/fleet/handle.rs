@@ -20,6 +20,7 @@ pub(super) struct Desired {
     pub config: Option<Arc<Snapshot>>,
     /// The problems of the listeners' default certificates. None if no listener names one.
     pub default_certificates: Option<Vec<Problem>>,
+    pub has_new_restrictions: bool,
 }
 
 impl Desired {
@@ -29,6 +30,7 @@ impl Desired {
             policy: compiled.policy.clone(),
             config,
             default_certificates: compiled.default_certificates.clone(),
+            has_new_restrictions: compiled.has_new_restrictions,
         }
     }
 }
@@ -81,7 +83,8 @@ impl Handle {
             let has_changed = is_new_config
                 || desired.fleet != new.fleet
                 || desired.policy != new.policy
-                || desired.default_certificates != new.default_certificates;
+                || desired.default_certificates != new.default_certificates
+                || desired.has_new_restrictions != new.has_new_restrictions;
             *desired = new;
             has_changed
         });

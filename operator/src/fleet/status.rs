@@ -113,6 +113,7 @@ impl<'a> StatusBuilder<'a> {
             observed_generation: seen.generation,
             conditions: conditions.list,
             config_revision: self.config().map(|config| config.revision.clone()),
+            oldest_operator: self.desired.has_new_restrictions.then(|| "0.2.0".into()),
             image: self.state.proven.map(|proven| proven.image),
             pod_settings: self.proven_settings.map(|proven| json!(proven).to_string()),
             addresses: addresses.unwrap_or_default(),

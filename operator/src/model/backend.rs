@@ -24,6 +24,7 @@ pub struct BackendSpec {
     pub pool: Pool,
     /// For each of `pool.backends`, its Service, or `None` if it has an address instead.
     pub services: Vec<Option<ServiceRef>>,
+    pub uses_cluster_ip: bool,
     pub ca: Option<CaRef>,
     /// The name of the Secret with the certificate that the proxy presents to the backend.
     pub client_certificate: Option<String>,

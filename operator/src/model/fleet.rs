@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rota_protocol::config::{self, Config};
 
 use super::{Certificate, Origin, Tenancy};
-use crate::resources::Key;
+use crate::resources::{IngressSettings, Key};
 
 /// A set of proxy pods that share one config.
 pub struct Fleet {
@@ -16,6 +16,7 @@ pub struct Fleet {
     /// settings that it runs with, while its routes and endpoints stay current.
     pub settings: Option<FleetSettings>,
     pub tenancy: Tenancy,
+    pub ingress: IngressSettings,
 }
 
 #[derive(Clone)]
@@ -61,9 +62,9 @@ impl Listener {
         }
     }
 
-    /// A forward proxy takes no routes.
+    /// Whether the listener takes routes with hosts, as a forward proxy and a TCP listener do not.
     pub fn takes_routes(&self) -> bool {
-        self.config.forward.is_none()
+        self.config.takes(config::RouteProtocol::Http)
     }
 
     pub fn is_https(&self) -> bool {

@@ -23,7 +23,7 @@ use std::sync::Arc;
 pub use self::backend::{Backend, BackendSpec};
 pub use self::certificate::{Certificate, KeyPair};
 pub use self::core_objects::{
-    CaObject, CaSource, CoreObjects, NamespaceLabels, NodeAddresses, ServicePort, ServicePorts,
+    CoreObjects, DataObject, DataSource, NamespaceLabels, NodeAddresses, ServicePort, ServicePorts,
     Slice, TLS_SECRET_TYPE, TlsSecret, is_api_service,
 };
 pub use self::diagnostic::Diagnostic;
@@ -34,7 +34,9 @@ pub use self::references::References;
 pub use self::results::{
     BackendResult, NOT_ADMITTED, ParentResult, Results, RouteResult, StatusHistory,
 };
-pub use self::route::{Route, RouteTls, check_route, unavailable_rule, unavailable_rules};
+pub use self::route::{
+    ClientAuth, Route, RouteTls, check_route, unavailable_rule, unavailable_rules,
+};
 pub use self::tenancy::Tenancy;
 use crate::resources::{Key, Table};
 
@@ -45,6 +47,8 @@ pub struct Model {
     routes: Table<Route>,
     backends: Table<Backend>,
     references: References,
+    /// The routes that the operator of 0.1.0 would serve without their restrictions.
+    guarded: BTreeSet<Key>,
     changes: Changes,
 }
 
@@ -86,6 +90,11 @@ impl Model {
         &self.references
     }
 
+    /// Whether the operator of 0.1.0 would serve some route without its restrictions.
+    pub fn has_new_restrictions(&self) -> bool {
+        !self.guarded.is_empty()
+    }
+
     /// Stores a fleet, or removes it if `fleet` is `None`.
     pub fn set_fleet(&mut self, name: &str, fleet: Option<Fleet>) {
         match fleet {
@@ -102,6 +111,11 @@ impl Model {
                 self.changes.edited_routes.insert(key.clone());
             }
             _ => self.changes.routing = true,
+        }
+        if route.as_ref().is_some_and(Route::has_new_restrictions) {
+            self.guarded.insert(key.clone());
+        } else {
+            self.guarded.remove(key);
         }
         match route {
             Some(route) => self.routes.insert(key.clone(), Arc::new(route)),

@@ -1,12 +1,13 @@
-//! An HTTP route: hosts and rules, and the fleets that should serve them.
+//! A route: hosts and rules, and the fleets that should serve them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_protocol::config::{Match, Rule, check_host};
+use rota_protocol::config::{self, Match, RouteProtocol, Rule, check_host};
 use rota_protocol::decode::FieldError;
 
-use super::{Certificate, Diagnostic, Origin};
+use super::{Certificate, Diagnostic, Kind, Origin};
+use crate::resources::{CaRef, UsersRef};
 
 /// Every rule of an invalid route repeats the reason, which may quote a long value.
 const MAX_REASON_LENGTH: usize = 512;
@@ -26,9 +27,13 @@ pub struct Route {
     pub hosts: Arc<[String]>,
     /// Whether `*.example.com` matches one label only, rather than names of any depth.
     pub single_label_wildcards: bool,
+    pub protocol: RouteProtocol,
+    pub sends_proxy_protocol: bool,
     pub tls: Option<RouteTls>,
-    /// Each of a rule's `pools` names a [`Backend`](super::Backend) in the route's namespace.
+    /// Each pool that a rule names is a [`Backend`](super::Backend) in the route's namespace.
     pub rules: Arc<[Rule]>,
+    /// By the index of a rule with `basic_auth`: the Secret that its users come from.
+    pub users: BTreeMap<usize, UsersRef>,
     /// Pairs of a regex in `rules`, and the regex that its rule gets if it is too large to compile.
     /// Without such a stand-in, the rule then matches nothing.
     pub regex_stand_ins: Box<[(String, String)]>,
@@ -48,6 +53,17 @@ pub struct RouteTls {
     /// Whether cleartext requests are redirected to HTTPS.
     pub redirect: bool,
     pub hsts: bool,
+    pub clients: Option<Arc<ClientAuth>>,
+}
+
+/// What a route asks of its clients' certificates.
+#[derive(PartialEq)]
+pub struct ClientAuth {
+    /// The namespace of `ca`. It is another than the route's if namespaces share a host.
+    pub namespace: String,
+    pub ca: CaRef,
+    /// Has no CAs yet.
+    pub settings: config::ClientCertificates,
 }
 
 impl Route {
@@ -60,7 +76,8 @@ impl Route {
     }
 
     /// Whether the routes differ only in their rules, and those name the same backends and regexes
-    /// and restrict the same requests. Nothing else in a rule concerns other routes.
+    /// and restrict the same requests. Nothing else in a rule concerns other routes. A route with
+    /// credentials never counts, since only attaching it fills those in.
     pub fn uses_the_same_as(&self, other: &Self) -> bool {
         let Self {
             origin,
@@ -69,8 +86,11 @@ impl Route {
             listeners,
             hosts,
             single_label_wildcards,
+            protocol,
+            sends_proxy_protocol,
             tls,
             rules: _,
+            users,
             regex_stand_ins: _,
             backend_kind,
             status_lists_hosts,
@@ -82,7 +102,11 @@ impl Route {
             && self.listeners == *listeners
             && self.hosts == *hosts
             && self.single_label_wildcards == *single_label_wildcards
+            && (self.protocol, self.sends_proxy_protocol) == (*protocol, *sends_proxy_protocol)
             && self.tls == *tls
+            && self.client_auth().is_none()
+            && self.users.is_empty()
+            && users.is_empty()
             && self.backend_kind == *backend_kind
             && self.status_lists_hosts == *status_lists_hosts
             && self.error == *error
@@ -91,17 +115,37 @@ impl Route {
             && self.restricted_matches().eq(other.restricted_matches())
     }
 
-    /// Lists the rules that may turn some clients away, or all. A custom filter may authenticate.
+    pub fn client_auth(&self) -> Option<&ClientAuth> {
+        self.tls.as_ref()?.clients.as_deref()
+    }
+
+    /// Whether it has a restriction that the operator of 0.1.0 ignores. That operator closes an
+    /// Ingress with any restriction but a limit.
+    pub(super) fn has_new_restrictions(&self) -> bool {
+        let has_limits = |rule: &Rule| rule.limits.as_ref().is_some_and(|it| it.refuses());
+        if self.origin.kind == Kind::Ingress {
+            return self.rules.iter().any(has_limits);
+        }
+        let is_new = |rule: &Rule| {
+            has_limits(rule)
+                || rule.basic_auth.is_some()
+                || rule.external_auth.is_some()
+                || rule.header_rules.is_some()
+                || !rule.deny_clients.is_empty()
+                || !rule.r#match.cookies.is_empty()
+                || rule.r#match.headers.iter().any(|header| header.regex)
+        };
+        self.protocol != RouteProtocol::Http
+            || self.client_auth().is_some()
+            || self.rules.iter().any(is_new)
+    }
+
+    /// Lists the rules that may turn some clients away, or all.
     pub fn restricted_rules(&self) -> impl Iterator<Item = &Rule> {
-        self.rules.iter().filter(|rule| {
-            rule.allow_clients.is_some()
-                || rule.unavailable.is_some()
-                || !rule.filters.is_empty()
-                || rule
-                    .respond
-                    .as_ref()
-                    .is_some_and(|it| it.status.get() >= 400)
-        })
+        let are_all = self.client_auth().is_some();
+        self.rules
+            .iter()
+            .filter(move |rule| are_all || rule.is_restricted())
     }
 
     fn restricted_matches(&self) -> impl Iterator<Item = &Match> {
@@ -109,8 +153,8 @@ impl Route {
     }
 
     fn backend_names(&self) -> BTreeSet<&str> {
-        let pools = self.rules.iter().flat_map(|rule| &rule.pools);
-        pools.map(|pool| pool.name.as_str()).collect()
+        let pools = self.rules.iter().flat_map(Rule::pool_names);
+        pools.map(|(_, name)| name).collect()
     }
 
     fn regexes(&self) -> impl Iterator<Item = &String> {
@@ -122,6 +166,11 @@ impl Route {
         let error = Diagnostic::invalid(&self.origin, error);
         self.rules = unavailable_rules(&self.rules, &error.to_string());
         self.error = Some(Box::new(error));
+        self.users.clear();
+        if let Some(tls) = &mut self.tls {
+            tls.clients
+                .take_if(|it| it.settings.check_settings().is_err());
+        }
     }
 }
 
@@ -158,7 +207,7 @@ pub fn unavailable_rule(r#match: Match, reason: &str) -> Rule {
     }
 }
 
-/// Keeps only the broadest of a match's paths. Returns `None` if the match is still invalid.
+/// Keeps only the broadest of a match's paths, and drops invalid regexes for headers. Returns `None` if the match is still invalid.
 fn usable_match(original: &Match) -> Option<Match> {
     let mut r#match = original.clone();
     if r#match.path_prefix.is_some() {
@@ -167,5 +216,8 @@ fn usable_match(original: &Match) -> Option<Match> {
     if r#match.path_prefix.is_some() || r#match.path_regex.is_some() {
         r#match.path = None;
     }
+    r#match
+        .headers
+        .retain(|it| !it.regex || config::check_value_regex(&it.value).is_ok());
     r#match.check().is_ok().then_some(r#match)
 }

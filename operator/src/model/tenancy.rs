@@ -1,5 +1,7 @@
 //! Which namespaces may use a fleet, and which hosts they may use there.
 
+use std::collections::BTreeMap;
+
 use rota_protocol::config::MaxBodySize;
 
 use super::{ANY_HOST, CoreObjects, host_and_wildcards};
@@ -12,6 +14,8 @@ pub struct Tenancy {
     pub selector: Option<NamespaceSelector>,
     pub ownership: HostOwnership,
     pub assignments: HostAssignments,
+    /// By the name of a TCP listener: the namespace whose route it takes.
+    pub tcp_listeners: BTreeMap<String, String>,
     pub limits: NamespaceLimits,
     pub default_max_body_size: Option<MaxBodySize>,
 }

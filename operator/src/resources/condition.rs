@@ -62,12 +62,15 @@ pub enum Reason {
     FleetNotConfigured,
     ListenerNotFound,
     ListenerIsForwardProxy,
+    ListenerNotAllowed,
     NoHttpsListener,
     HostTaken,
     NamespaceNotAllowed,
     PoolNotFound,
     PoolInvalid,
     PoolUnusable,
+    UsersNotFound,
+    UsersInvalid,
     NamespaceTooLarge,
     // Ingress
     NotServed,
@@ -127,6 +130,7 @@ impl Reason {
             self,
             Self::CertificateNotFound
                 | Self::CaNotFound
+                | Self::UsersNotFound
                 | Self::FleetNotFound
                 | Self::PoolNotFound
                 | Self::PoolUnusable

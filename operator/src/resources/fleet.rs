@@ -2,7 +2,8 @@ use hyper::Uri;
 use kube::CustomResource;
 use rota_protocol::config::{
     self, AccessLog, Cidr, Config, Forward, ListenerProtocol, MAX_LISTENERS, MaxBodySize,
-    MaxConnections, MetricSettings, ProxyProtocol, ShutdownDelay, Workers, body_size_schema,
+    MaxConnections, MetricSettings, ProxyProtocol, ShutdownDelay, Tracing, Workers,
+    body_size_schema,
 };
 use rota_protocol::units::{Port, Timeout};
 use schemars::JsonSchema;
@@ -10,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BackendRanges, CertificateRef, DNS_LABEL, FleetStatus, HostAssignment, HostAssignments,
-    HostOwnership, NamespaceLimits, NamespaceSelector, OBJECT_NAME, PodSettings, ServiceSettings,
-    ServiceType,
+    HostOwnership, IngressSettings, NamespaceLimits, NamespaceSelector, OBJECT_NAME, PodSettings,
+    ServiceSettings, ServiceType,
 };
 
 /// The release that the fleet runs, its workers and its listeners.
@@ -177,6 +178,9 @@ pub struct FleetSpec {
     pub access_log: AccessLog,
     #[serde(default)]
     pub metrics: MetricSettings,
+    pub tracing: Option<Tracing>,
+    #[serde(default)]
+    pub ingress: IngressSettings,
     #[serde(default)]
     pub ports: Ports,
     /// How long a pod keeps accepting connections after SIGTERM, while it reports not ready.
@@ -220,6 +224,11 @@ impl FleetSpec {
         "fieldPath": ".forward",
     },
     {
+        "rule": "has(self.routeNamespace) == (self.protocol == 'TCP')",
+        "message": "set it if and only if the protocol is TCP",
+        "fieldPath": ".routeNamespace",
+    },
+    {
         "rule": "!has(self.defaultCertificateRef) || self.protocol == 'HTTPS'",
         "message": "set it only if the protocol is HTTPS",
         "fieldPath": ".defaultCertificateRef",
@@ -238,7 +247,7 @@ pub struct Listener {
     pub name: String,
     /// The protocol that clients use. HTTP and HTTPS both accept HTTP/1 and HTTP/2. A ForwardProxy
     /// listener serves no routes. Its port is on the ClusterIP Service egress-rota-FLEET, never on
-    /// the fleet's public Service.
+    /// the fleet's public Service. A TCP listener passes its connections to the pools of one route.
     #[serde(default)]
     pub protocol: ListenerProtocol,
     /// The port in the pod. It cannot change while the listener has a hostPort.
@@ -258,6 +267,9 @@ pub struct Listener {
     #[serde(default = "config::Listener::default_idle_timeout")]
     pub idle_timeout: Timeout,
     pub default_certificate_ref: Option<CertificateRef>,
+    /// The one namespace whose route may take a TCP listener's connections.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub route_namespace: Option<String>,
     pub forward: Option<Forward>,
     pub proxy_protocol: Option<ProxyProtocol>,
 }

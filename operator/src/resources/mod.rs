@@ -10,10 +10,12 @@
 )]
 
 mod backend;
+mod basic_auth;
 mod condition;
 mod embedded;
 mod fleet;
 mod fleet_status;
+mod ingress;
 mod labels;
 mod limits;
 mod pod;
@@ -28,12 +30,14 @@ mod tenancy;
 mod tls;
 
 pub use backend::{Backend, PortRef, ServiceRef};
+pub use basic_auth::{RouteBasicAuth, UsersFormat, UsersRef};
 pub use condition::{
     AVAILABLE, Condition, Observation, Problem, READY, RECONCILING, Reason, STALLED,
 };
 pub use embedded::Embedded;
 pub use fleet::*;
 pub use fleet_status::*;
+pub use ingress::IngressSettings;
 pub use limits::NamespaceLimits;
 pub use pod::*;
 pub use policy::*;
@@ -46,7 +50,7 @@ pub use stored::{Key, Stored, Table};
 pub use tenancy::{
     BackendRanges, HostAssignment, HostAssignments, HostOwnership, NamespaceSelector,
 };
-pub use tls::{CaKind, CaRef, CertificateRef, PoolTls, RouteTls};
+pub use tls::{CaKind, CaRef, CertificateRef, PoolTls, RouteClientCertificates, RouteTls};
 
 pub const GROUP: &str = "rota.dev";
 pub const API_VERSION: &str = "rota.dev/v1alpha1";

@@ -73,6 +73,10 @@ pub struct PoolSpec {
     #[serde(default)]
     pub protocol: PoolProtocol,
     pub tls: Option<PoolTls>,
+    /// Whether requests go to each Service's cluster IP and not to its pods, as some service meshes
+    /// need. It does not apply to a Service without one, or with endpoints that a user has written.
+    #[serde(default, rename = "useClusterIP")]
+    pub use_cluster_ip: bool,
     #[serde(default)]
     pub load_balancing: LoadBalancing,
     #[serde(default)]

@@ -1,13 +1,15 @@
 use kube::CustomResource;
 use rota_protocol::config::{
-    Cidr, Compression, FilterRef, HeaderEdits, Html, MAX_LISTENERS, Match, MaxBodySize, PoolRef,
-    ProxyHeaders, Redirect, Respond, Rewrite, body_size_schema,
+    Affinity, Cidr, Compression, Cors, ErrorPages, ExternalAuth, FilterRef, HeaderEdits,
+    HeaderRules, Html, Limits, MAX_LISTENERS, MAX_MIRRORS, Match, MaxBodySize, Mirror, PoolRef,
+    ProxyHeaders, Redirect, Respond, ResponseRewrite, Rewrite, RouteProtocol, RuleTracing, Satisfy,
+    body_size_schema,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Condition, DNS_LABEL, MAX_FLEET_NAME, RouteTls};
+use super::{Condition, DNS_LABEL, MAX_FLEET_NAME, RouteBasicAuth, RouteTls};
 
 const MAX_FLEETS: usize = 32;
 const MAX_HOSTS: usize = 256;
@@ -50,7 +52,7 @@ pub struct RouteSpec {
     #[schemars(inner(length(max = MAX_FLEET_NAME), regex(pattern = DNS_LABEL)))]
     pub fleets: Vec<String>,
     /// The names of the listeners that serve the route. If unset, all do, except forward proxies,
-    /// which serve no routes.
+    /// which serve no routes. A TCP route must name its listeners.
     #[serde(default)]
     #[schemars(length(max = MAX_LISTENERS), extend("x-kubernetes-list-type" = "set"))]
     #[schemars(inner(length(max = 63), regex(pattern = DNS_LABEL)))]
@@ -63,6 +65,12 @@ pub struct RouteSpec {
     #[schemars(length(max = MAX_HOSTS))]
     #[schemars(extend("x-kubernetes-list-type" = "set", "items" = host_schema()))]
     pub hosts: Vec<String>,
+    #[serde(default)]
+    pub protocol: RouteProtocol,
+    /// Whether the backend of a TLS or TCP route first gets a PROXY header of version 1, which names
+    /// the client.
+    #[serde(default)]
+    pub send_proxy_protocol: bool,
     pub tls: Option<RouteTls>,
     /// The rules. The most specific match wins, regardless of their order here.
     #[schemars(length(min = 1, max = 256))]
@@ -130,6 +138,25 @@ pub struct RouteRule {
     /// denies everyone. If unset, every client is served.
     #[schemars(length(max = 4096))]
     pub allow_clients: Option<Vec<Cidr>>,
+    /// CIDR ranges of the clients that get a 403, whatever else would let them in.
+    #[serde(default)]
+    #[schemars(length(max = 4096))]
+    pub deny_clients: Vec<Cidr>,
+    pub basic_auth: Option<RouteBasicAuth>,
+    pub external_auth: Option<Box<ExternalAuth>>,
+    #[serde(default)]
+    pub satisfy: Satisfy,
+    pub limits: Option<Box<Limits>>,
+    pub cors: Option<Box<Cors>>,
+    pub affinity: Option<Box<Affinity>>,
+    pub header_rules: Option<Box<HeaderRules>>,
+    pub response_rewrite: Option<Box<ResponseRewrite>>,
+    pub error_pages: Option<Box<ErrorPages>>,
+    /// Pools that get a copy of each request.
+    #[serde(default)]
+    #[schemars(length(max = MAX_MIRRORS))]
+    pub mirrors: Vec<Mirror>,
+    pub tracing: Option<Box<RuleTracing>>,
     /// Custom filters. A request passes through them in this order, and its response in the reverse
     /// order.
     #[serde(default)]
@@ -166,7 +193,12 @@ impl RouteSpec {
         let rules = rules
             .map(|rule| json!({"match": Match::deserialize(&rule["match"]).unwrap_or_default()}));
         let mut outline = spec.as_object()?.clone();
-        outline.retain(|field, _| matches!(field.as_str(), "fleets" | "listeners" | "hosts"));
+        outline.retain(|field, _| {
+            matches!(
+                field.as_str(),
+                "fleets" | "listeners" | "hosts" | "protocol"
+            )
+        });
         outline.insert("rules".into(), rules.collect());
         outline.insert(
             "tls".into(),

@@ -1,6 +1,7 @@
 //! The TLS settings of routes, listeners and pools, and their references to certificates and CAs.
 
-use rota_protocol::config;
+use rota_protocol::config::{self, ClientCertificateMode, Template};
+use rota_protocol::units::Count;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -21,6 +22,32 @@ pub struct RouteTls {
     /// includeSubDomains. If the backend sends its own, that is kept instead.
     #[serde(default)]
     pub hsts: bool,
+    pub client_certificates: Option<RouteClientCertificates>,
+}
+
+/// Asks the clients of the route's hosts for a certificate, and checks it for each of the route's
+/// requests. A client that fails gets a 400, and one whose connection was made for another host a
+/// 421. While the CAs are missing, every request gets a 503.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RouteClientCertificates {
+    /// The CAs to trust, in PEM. If the object also has the key ca.crl, the certificates that it
+    /// lists are refused.
+    pub ca_ref: CaRef,
+    #[serde(default)]
+    pub mode: ClientCertificateMode,
+    /// How many intermediate CAs may be between a client's certificate and a trusted CA.
+    #[serde(default = "config::ClientCertificates::default_max_intermediates")]
+    pub max_intermediates: Count<0, 8>,
+    /// A regular expression that must match the whole subject, such as CN=billing,O=Shop. Any other
+    /// client gets a 403.
+    #[schemars(length(min = 1, max = 4096))]
+    pub subject_regex: Option<String>,
+    /// Whether the backend gets the certificate in ssl-client-cert, as URL-encoded PEM.
+    #[serde(default)]
+    pub pass_certificate: bool,
+    /// The URL that a client is redirected to in place of the 400, with variables.
+    pub error_page: Option<Template>,
 }
 
 fn default_redirect() -> bool {
@@ -91,7 +118,7 @@ pub struct CaRef {
     /// The kind of the object: ConfigMap or Secret. A Secret may be of any type.
     #[serde(default)]
     pub kind: CaKind,
-    /// The name of the object, in the pool's namespace.
+    /// The name of the object, in the same namespace.
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub name: String,
     /// The key in the object's data.

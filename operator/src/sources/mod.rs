@@ -61,8 +61,13 @@ impl Sources {
         self.ingress
             .set_fleet_addresses(self.native.fleet_addresses(), stale);
         // Ingresses go last, since their translation reads the model's fleets.
-        self.ingress
-            .translate(&store.ingress, &store.core, model, stale);
+        self.ingress.translate(
+            &store.ingress,
+            &store.native.adopted_classes(),
+            &store.core,
+            model,
+            stale,
+        );
 
         let mut changes = model.take_changes();
         changes.everything = journal.is_none();

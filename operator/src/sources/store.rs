@@ -7,8 +7,8 @@ use super::Change;
 use super::ingress::{self, Class, Ingress};
 use super::native::{self, StoredFleet, StoredPolicy, StoredPool, StoredRoute};
 use crate::model::{
-    CaObject, CaSource, CoreObjects, Kind, NamespaceLabels, NodeAddresses, ObjectId, ServicePorts,
-    Slice, TlsSecret,
+    CoreObjects, DataObject, DataSource, Kind, NamespaceLabels, NodeAddresses, ObjectId,
+    ServicePorts, Slice, TlsSecret,
 };
 use crate::resources::{HeaderBufferSpec, Key, RolloutSpec, Stored, Table};
 
@@ -47,10 +47,10 @@ impl Store {
         true
     }
 
-    /// Stores an object with a CA. Returns whether anything changed.
-    pub fn set_ca_object(&mut self, source: &CaSource, new: CaObject) -> bool {
+    /// Stores a ConfigMap or Secret that something names. Returns whether anything changed.
+    pub fn set_data_object(&mut self, source: &DataSource, new: DataObject) -> bool {
         let new = Arc::new(new);
-        let old = self.core.ca_objects.insert(source.clone(), new.clone());
+        let old = self.core.data_objects.insert(source.clone(), new.clone());
         let changed = old != Some(new);
         if changed {
             self.record(Change::Credentials(source.1.clone()));
@@ -104,13 +104,15 @@ impl Store {
     /// model can be built, so it reads the objects themselves.
     pub fn named_secrets(&self) -> BTreeSet<Key> {
         let mut secrets = self.native.named_secrets();
-        secrets.extend(self.ingress.named_secrets());
+        secrets.extend(self.ingress.named_secrets(&self.native.adopted_classes()));
         secrets
     }
 
-    /// Returns every ConfigMap and Secret that some object takes a CA from.
-    pub fn ca_sources(&self) -> BTreeSet<CaSource> {
-        self.native.ca_sources()
+    /// Returns every ConfigMap and Secret that some object takes CAs, users or headers from.
+    pub fn data_sources(&self) -> BTreeSet<DataSource> {
+        let mut sources = self.native.data_sources();
+        sources.extend(self.ingress.data_sources(&self.native.adopted_classes()));
+        sources
     }
 }
 

@@ -15,8 +15,8 @@ use crate::model::{Outcome, Request};
 /// The name in the default certificate. Both servers route by `Host`, whatever the SNI.
 pub const SERVER_NAME: &str = "default.test";
 
-trait Stream: Read + Write {}
-impl<T: Read + Write> Stream for T {}
+trait Stream: Read + Write + Sync {}
+impl<T: Read + Write + Sync> Stream for T {}
 
 pub struct Client {
     /// The server's HTTP address and its HTTPS address.

@@ -7,6 +7,7 @@
     reason = "a failure in a test's helper is a failure of the test"
 )]
 
+mod annotations;
 mod client;
 mod differences;
 mod generate;

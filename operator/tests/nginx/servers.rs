@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
@@ -59,7 +59,7 @@ fn echo(mut peer: &TcpStream, service: usize) -> Option<()> {
 /// Returns an HTTP and an HTTPS address. Nothing else uses their loopback IP address, so the ports
 /// stay free.
 fn free_addresses() -> [SocketAddr; 2] {
-    static NEXT: AtomicU8 = AtomicU8::new(100);
+    static NEXT: AtomicU8 = AtomicU8::new(1);
     let [.., high, low] = process::id().to_be_bytes();
     let ip = Ipv4Addr::new(127, NEXT.fetch_add(1, Ordering::Relaxed), high, low);
     [(); 2]
@@ -69,8 +69,10 @@ fn free_addresses() -> [SocketAddr; 2] {
 
 pub struct Server {
     pub client: Client,
+    /// Of HTTP and of HTTPS.
+    pub addresses: [SocketAddr; 2],
+    pub folder: TempDir,
     process: Child,
-    folder: TempDir,
 }
 
 impl Server {
@@ -109,20 +111,23 @@ impl Server {
     }
 
     pub fn rota(ingresses: &[Ingress], is_shared: bool) -> Self {
+        Self::rendered(|http, https| {
+            let ingresses = ingresses.iter().map(Ingress::manifest).collect();
+            [
+                fleet_and_class(http, https, is_shared),
+                services(),
+                ingresses,
+            ]
+            .concat()
+        })
+    }
+
+    /// Starts Rota on the manifests for an HTTP and an HTTPS port.
+    pub fn rendered(manifests: impl FnOnce(u16, u16) -> Vec<Value>) -> Self {
         let folder = TempDir::new().unwrap();
         let [http, https] = free_addresses();
-        let mut manifests = surroundings(http.port(), https.port(), is_shared);
-        manifests.extend(ingresses.iter().map(Ingress::manifest));
-        fs::write(
-            folder.path().join("site.json"),
-            json!(manifests).to_string(),
-        )
-        .unwrap();
-        let rendered = Command::new(OPERATOR)
-            .args(["render", "-f", "site.json"])
-            .current_dir(&folder)
-            .output()
-            .unwrap();
+        let manifests = manifests(http.port(), https.port());
+        let rendered = render(&folder, &manifests);
         assert!(
             rendered.status.success(),
             "{}",
@@ -140,7 +145,7 @@ impl Server {
                 &http.ip().to_string(),
             ])
             .current_dir(&folder)
-            .stdout(Stdio::null())
+            .stdout(fs::File::create(folder.path().join("access-log")).unwrap())
             .stderr(log(&folder))
             .spawn();
         Self::once_listening(
@@ -153,8 +158,9 @@ impl Server {
     fn once_listening(process: Child, folder: TempDir, addresses: [SocketAddr; 2]) -> Self {
         let mut server = Self {
             client: Client::new(addresses, CERTIFICATE.cert.der()),
-            process,
+            addresses,
             folder,
+            process,
         };
         let deadline = Instant::now() + Duration::from_secs(60);
         while addresses
@@ -181,15 +187,28 @@ impl Drop for Server {
     }
 }
 
+pub fn render(folder: &TempDir, manifests: &[Value]) -> Output {
+    fs::write(
+        folder.path().join("site.json"),
+        json!(manifests).to_string(),
+    )
+    .unwrap();
+    let mut command = Command::new(OPERATOR);
+    command
+        .args(["render", "-f", "site.json"])
+        .current_dir(folder)
+        .output()
+        .unwrap()
+}
+
 fn log(folder: &TempDir) -> fs::File {
     fs::File::create(folder.path().join("log")).unwrap()
 }
 
-/// Returns the manifests of the fleet with its class and default certificate, and of every Service
-/// in each namespace.
-fn surroundings(http: u16, https: u16, is_shared: bool) -> Vec<Value> {
+/// Returns the manifests of the fleet, its class and its default certificate.
+pub fn fleet_and_class(http: u16, https: u16, is_shared: bool) -> Vec<Value> {
     let certificate = json!({"namespace": "default", "name": "tls"});
-    let mut manifests = vec![
+    vec![
         json!({
             "apiVersion": "rota.dev/v1alpha1",
             "kind": "ProxyFleet",
@@ -228,7 +247,12 @@ fn surroundings(http: u16, https: u16, is_shared: bool) -> Vec<Value> {
                 "tls.key": CERTIFICATE.signing_key.serialize_pem(),
             },
         }),
-    ];
+    ]
+}
+
+/// Returns the manifests of every Service in each namespace.
+fn services() -> Vec<Value> {
+    let mut manifests = Vec::new();
     for namespace in NAMESPACES {
         for (service, address) in BACKENDS[..SERVICES].iter().enumerate() {
             let name = format!("s{service}");

@@ -5,6 +5,7 @@
     reason = "a failure in a test's helper is a failure of the test"
 )]
 
+mod migrate;
 mod migration;
 mod tls;
 

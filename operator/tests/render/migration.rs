@@ -93,7 +93,7 @@ fn the_check_needs_no_fleet_and_says_nothing_of_secrets_endpoints_or_other_class
         let output = check(&items);
         assert_passes_with(&output, &[]);
         assert!(text(&output.stdout).contains("name: shop/ingress:web"));
-        assert!(text(&output.stderr).contains("note: the files have no ConfigMap with the label"));
+        assert!(text(&output.stderr).contains("note: there is no ConfigMap with the label"));
     }
 }
 
@@ -105,13 +105,13 @@ fn harmless_annotations_and_settings_are_listed_apart_and_pass() {
         "use-gzip": "false",
     });
     let output = check(&[
-        web(json!({"proxy-buffer-size": "16k", "enable-cors": "false"})),
+        web(json!({"proxy-buffer-size": "16k", "enable-modsecurity": "false"})),
         config_map(settings),
     ]);
     assert_passes_with(
         &output,
         &[
-            "harmless: a.yaml: Ingress shop/web: Rota needs no enable-cors, proxy-buffer-size",
+            "harmless: a.yaml: Ingress shop/web: Rota needs no enable-modsecurity, proxy-buffer-size",
             "harmless: a.yaml: ConfigMap ingress-nginx/controller: \
              Rota needs no allow-snippet-annotations, \
              log-format-upstream",
@@ -122,9 +122,8 @@ fn harmless_annotations_and_settings_are_listed_apart_and_pass() {
 #[test]
 fn an_annotation_that_changes_behaviour_fails_the_check_and_is_only_a_warning_without_it() {
     for (name, value) in [
-        ("enable-cors", "true"),
-        ("affinity", "cookie"),
-        ("limit-rps", "5"),
+        ("ssl-ciphers", "ALL"),
+        ("enable-modsecurity", "true"),
         ("auth-url", "x"),
     ] {
         let expected = format!(
@@ -133,12 +132,12 @@ fn an_annotation_that_changes_behaviour_fails_the_check_and_is_only_a_warning_wi
         );
         assert_fails_with(&check(&[web(json!({name: value}))]), &expected);
     }
-    let example =
-        include_str!("../../../docs/examples/ingress.yaml").replace("proxy-body-size", "affinity");
+    let example = include_str!("../../../docs/examples/ingress.yaml")
+        .replace("proxy-body-size", "ssl-ciphers");
     let output = run(&[("a.yaml", example.as_bytes())], "-f a.yaml");
     assert!(
         output.status.success()
-            && text(&output.stderr).contains("affinity: Rota does not support it")
+            && text(&output.stderr).contains("ssl-ciphers: Rota does not support it")
     );
 }
 
@@ -146,7 +145,7 @@ fn an_annotation_that_changes_behaviour_fails_the_check_and_is_only_a_warning_wi
 fn a_guard_for_a_whole_host_names_both_ingresses() {
     let output = check(&[
         web(json!({})),
-        ingress("admin", "/admin", json!({"auth-tls-secret": "shop/ca"})),
+        ingress("admin", "/admin", json!({"server-snippet": "deny all;"})),
     ]);
     assert_fails_with(
         &output,
@@ -216,13 +215,7 @@ fn each_difference_that_rota_keeps_for_some_ingresses_fails_the_check() {
 
 #[test]
 fn a_guard_in_the_config_map_fails_the_check() {
-    for key in [
-        "global-auth-url",
-        "whitelist-source-range",
-        "denylist-source-range",
-        "block-cidrs",
-        "http-snippet",
-    ] {
+    for key in ["block-cidrs", "http-snippet"] {
         let expected = format!(
             "error: a.yaml: ConfigMap ingress-nginx/controller: data.{key}: it restricts access"
         );
@@ -252,6 +245,18 @@ fn a_setting_fails_the_check_until_the_fleet_or_every_ingress_has_it() {
             json!({}),
         ),
         (
+            "global-auth-url",
+            "http://sso",
+            json!({"ingress": {"settings": {"global-auth-url": "http://sso"}}}),
+            json!({}),
+        ),
+        (
+            "whitelist-source-range",
+            "10.0.0.0/8",
+            json!({}),
+            json!({"whitelist-source-range": "10.1.0.0/16"}),
+        ),
+        (
             "proxy-read-timeout",
             "600",
             json!({}),
@@ -272,12 +277,12 @@ fn a_class_that_no_ingress_has_is_an_error_and_one_without_a_class_is_checked() 
     let output = render(&[web(json!({}))], "-f a.yaml --ingress-class ngnix");
     assert_fails_with(
         &output,
-        "no Ingress in the files has the class ngnix; their classes are [nginx]",
+        "no Ingress has the class ngnix; their classes are [nginx]",
     );
 
     let mut classless = web(json!({"auth-url": "x"}));
     classless["spec"]["ingressClassName"] = Value::Null;
-    assert_fails_with(&check(&[classless]), "it restricts access");
+    assert_fails_with(&check(&[classless]), "so the Ingress is not served");
 
     let skipped = render(
         &[web(json!({"auth-url": "x"})), fleet(json!({}))],

@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use http::StatusCode;
 use rota_http::{BodyError, HeadError, RequestHead};
-use tracing::{field, info, warn};
+use tracing::{debug, field, info, warn};
 
 use super::spill::SpillError;
 use crate::budget::OverBudget;
 use crate::filter::FilterError;
+use crate::policy::auth::Refusal;
+use crate::policy::client_certificate::CertificateError;
 use crate::policy::egress::EgressError;
+use crate::policy::limits::Exceeded;
 use crate::routing::RouteError;
 use crate::telemetry::overload::Limit;
 use crate::upstream::BackendError;
@@ -47,6 +50,16 @@ pub enum Failure {
     Unavailable { route: Arc<str>, reason: Box<str> },
     #[error("{client} is not in the allowClients of the route {route:?}")]
     Forbidden { route: Arc<str>, client: IpAddr },
+    #[error("{client} is in the denyClients of the route {route:?}")]
+    Denied { route: Arc<str>, client: IpAddr },
+    #[error("the host's connections are passed to its backend, and this one was made for another")]
+    Passthrough,
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
+    #[error(transparent)]
+    Limit(#[from] Exceeded),
+    #[error(transparent)]
+    Auth(#[from] Refusal),
     #[error("the request has been through Rota {0} times: a pool leads back to the proxy")]
     Loop(usize),
     #[error(transparent)]
@@ -91,9 +104,9 @@ impl Failure {
             Self::BadHead(error) => request_error(head_status(error)),
             Self::ClientGone
             | Self::BadBody(_)
-            | Self::Route(RouteError::AmbiguousPath | RouteError::MalformedPath) => {
-                request_error(StatusCode::BAD_REQUEST)
-            }
+            | Self::Route(
+                RouteError::AmbiguousPath | RouteError::MalformedPath | RouteError::CostlyPath,
+            ) => request_error(StatusCode::BAD_REQUEST),
             Self::BodyTooLarge(_) | Self::Spill(SpillError::BodyTooLarge(_)) => {
                 request_error(StatusCode::PAYLOAD_TOO_LARGE)
             }
@@ -105,7 +118,20 @@ impl Failure {
             Self::Unavailable { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "proxy_configuration_error")
             }
-            Self::Forbidden { .. } => (StatusCode::FORBIDDEN, "http_request_denied"),
+            Self::Forbidden { .. }
+            | Self::Denied { .. }
+            | Self::Certificate(CertificateError::WrongSubject)
+            | Self::Auth(Refusal::Forbidden) => denied(StatusCode::FORBIDDEN),
+            Self::Passthrough | Self::Certificate(CertificateError::Misdirected) => {
+                request_error(StatusCode::MISDIRECTED_REQUEST)
+            }
+            Self::Certificate(_) => denied(StatusCode::BAD_REQUEST),
+            Self::Limit(exceeded) => denied(exceeded.status),
+            Self::Auth(Refusal::Unauthenticated(_)) => denied(StatusCode::UNAUTHORIZED),
+            Self::Auth(Refusal::Failed(_)) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "proxy_internal_response")
+            }
+            Self::Auth(Refusal::Busy) => OVERLOADED,
             Self::Loop(_) => bad_gateway("proxy_loop_detected"),
             Self::Egress(error) => egress_status(error),
             Self::Lease(LeaseError::NoEndpoint) | Self::RetriableStatus(_) => {
@@ -124,7 +150,7 @@ impl Failure {
     }
 
     /// The shared limit that has caused the failure, if any has.
-    fn limit(&self) -> Option<Limit> {
+    pub(super) fn limit(&self) -> Option<Limit> {
         Some(match self {
             Self::OverBudget(error) => error.limit,
             Self::Backend(BackendError::Dial(DialError::Exhausted(_))) => Limit::Descriptors,
@@ -163,6 +189,10 @@ impl Failure {
         let backend = backend.map(field::display);
         match self {
             Self::ClientGone => {}
+            // These are routine, and a client decides how many there are.
+            Self::Limit(_) | Self::Auth(Refusal::Unauthenticated(_) | Refusal::Busy) => {
+                debug!(%client, method, host, path, status, "{self}");
+            }
             _ if status < 500 => info!(%client, method, host, path, status, "{self}"),
             _ => warn!(%client, method, host, path, status, pool, backend, skipped, "{self}"),
         }
@@ -171,6 +201,10 @@ impl Failure {
 
 fn request_error(status: StatusCode) -> ProxyStatus {
     (status, "http_request_error")
+}
+
+fn denied(status: StatusCode) -> ProxyStatus {
+    (status, "http_request_denied")
 }
 
 fn bad_gateway(kind: &'static str) -> ProxyStatus {
@@ -190,7 +224,7 @@ fn head_status(error: &HeadError) -> StatusCode {
 
 fn egress_status(error: &EgressError) -> ProxyStatus {
     match error {
-        EgressError::DeniedByRule(_) => (StatusCode::FORBIDDEN, "http_request_denied"),
+        EgressError::DeniedByRule(_) => denied(StatusCode::FORBIDDEN),
         EgressError::BadDestination | EgressError::HttpsUrl => {
             request_error(StatusCode::BAD_REQUEST)
         }

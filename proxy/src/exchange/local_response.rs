@@ -5,10 +5,16 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use http::StatusCode;
 use rota_http::{Framing, RequestHead, ResponseHead, is_grpc};
+use rota_protocol::config::RESERVED_HEADERS;
 use rota_protocol::inspect::Outcome;
 
 use super::Failure;
 use crate::filter::CheckedAnswer;
+use crate::policy::auth::Refusal;
+use crate::policy::error_page::Page;
+use crate::policy::limits::Exceeded;
+
+const CHALLENGE: &str = "WWW-Authenticate";
 
 pub struct LocalResponse {
     pub status: StatusCode,
@@ -42,12 +48,51 @@ impl LocalResponse {
     pub fn of_failure(failure: Failure) -> Self {
         let status = failure.status();
         let proxy_status = format!("rota; error={}", failure.kind());
+        let mut headers = vec![("Proxy-Status".into(), proxy_status.into())];
+        match &failure {
+            Failure::Auth(Refusal::Unauthenticated(challenges)) => {
+                headers.extend(challenges.iter().map(|it| (CHALLENGE.into(), it.clone())));
+            }
+            Failure::Limit(Exceeded {
+                retry_after: Some(wait),
+                ..
+            }) => {
+                let seconds = wait.as_secs_f64().ceil().to_string();
+                headers.push(("Retry-After".into(), seconds.into()));
+            }
+            _ => {}
+        }
         Self {
             status,
-            headers: vec![("Proxy-Status".into(), proxy_status.into())],
+            headers,
             body: format!("{status}\n").into(),
             cause: Some(failure),
             is_rule_action: false,
+        }
+    }
+
+    /// Makes a plain page for the status of a backend's response.
+    pub fn in_place_of(head: &ResponseHead) -> Box<Self> {
+        let status = StatusCode::from_u16(head.status()).unwrap_or(StatusCode::BAD_GATEWAY);
+        let mut response = Self::new(status, format!("{status}\n").into());
+        for name in [CHALLENGE, "Retry-After"] {
+            let values = head.fields.values(name);
+            response
+                .headers
+                .extend(values.map(|value| (name.into(), value.into())));
+        }
+        response
+    }
+
+    /// Takes the page's status and body, and adds its headers.
+    pub fn replace_with(&mut self, Page { head, body }: Page) {
+        self.status = StatusCode::from_u16(head.status()).unwrap_or(self.status);
+        self.body = body;
+        for (name, value) in head.fields.iter() {
+            let name = String::from_utf8_lossy(name);
+            if !RESERVED_HEADERS.contains(&name.to_ascii_lowercase().as_str()) {
+                self.headers.push((name.into(), value.into()));
+            }
         }
     }
 
@@ -102,12 +147,13 @@ impl LocalResponse {
 
 fn grpc_code(status: StatusCode) -> &'static str {
     match status.as_u16() {
-        403 => "7",        // PERMISSION_DENIED
-        404 | 501 => "12", // UNIMPLEMENTED
-        408 => "4",        // DEADLINE_EXCEEDED
-        413 | 431 => "8",  // RESOURCE_EXHAUSTED
-        502..=504 => "14", // UNAVAILABLE
-        _ => "13",         // INTERNAL
+        401 => "16",            // UNAUTHENTICATED
+        403 => "7",             // PERMISSION_DENIED
+        404 | 501 => "12",      // UNIMPLEMENTED
+        408 => "4",             // DEADLINE_EXCEEDED
+        413 | 429 | 431 => "8", // RESOURCE_EXHAUSTED
+        502..=504 => "14",      // UNAVAILABLE
+        _ => "13",              // INTERNAL
     }
 }
 

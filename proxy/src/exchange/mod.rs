@@ -26,7 +26,9 @@ pub use self::failure::Failure;
 pub use self::local_response::LocalResponse;
 pub use self::phases::{Exchange, ExchangeSnapshot};
 pub use self::refusal::{queue_refusal, refuse};
-pub use self::rules::{ListenerConfig, RouteChange, RouteContext, RouteSet, explain};
+pub use self::rules::{
+    Handshake, ListenerConfig, Peer, RouteChange, RouteContext, RouteSet, explain,
+};
 pub use self::snapshot::{NextStepSnapshot, Restorer, TunnelSnapshot};
 pub use self::spill::share_spill_budget;
 pub use self::timeouts::{DisconnectWatch, ProgressTimeout, TimeoutSnapshot};

@@ -31,6 +31,8 @@ pub struct BodyRelay {
     pub has_written: bool,
     /// Set whenever a byte moves. The owner clears it.
     pub has_progressed: bool,
+    /// Whether trailers lose their fields, which could imitate the headers of an auth service.
+    pub clears_trailers: bool,
 }
 
 impl BodyRelay {
@@ -41,6 +43,7 @@ impl BodyRelay {
                 self.count(data.len())?;
                 Ok(Event::Data(data))
             }
+            Event::Trailers(_) if self.clears_trailers => Ok(Event::Trailers(Default::default())),
             Event::Trailers(trailers) => Ok(Event::Trailers(trailers)),
             Event::End => {
                 self.is_read = true;
@@ -129,6 +132,7 @@ pub struct RelaySnapshot {
     is_read: bool,
     has_written: bool,
     has_progressed: bool,
+    clears_trailers: bool,
 }
 
 impl BodyRelay {
@@ -139,6 +143,7 @@ impl BodyRelay {
             is_read: self.is_read,
             has_written: self.has_written,
             has_progressed: self.has_progressed,
+            clears_trailers: self.clears_trailers,
         }
     }
 
@@ -149,6 +154,7 @@ impl BodyRelay {
             is_read: snapshot.is_read,
             has_written: snapshot.has_written,
             has_progressed: snapshot.has_progressed,
+            clears_trailers: snapshot.clears_trailers,
         }
     }
 }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Failure;
+use crate::policy::variables::Variables;
 use crate::upstream::BackendError;
 use crate::upstream::pool::{DialError, LeaseOptions, Pool, Target};
 
@@ -29,19 +30,25 @@ pub fn is_idempotent(request: &RequestHead, pool: &config::Pool) -> bool {
 }
 
 /// Computes the hash that chooses the endpoint, if the pool has `hashOn` and the request its key.
-pub fn hash_of(request: &RequestHead, client: IpAddr, pool: &config::Pool) -> Option<u64> {
-    match pool.load_balancing.hash_on.as_ref()? {
+pub fn hash_of(variables: &Variables, pool: &config::Pool) -> Option<u64> {
+    let hash_on = pool.load_balancing.hash_on.as_ref()?;
+    let hash = match hash_on {
         HashOn {
             cookie: Some(name), ..
-        } => request.cookie(name).map(xxh3_64),
+        } => xxh3_64(variables.request.cookie(name)?),
         HashOn {
             header: Some(name), ..
-        } => request.fields.value(name).map(xxh3_64),
-        HashOn { .. } => Some(match client {
+        } => xxh3_64(variables.request.fields.value(name)?),
+        HashOn { key: Some(key), .. } => xxh3_64(&variables.expand(key)),
+        HashOn { .. } => match variables.client {
             IpAddr::V4(address) => xxh3_64(&address.octets()),
             IpAddr::V6(address) => xxh3_64(&address.octets()),
-        }),
-    }
+        },
+    };
+    let offset = hash_on
+        .spread
+        .map_or(0, |spread| fastrand::u32(..spread.get()));
+    Some(hash.wrapping_add(offset.into()))
 }
 
 /// What the attempts of one request have used up, and what the next one asks for.

@@ -14,6 +14,7 @@ use super::NextStep;
 use super::websocket::Frames;
 use crate::net::socket::{Output, READ_SIZE, SOCKET_SIZE, Socket};
 use crate::os::timer::Timer;
+use crate::policy::limits::Slot;
 use crate::upstream::pool::{Connection, Lease};
 
 /// All of a tunnel but its client's socket.
@@ -22,6 +23,8 @@ pub struct Tunnel {
     pub lease: Lease,
     /// The pool's `timeouts.tunnel`.
     pub idle_timeout: Option<Duration>,
+    /// Counts the tunnel against its client's `limits.concurrency`.
+    pub slot: Option<Slot>,
     pub(super) to_backend: Direction,
     pub(super) to_client: Direction,
 }
@@ -60,6 +63,7 @@ impl Tunnel {
             backend,
             lease,
             idle_timeout,
+            slot: None,
             to_backend,
             to_client,
         })

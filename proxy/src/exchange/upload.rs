@@ -113,6 +113,11 @@ impl Upload {
         self.is_read() && self.file.is_none()
     }
 
+    /// Returns the whole body, if it is in memory.
+    pub fn whole_body(&self) -> Option<Bytes> {
+        (self.is_in_memory() && self.replay.is_whole).then(|| self.replay.content.clone())
+    }
+
     /// Tells whether any of the request may have reached the backend of this attempt.
     pub fn has_begun(&self) -> bool {
         self.relay.has_written

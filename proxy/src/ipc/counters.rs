@@ -15,7 +15,7 @@ use crate::os::sys;
 
 const ROW_LENGTH: usize = 16;
 /// More than the most workers that a config can ask for, plus those that linger.
-const ROWS: usize = 4096;
+pub(super) const ROWS: usize = 4096;
 
 // Positions in row 0.
 const ROWS_USED: usize = 0;
@@ -27,6 +27,7 @@ const IS_ACCEPTING: usize = 2;
 const TAKES_TRANSFERS: usize = 3;
 const SPILLED_MIB: usize = 8;
 const CHARGED_KIB: usize = 9;
+const HAS_OPEN_COUNTS: usize = 10;
 
 /// The whole table.
 #[derive(Clone, Copy)]
@@ -154,6 +155,15 @@ impl WorkerCounters {
 
     pub fn set_charged_kib(self, amount: u32) {
         self.0[CHARGED_KIB].store(amount, Relaxed);
+    }
+
+    /// Whether the worker's table in the [`LimitMemory`](super::limit_memory::LimitMemory) is in use.
+    pub fn has_open_counts(self) -> bool {
+        self.0[HAS_OPEN_COUNTS].load(SeqCst) != 0
+    }
+
+    pub fn set_has_open_counts(self) {
+        self.0[HAS_OPEN_COUNTS].store(1, SeqCst);
     }
 
     /// Zeroes the row after its worker has exited.

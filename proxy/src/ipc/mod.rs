@@ -6,6 +6,7 @@
 mod channel;
 pub mod counters;
 mod discovered;
+pub mod limit_memory;
 mod message;
 mod moves;
 mod packet;

@@ -4,7 +4,7 @@
 use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rota_protocol::config::ConfigLevel;
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -49,10 +49,15 @@ pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
     Ok(descriptor)
 }
 
+/// An atomic integer, for which every bit pattern is valid.
+pub trait SharedInteger: Sync {}
+impl SharedInteger for AtomicU32 {}
+impl SharedInteger for AtomicU64 {}
+
 /// Maps the first `count` integers of a memory file, which other processes may map too. The mapping
 /// lasts until this process exits.
-pub fn map_shared(file: impl AsFd, count: usize) -> io::Result<&'static [AtomicU32]> {
-    let size = count * size_of::<AtomicU32>();
+pub fn map_shared<T: SharedInteger>(file: impl AsFd, count: usize) -> io::Result<&'static [T]> {
+    let size = count * size_of::<T>();
     if (rustix::fs::fstat(&file)?.st_size as usize) < size {
         return Err(io::Error::other("the shared memory is too small"));
     }

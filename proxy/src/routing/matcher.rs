@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use rota_http::RequestHead;
-use rota_protocol::config::{HeaderMatch, Match, PathRegex};
+use rota_protocol::config::{CookieMatch, HeaderMatch, Match, PathRegex};
 
 /// Decides whether a rule matches a request, once the host and path indexes have led to that rule.
 #[derive(Clone)]
@@ -20,7 +20,9 @@ pub struct Matcher {
 struct Conditions {
     path_regex: Option<PathRegex>,
     methods: Box<[String]>,
-    headers: Box<[HeaderMatch]>,
+    /// Each with its regex, if it is one.
+    headers: Box<[(HeaderMatch, Option<PathRegex>)]>,
+    cookies: Box<[CookieMatch]>,
 }
 
 impl Matcher {
@@ -39,12 +41,17 @@ impl Matcher {
     }
 
     /// Returns the key that sorts rules with the same path: by higher priority, then those that
-    /// name a method, then by more headers.
+    /// name a method, then by more headers, then by more cookies.
     pub fn sort_key(&self) -> impl Ord + use<> {
         let conditions = self.conditions.as_deref();
         let takes_any_method = conditions.is_none_or(|conditions| conditions.methods.is_empty());
         let headers = conditions.map_or(0, |conditions| conditions.headers.len());
-        (Reverse(self.priority), takes_any_method, Reverse(headers))
+        let cookies = conditions.map_or(0, |conditions| conditions.cookies.len());
+        (
+            Reverse(self.priority),
+            takes_any_method,
+            Reverse((headers, cookies)),
+        )
     }
 
     /// Returns the rule's regex as text, which is empty if it has none.
@@ -58,40 +65,67 @@ impl Matcher {
 
     /// Checks `request` with `path` in place of its own. `is_multi_label` says whether a wildcard
     /// had to cover several labels of its host.
-    pub fn matches(&self, request: &RequestHead, path: &[u8], is_multi_label: bool) -> bool {
+    ///
+    /// Returns `None` if a regex with look-around cannot decide.
+    pub fn matches(
+        &self,
+        request: &RequestHead,
+        path: &[u8],
+        is_multi_label: bool,
+    ) -> Option<bool> {
         if is_multi_label && self.is_single_label {
-            return false;
+            return Some(false);
         }
         match &self.conditions {
             Some(conditions) => conditions.matches(request, path),
-            None => true,
+            None => Some(true),
         }
     }
 }
 
 impl Conditions {
     fn new(r#match: &Match) -> Option<Self> {
+        let Match {
+            methods,
+            headers,
+            cookies,
+            ..
+        } = r#match;
         let path_regex = r#match.compiled_regex();
-        if path_regex.is_none() && r#match.methods.is_empty() && r#match.headers.is_empty() {
+        if path_regex.is_none() && methods.is_empty() && headers.is_empty() && cookies.is_empty() {
             return None;
         }
+        let with_regex = |header: &HeaderMatch| {
+            let regex = header.regex.then(|| PathRegex::new(&header.value).ok());
+            (header.clone(), regex.flatten())
+        };
         Some(Self {
             path_regex,
-            methods: r#match.methods.as_slice().into(),
-            headers: r#match.headers.as_slice().into(),
+            methods: methods.as_slice().into(),
+            headers: headers.iter().map(with_regex).collect(),
+            cookies: cookies.as_slice().into(),
         })
     }
 
-    fn matches(&self, request: &RequestHead, path: &[u8]) -> bool {
+    fn matches(&self, request: &RequestHead, path: &[u8]) -> Option<bool> {
         let has_method = |method: &String| method.as_bytes() == request.method();
-        let has_header = |header: &HeaderMatch| {
-            let mut values = request.fields.values(&header.name);
-            values.any(|value| value == header.value.as_bytes())
+        let has_header = |(header, regex): &(HeaderMatch, Option<PathRegex>)| {
+            request
+                .fields
+                .values(&header.name)
+                .any(|value| match regex {
+                    Some(regex) => regex.is_match(value),
+                    None => value == header.value.as_bytes(),
+                })
         };
-        let matches_path = |regex: &PathRegex| regex.is_match(path);
-        (self.methods.is_empty() || self.methods.iter().any(has_method))
+        let has_cookie = |it: &CookieMatch| request.cookie(&it.name) == Some(it.value.as_bytes());
+        let has_the_rest = (self.methods.is_empty() || self.methods.iter().any(has_method))
             && self.headers.iter().all(has_header)
-            && self.path_regex.as_ref().is_none_or(matches_path)
+            && self.cookies.iter().all(has_cookie);
+        match &self.path_regex {
+            Some(regex) if has_the_rest => regex.try_match(path),
+            _ => Some(has_the_rest),
+        }
     }
 }
 

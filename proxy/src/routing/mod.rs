@@ -16,6 +16,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use self::path::has_dot_segment;
 pub use self::redirect::RedirectUrl;
 pub use self::rewrite::PathRewrite;
 pub use self::sni::SniTable;
@@ -30,4 +31,6 @@ pub enum RouteError {
     AmbiguousPath,
     #[error("the path climbs above the root, or has %00 or a broken escape")]
     MalformedPath,
+    #[error("the path is too long or too costly for a pathRegex with look-around, or is not UTF-8")]
+    CostlyPath,
 }

@@ -132,7 +132,7 @@ fn expand(template: &str, regex: &PathRegex, raw_path: &[u8]) -> Vec<u8> {
             target.extend(["$", part]);
             continue;
         };
-        if let Some(group) = captures.get_group(usize::from(digit - b'0')) {
+        if let Some(group) = captures.get(usize::from(digit - b'0')).cloned().flatten() {
             let start = path::encoded_offset(raw_path, group.start);
             let end = path::encoded_offset(raw_path, group.end);
             push_group(&mut target, &raw_path[start..end]);

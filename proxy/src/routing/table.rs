@@ -1,5 +1,6 @@
 //! The route table of a listener.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use rota_http::RequestHead;
@@ -27,6 +28,8 @@ pub struct RouteTable<R> {
 pub struct RouteRules<R> {
     entries: Box<[Arc<Entry<R>>]>,
     is_single_label: bool,
+    /// Whether the route has a say in a connection before its first request.
+    pub concerns_connections: bool,
 }
 
 /// The rules of all routes that name the same host.
@@ -35,6 +38,8 @@ pub struct VirtualHost<R> {
     paths: PathIndex<R>,
     /// Whether any of those routes lets a wildcard cover several labels.
     allows_multi_label: bool,
+    /// A rule of the first route that concerns connections.
+    for_connections: Option<Arc<Entry<R>>>,
 }
 
 impl<R> RouteRules<R> {
@@ -44,6 +49,7 @@ impl<R> RouteRules<R> {
         Self {
             entries: rules.into_iter().map(entry).collect(),
             is_single_label,
+            concerns_connections: false,
         }
     }
 }
@@ -53,6 +59,7 @@ impl<R> Default for VirtualHost<R> {
         Self {
             paths: PathIndex::default(),
             allows_multi_label: false,
+            for_connections: None,
         }
     }
 }
@@ -61,6 +68,9 @@ impl<R: Clone> VirtualHost<R> {
     /// Adds a route. Of two rules with the same precedence, the one that was added first wins.
     pub fn add(&mut self, route: &RouteRules<R>) {
         self.allows_multi_label |= !route.is_single_label;
+        if route.concerns_connections && self.for_connections.is_none() {
+            self.for_connections = route.entries.first().cloned();
+        }
         for entry in &route.entries {
             self.paths.insert(entry);
         }
@@ -113,20 +123,33 @@ impl<R> RouteTable<R> {
     /// for that of another rule, the slashes are merged in `request`.
     pub fn find(&self, request: &mut RequestHead) -> Result<&R, RouteError> {
         let search = self.search(request);
-        if path::is_plain(request.path()) {
-            let entry = search.find(request.path()).ok_or(RouteError::NoRoute)?;
-            return Ok(&entry.rule);
+        let mut merged = None;
+        let found = if path::is_plain(request.path()) {
+            search.find(request.path()).ok_or(RouteError::NoRoute)
+        } else {
+            search.find_unambiguous(request.path()).or_else(|error| {
+                let (entry, target) = search.find_with_merged_slashes().ok_or(error)?;
+                debug!(unmerged = ?error, "merging the slashes in a request's path");
+                merged = Some(target);
+                Ok(entry)
+            })
+        };
+        // Either guess could take the request past a rule that restricts it.
+        if search.is_undecided.get() {
+            return Err(RouteError::CostlyPath);
         }
-        let error = match search.find_unambiguous(request.path()) {
-            Ok(entry) => return Ok(&entry.rule),
-            Err(error) => error,
-        };
-        let Some((entry, target)) = search.find_with_merged_slashes() else {
-            return Err(error);
-        };
-        debug!(unmerged = ?error, "merging the slashes in a request's path");
-        request.set_target(&target);
-        Ok(&entry.rule)
+        if let Some(target) = merged {
+            request.set_target(&target);
+        }
+        Ok(&found?.rule)
+    }
+
+    /// Returns the rule that decides what becomes of a connection for this server name, if any does.
+    pub fn find_for_connection(&self, name: Option<&str>) -> Option<&R> {
+        let name = name.unwrap_or_default().as_bytes();
+        let host = self.hosts.find_where(name, |host| host.allows_multi_label);
+        let host = host.map_or(&self.default_host, |host| host.value);
+        Some(&host.for_connections.as_ref()?.rule)
     }
 
     fn search<'r>(&self, request: &'r RequestHead) -> Search<'_, 'r, R> {
@@ -135,6 +158,7 @@ impl<R> RouteTable<R> {
             .find_where(request.authority(), |host| host.allows_multi_label);
         Search {
             request,
+            is_undecided: Cell::new(false),
             is_multi_label: host.as_ref().is_some_and(|host| host.is_multi_label),
             host: host.map_or(&self.default_host, |host| host.value),
         }
@@ -146,13 +170,18 @@ struct Search<'t, 'r, R> {
     request: &'r RequestHead,
     host: &'t VirtualHost<R>,
     is_multi_label: bool,
+    /// Whether some rule could not tell if it matches.
+    is_undecided: Cell<bool>,
 }
 
 impl<'t, R> Search<'t, '_, R> {
     /// Finds the rule for a percent-decoded path.
     fn find(&self, path: &[u8]) -> Option<&'t Entry<R>> {
         self.host.paths.find(path, |matcher| {
-            matcher.matches(self.request, path, self.is_multi_label)
+            let is_match = matcher.matches(self.request, path, self.is_multi_label);
+            self.is_undecided
+                .update(|before| before || is_match.is_none());
+            is_match != Some(false)
         })
     }
 

@@ -128,10 +128,12 @@ fn log_refusal(listener: &Listener, limit: Limit, reason: Arguments) {
     }
 }
 
-/// Sends a 503 and closes. A TLS client gets nothing, since a handshake costs too much.
+/// Sends a 503 and closes. A TLS client gets nothing, since a handshake costs too much, and
+/// neither does that of a TCP listener.
 fn shed(mut stream: TcpStream, listener: &Listener) {
     listener.metrics.count_shed_connection();
-    if listener.config.load().tls.is_some() {
+    let config = listener.config.load();
+    if config.tls.is_some() || config.is_tcp {
         return;
     }
     let Ok(permit) = REFUSALS.try_acquire() else {

@@ -93,7 +93,6 @@ impl Connection {
     pub fn serve(mut self, guard: ConnectionGuard) -> impl Future<Output = ()> {
         async move {
             let listener = self.context.listener.clone();
-            let server = &*guard.0;
             'listener_state: loop {
                 // One poll registers this task for the next change. Until then, comparing the state
                 // is enough.
@@ -101,17 +100,19 @@ impl Connection {
                 let _ = poll_fn(|cx| Poll::Ready(state_changed.as_mut().poll(cx))).await;
                 let state = listener.state();
                 let mut ticket =
-                    server
+                    guard
+                        .0
                         .moves
-                        .enter_if_due(&mut self, state.drain(), server.counters);
+                        .enter_if_due(&mut self, state.drain(), guard.0.counters);
                 let mut read_size = self.start_timer(state.drain());
                 loop {
                     let wakeup = poll_fn(|cx| self.poll(cx, read_size, state, &mut ticket)).await;
                     let next = match wakeup {
                         Wakeup::ListenerChanged => continue 'listener_state,
                         Wakeup::Move(turn) => {
-                            let Some(stayed) = Box::pin(self.take_turn(turn, server)).await else {
-                                return server.count_moved(1);
+                            let Some(stayed) = Box::pin(self.take_turn(turn, &guard.0)).await
+                            else {
+                                return guard.0.count_moved(1);
                             };
                             self = stayed;
                             // Only a drain is worth another attempt.
@@ -214,6 +215,13 @@ impl Connection {
                     return tunnel
                         .poll(cx, socket, &mut context.timer, default_timeout)
                         .map(Wakeup::Next);
+                }
+                // On a TCP listener, the backend may be the first to speak.
+                Activity::Idle
+                    if self.stage == Stage::ProxyHeaderDone
+                        && context.listener.config.load().is_tcp =>
+                {
+                    return Poll::Ready(Wakeup::Opening);
                 }
                 Activity::Idle => {
                     if !ready!(self.poll_input(cx, read_size)) {

@@ -9,8 +9,9 @@ use rota_http::RequestHead;
 use super::{Drain, Listener};
 use crate::budget::{Charge, Owner};
 use crate::exchange::{
-    self, Client, ClientStream, Exchange, ExchangeSnapshot, Failure, NextStep, Restorer,
+    self, Client, ClientStream, Exchange, ExchangeSnapshot, Failure, NextStep, Peer, Restorer,
 };
+use crate::net::tls::ClientIdentity;
 use crate::os::timer::Timer;
 use crate::telemetry::measurements::MeasuredConnection;
 use crate::upstream::ClientBackends;
@@ -19,6 +20,8 @@ pub struct ClientContext {
     pub address: SocketAddr,
     pub listener: Arc<Listener>,
     pub is_tls: bool,
+    /// Set if the handshake has asked for a certificate.
+    pub identity: Option<Arc<ClientIdentity>>,
     pub timer: Timer,
     pub backends: ClientBackends,
     pub charge: Charge,
@@ -33,6 +36,7 @@ impl ClientContext {
             charge: Charge::of_connection(&listener.budget, Owner::unrouted(address.ip())),
             listener,
             is_tls,
+            identity: None,
             timer,
             backends: ClientBackends::default(),
             measured: MeasuredConnection::open(),
@@ -49,12 +53,12 @@ impl ClientContext {
         listener
             .metrics
             .count_head(request.fields.as_bytes().len(), request.longest_line());
-        Exchange::new(
-            request,
-            &listener.config.load(),
-            self.address.ip(),
-            self.is_tls,
-        )
+        let peer = Peer {
+            address: self.address.ip(),
+            is_tls: self.is_tls,
+            identity: self.identity.as_deref(),
+        };
+        Exchange::new(request, &listener.config.load(), peer)
     }
 
     /// Rebuilds an exchange that has come from another worker.

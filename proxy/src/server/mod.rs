@@ -16,6 +16,7 @@ mod listener;
 mod listeners;
 mod moves;
 mod opening;
+mod passthrough;
 pub mod proxy_protocol;
 mod snapshot;
 

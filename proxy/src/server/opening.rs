@@ -1,19 +1,21 @@
 //! What may come before a connection's first request: a PROXY header, and then a TLS handshake.
+//! A connection of a TLS or TCP route becomes a tunnel here instead.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use rota_http::HeadError;
 use tracing::info;
 
 use super::close::close;
 use super::context::ClientContext;
-use super::{Connection, h1, proxy_protocol};
+use super::{Connection, h1, passthrough, proxy_protocol};
 use crate::budget::Owner;
-use crate::exchange::{Failure, ListenerConfig};
+use crate::exchange::{Failure, Handshake, ListenerConfig};
 use crate::ipc::Stage;
 use crate::net::socket::Socket;
-use crate::net::tls;
+use crate::net::tls::{self, ClientIdentity};
 
 /// Skips the stages that the listener does not have. Returns `None` if the peer may not connect.
 pub fn next_stage(stage: Stage, peer: SocketAddr, config: &ListenerConfig) -> Option<Stage> {
@@ -30,7 +32,7 @@ pub fn next_stage(stage: Stage, peer: SocketAddr, config: &ListenerConfig) -> Op
         }
         return Some(Stage::Accepted);
     }
-    if stage != Stage::Open && config.tls.is_some() {
+    if stage != Stage::Open && (config.tls.is_some() || config.is_tcp) {
         Some(Stage::ProxyHeaderDone)
     } else {
         Some(Stage::Open)
@@ -46,7 +48,9 @@ pub async fn advance(connection: Connection) -> Option<Connection> {
         stage,
         ..
     } = connection;
-    if stage == Stage::ProxyHeaderDone {
+    if stage == Stage::ProxyHeaderDone && context.listener.config.load().is_tcp {
+        return Box::pin(passthrough::connect(socket, context, None)).await;
+    } else if stage == Stage::ProxyHeaderDone {
         return accept_tls(socket, context).await;
     }
     match proxy_protocol::read_header(&mut socket, &mut context).await {
@@ -68,6 +72,12 @@ pub async fn advance(connection: Connection) -> Option<Connection> {
     }
 }
 
+enum Opened {
+    Tls(Socket, Option<Arc<ClientIdentity>>),
+    /// The socket still has the ClientHello, with this server name.
+    Passthrough(Socket, Option<String>),
+}
+
 async fn accept_tls(mut socket: Socket, mut context: ClientContext) -> Option<Connection> {
     let (tls_config, timeout) = {
         let config = context.listener.config.load();
@@ -80,12 +90,34 @@ async fn accept_tls(mut socket: Socket, mut context: ClientContext) -> Option<Co
         close(&mut socket, &mut context, how).await;
         return None;
     }
-    let handshake = socket.accept_tls(|hello| tls::config_for_client(hello, tls_config));
     let client = context.address;
+    let listener = context.listener.clone();
+    let handshake = async {
+        let hello = socket.read_hello().await?;
+        let server_name = hello
+            .client_hello()
+            .server_name()
+            .map(str::to_ascii_lowercase);
+        let hints = match listener.config.load().handshake_for(server_name.as_deref()) {
+            Handshake::Passthrough => return Ok(Opened::Passthrough(socket, server_name)),
+            Handshake::WithCertificate(hints) => Some(hints),
+            Handshake::Plain => None,
+        };
+        let is_asked = hints.is_some();
+        let config = tls::config_for_client(&hello.client_hello(), tls_config, hints);
+        drop(hello);
+        let (socket, chain) = socket.accept_tls(config).await?;
+        let identity = is_asked.then(|| Arc::new(ClientIdentity::new(server_name, chain)));
+        std::io::Result::Ok(Opened::Tls(socket, identity))
+    };
     match context.timer.timeout(timeout, handshake).await {
-        Some(Ok(socket)) => {
+        Some(Ok(Opened::Tls(socket, identity))) => {
             context.is_tls = true;
+            context.identity = identity;
             return Some(Connection::idle(socket, context, Stage::Open));
+        }
+        Some(Ok(Opened::Passthrough(socket, name))) => {
+            return Box::pin(passthrough::connect(socket, context, name.as_deref())).await;
         }
         // Health checks and scanners hang up all the time.
         Some(Err(error)) if error.kind() != ErrorKind::InvalidData => {}

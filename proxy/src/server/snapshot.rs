@@ -14,6 +14,7 @@ use super::{Connection, Listener};
 use crate::exchange::{Restorer, TunnelSnapshot};
 use crate::ipc::Stage;
 use crate::net::attachments::{AttachedSocket, Attachments};
+use crate::net::tls::ClientIdentity;
 use crate::upstream::pool::ConnectionSnapshot;
 
 #[derive(Serialize, Deserialize)]
@@ -23,6 +24,8 @@ pub struct ClientSnapshot {
     pub port: u16,
     address: SocketAddr,
     socket: AttachedSocket,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    identity: Option<ClientIdentity>,
     activity: ActivitySnapshot,
     per_client_backends: Vec<ConnectionSnapshot>,
 }
@@ -49,6 +52,11 @@ impl Connection {
         Ok(ClientSnapshot {
             port: self.context.listener.port,
             address: self.context.address,
+            identity: self
+                .context
+                .identity
+                .as_deref()
+                .map(|it| ClientIdentity::new(it.server_name.clone(), it.chain.clone())),
             per_client_backends: backends.collect::<Result<_>>()?,
             socket: attachments.add_socket(&self.socket)?,
             activity: match &mut self.activity {
@@ -73,6 +81,7 @@ impl Connection {
         let config = listener.config.load();
         let socket = restorer.attachments.take_socket(snapshot.socket)?;
         let mut context = ClientContext::new(snapshot.address, listener.clone(), socket.is_tls());
+        context.identity = snapshot.identity.map(Arc::new);
         for backend in snapshot.per_client_backends {
             let pool = restorer.pool(&backend.info, &config);
             let (backend, lease) = backend.restore(&pool, &mut restorer.attachments)?;

@@ -15,6 +15,7 @@ use super::Worker;
 use crate::exchange::{RouteChange, RouteContext};
 use crate::ipc::{Discovered, ToSupervisor};
 use crate::os::memory::EagerPurge;
+use crate::policy::trace;
 
 /// How long a new worker waits for its pools' `min` connections before it accepts clients anyway.
 const MAX_WARM_UP: Duration = Duration::from_secs(1);
@@ -83,6 +84,7 @@ impl Worker {
         self.idle_transfer.note_config(&mut self.pools);
 
         self.rollout = settings.rollout.clone();
+        trace::configure(&settings);
         let max_connections = settings.max_connections.get();
         self.server.budget.set_max_connections(max_connections);
 

@@ -19,12 +19,14 @@ use tracing::{debug, warn};
 use self::reports::MetricsReporter;
 use crate::exchange;
 use crate::ipc::counters::{SharedCounters, WorkerCounters};
+use crate::ipc::limit_memory::LimitFile;
 use crate::ipc::{self, SupervisorChannel, ToWorker};
 use crate::migrate::{Destination, IdleTransfer, Moves, Receiver};
 use crate::net::socket::Pipe;
 use crate::net::tls::Certificates;
 use crate::os::memory;
 use crate::os::memory_limit::MemoryLimit;
+use crate::policy::{limits, trace};
 use crate::server::{Drain, Listeners, Rebalancer, Server};
 use crate::telemetry::{log, measurements};
 use crate::upstream::pool::Registry;
@@ -56,12 +58,17 @@ pub fn main() -> Result<()> {
             threads,
             counters_index,
         },
-        [counters],
+        [file],
     ) = (first, descriptors.as_slice())
     else {
         bail!("the supervisor's first message is not a start");
     };
-    let counters = SharedCounters::open(counters)?;
+    let counters = SharedCounters::open(file)?;
+    limits::share(LimitFile {
+        file: file.try_clone()?.into(),
+        counters,
+        row: counters_index,
+    });
     let own_counters = counters.worker(counters_index);
     exchange::share_spill_budget(counters, own_counters);
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -291,6 +298,7 @@ impl Worker {
         };
         self.idle_transfer.finish(&mut self.pools, send).await;
         log::flush();
+        trace::flush().await;
         self.report_metrics().await;
     }
 }

@@ -29,6 +29,7 @@ mod mounts;
 mod moves;
 mod overload;
 mod pod;
+mod policies;
 mod pools;
 mod released;
 mod request_bodies;

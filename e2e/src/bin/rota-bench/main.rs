@@ -11,6 +11,7 @@ mod lasting;
 mod latency;
 mod overload;
 mod paced;
+mod policies;
 mod report;
 mod rewriting;
 mod scale;
@@ -54,6 +55,9 @@ struct Options {
     /// Put nginx in Rota's place, to see the error of the method itself.
     #[arg(long)]
     calibrate: bool,
+    /// Only run the workloads, beside this other build of rota-proxy.
+    #[arg(long, value_name = "BINARY")]
+    against: Option<PathBuf>,
     /// Where the plot of memory during upgrades goes.
     #[arg(long, default_value = "target/upgrade-memory.svg")]
     plot: PathBuf,
@@ -78,6 +82,7 @@ const PARTS: &[(&str, Part)] = &[
     ("idle", idle::report),
     ("routes", throughput::many_routes),
     ("access log", throughput::access_log),
+    ("policies", policies::report),
     ("threads", latency::threads_or_processes),
     ("forward proxy", latency::forward_proxy),
     ("rewriting", rewriting::report),
@@ -95,6 +100,7 @@ fn main() -> Result<()> {
         seconds,
         only,
         calibrate,
+        against,
         plot,
         overload,
         soak,
@@ -152,10 +158,15 @@ fn main() -> Result<()> {
         seconds,
         cpus: Cpus::apart()?,
     };
-    WORKLOADS
-        .iter()
-        .filter(|it| is_wanted(it.name))
-        .try_for_each(|it| throughput::beside_peers(&bench, *it))?;
+    let mut workloads = WORKLOADS.iter().filter(|it| is_wanted(it.name));
+    if let Some(path) = against {
+        let other = Program::Rota(
+            path.canonicalize()
+                .with_context(|| path.display().to_string())?,
+        );
+        return workloads.try_for_each(|it| throughput::beside_build(&bench, &other, *it));
+    }
+    workloads.try_for_each(|it| throughput::beside_peers(&bench, *it))?;
     if !calibrate {
         PARTS
             .iter()

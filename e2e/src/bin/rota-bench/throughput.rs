@@ -16,6 +16,10 @@ static COSTS: Table = Table::new(
     "Requests per CPU-second, and their ratio to each peer's",
     &["Workload", "Rate", "To nginx", "To HAProxy", "Target"],
 );
+static BUILDS: Table = Table::new(
+    "Requests per CPU-second, as a ratio to the other build's",
+    &["Workload", "Ratio"],
+);
 static FEATURES: Table = Table::new(
     "CPU time per request, as a ratio",
     &["With", "Against", "Ratio", "Target"],
@@ -45,6 +49,12 @@ pub fn beside_peers(bench: &Bench, workload: Workload) -> Result<()> {
         &ratios[1],
         &target,
     ]);
+    Ok(())
+}
+
+pub fn beside_build(bench: &Bench, other: &Program, workload: Workload) -> Result<()> {
+    let rates = bench.against(other, workload)?.requests_per_cpu_second()?;
+    BUILDS.row(&[&workload.name, &rates.ratio()]);
     Ok(())
 }
 

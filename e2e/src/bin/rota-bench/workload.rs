@@ -10,6 +10,8 @@ pub struct Workload {
     pub protocol: Protocol,
     /// The size of one more header, after those of a browser.
     pub long_header: usize,
+    /// Whether each request has the password `pw` of the user `ann`.
+    pub has_password: bool,
     pub keeps_alive: bool,
     /// The number of host names that the requests cycle through.
     pub hosts: usize,
@@ -33,6 +35,7 @@ pub const KEEP_ALIVE: Workload = Workload {
     clients: 256,
     protocol: Protocol::Http1,
     long_header: 0,
+    has_password: false,
     keeps_alive: true,
     hosts: 1,
     response_size: 128,
@@ -114,6 +117,10 @@ impl Workload {
         headers.extend(
             (self.long_header > 0)
                 .then(|| format!("Authorization: {}", "t".repeat(self.long_header))),
+        );
+        headers.extend(
+            self.has_password
+                .then(|| "Authorization: Basic YW5uOnB3".into()),
         );
         headers.extend((!self.keeps_alive).then(|| "Connection: close".into()));
         headers

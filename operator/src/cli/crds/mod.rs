@@ -17,6 +17,7 @@ use crate::resources::{
     HeaderBufferPolicy, ProxyFleet, ProxyRoute, RolloutPolicy, RouteQuery, UpstreamPool,
     fleet_name_rule,
 };
+pub use crate::sources::ingress::annotation_table;
 pub use install::install;
 pub use reference::reference;
 

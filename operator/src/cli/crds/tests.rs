@@ -31,6 +31,15 @@ fn the_committed_reference_is_current() {
 }
 
 #[test]
+fn the_committed_table_of_annotations_is_current() {
+    let page = include_str!("../../../../docs/ingress.md");
+    assert!(
+        page.ends_with(&annotation_table()),
+        "docs/ingress.md is stale: run `make crds`"
+    );
+}
+
+#[test]
 fn the_reference_gives_a_fields_type_default_and_limits_and_its_links_lead_somewhere() {
     let page = reference();
     for row in [

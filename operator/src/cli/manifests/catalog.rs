@@ -155,7 +155,7 @@ impl Catalog {
 
     /// Keeps the parts of an object that the migration check needs and the compiler does not.
     fn keep_for_migration(&mut self, kind: &str, key: &Key, object: &Value) {
-        if kind == "ConfigMap" && migration::is_controller_config(object) {
+        if kind == "ConfigMap" && migration::has_label(object) {
             self.controller_configs
                 .insert(key.clone(), object["data"].clone());
         } else if kind == "Ingress"
@@ -199,7 +199,7 @@ impl Catalog {
                 wrong_version("networking.k8s.io/v1")
             }
             ("v1", "ConfigMap") => Ok(insert(
-                &mut store.core.ca_objects,
+                &mut store.core.data_objects,
                 (CaKind::ConfigMap, key.clone()),
                 secrets::config_map(&object),
             )),
@@ -327,7 +327,7 @@ fn add_secret(store: &mut Store, key: &Key, object: &Value) -> Added {
     match insert(&mut store.core.tls_secrets, key.clone(), certificate) {
         Added::Conflict => Added::Conflict,
         Added::Stored => insert(
-            &mut store.core.ca_objects,
+            &mut store.core.data_objects,
             (CaKind::Secret, key.clone()),
             ca_bundle,
         ),

@@ -25,7 +25,8 @@ pub struct Messages {
 
 /// The reasons that are warnings; all others are errors. `PoolUnusable` can be a warning because
 /// its cause, such as a bad CA or certificate, is reported as an error of the pool.
-const WARNINGS: [Reason; 15] = [
+const WARNINGS: [Reason; 16] = [
+    Reason::UsersNotFound,
     Reason::UnsupportedAnnotation,
     Reason::InvalidAnnotation,
     Reason::CanaryUnused,
@@ -49,6 +50,19 @@ impl Messages {
             is_migration,
             ..Self::default()
         }
+    }
+
+    /// Returns each line with its label, in the order in which they are printed.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let labelled = [
+            ("harmless", &self.harmless),
+            ("warning", &self.warnings),
+            ("error", &self.errors),
+            ("note", &self.notes),
+        ];
+        labelled
+            .into_iter()
+            .flat_map(|(label, lines)| lines.iter().map(move |line| format!("{label}: {line}")))
     }
 
     /// Reports the problems of every ProxyFleet, UpstreamPool and ProxyRoute.

@@ -4,7 +4,7 @@ mod catalog;
 mod cel_rules;
 mod files;
 mod messages;
-mod migration;
+pub(super) mod migration;
 mod secrets;
 #[cfg(test)]
 mod tests;
@@ -19,6 +19,7 @@ use rota_protocol::inspect::HIDDEN;
 use crate::compile::self_signed;
 use crate::controller::pipeline::{self, Output};
 use catalog::Catalog;
+pub(super) use files::Document;
 pub use messages::Messages;
 
 /// Renders the config of `fleet`, or of the only fleet, from files, folders and `-` (standard
@@ -47,8 +48,7 @@ pub fn render(
     for class in ingress_classes {
         catalog.take_over_class(class, fleet);
     }
-    let self_signed = self_signed::generate().context("cannot make a self-signed certificate")?;
-    let output = pipeline::compile_once(&catalog.store, self_signed, |_| None);
+    let output = compile(&catalog)?;
     messages.add_resource_problems(&output, &catalog);
     messages.add_ingress_problems(&output, &catalog, ingress_classes);
     if messages.is_migration {
@@ -64,8 +64,23 @@ pub fn render(
     Ok((config.filter(|_| messages.errors.is_empty()), messages))
 }
 
-/// Hides every private key. Also hides the self-signed certificate, which is different on every
-/// run.
+/// Reads the objects in files, folders and `-`.
+pub(super) fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
+    let mut messages = Messages::default();
+    let documents = files::read(paths, &mut messages);
+    anyhow::ensure!(messages.errors.is_empty(), "{}", messages.errors.join("; "));
+    Ok(documents)
+}
+
+fn compile(catalog: &Catalog) -> anyhow::Result<Output> {
+    let self_signed = self_signed::generate().context("cannot make a self-signed certificate")?;
+    Ok(pipeline::compile_once(&catalog.store, self_signed, |_| {
+        None
+    }))
+}
+
+/// Hides every private key and password hash. Also hides the self-signed certificate, which is
+/// different on every run.
 pub fn hide_keys(config: &mut Config) {
     if let Some(certificate) = config.certificates.get_mut(self_signed::SELF_SIGNED) {
         certificate.chain = HIDDEN.into();
@@ -77,9 +92,15 @@ pub fn hide_keys(config: &mut Config) {
     for certificate in config.certificates.values_mut().chain(client_certificates) {
         certificate.key.0 = HIDDEN.into();
     }
+    let rules = config.routes.iter_mut().flat_map(|route| &mut route.rules);
+    for auth in rules.flat_map(|rule| &mut rule.basic_auth) {
+        auth.users
+            .values_mut()
+            .for_each(|hash| *hash = HIDDEN.into());
+    }
 }
 
-/// Whether a config contains a private key from a Secret.
+/// Whether a config contains a private key or a password hash from a Secret.
 pub fn has_secrets(config: &Config) -> bool {
     let mut client_certificates = config
         .pools
@@ -90,6 +111,11 @@ pub fn has_secrets(config: &Config) -> bool {
         .keys()
         .any(|name| name != self_signed::SELF_SIGNED)
         || client_certificates.next().is_some()
+        || config
+            .routes
+            .iter()
+            .flat_map(|route| &route.rules)
+            .any(|rule| rule.basic_auth.is_some())
 }
 
 /// Returns the config of `fleet`, or of the only fleet.

@@ -6,22 +6,22 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::validation::drop_nulls;
-use crate::model::{CaObject, TlsSecret};
+use crate::model::{DataObject, TlsSecret};
 
-pub fn config_map(object: &Value) -> CaObject {
+pub fn config_map(object: &Value) -> DataObject {
     decode::<ConfigMap>(object, ["binaryData", "data"])
-        .map_or_else(CaObject::Unreadable, CaObject::from)
+        .map_or_else(DataObject::Unreadable, DataObject::from)
 }
 
 /// Reads a Secret in both ways that it can be used: as a CA bundle, and as a certificate with its
 /// key.
-pub fn secret(object: &Value) -> (CaObject, TlsSecret) {
+pub fn secret(object: &Value) -> (DataObject, TlsSecret) {
     let secret = decode::<Secret>(object, ["data", "stringData"]);
     let certificate = secret
         .clone()
         .map_or_else(|reason| TlsSecret(Err(reason)), TlsSecret::from);
     (
-        secret.map_or_else(CaObject::Unreadable, CaObject::from),
+        secret.map_or_else(DataObject::Unreadable, DataObject::from),
         certificate,
     )
 }

@@ -3,6 +3,7 @@
 
 mod config;
 mod explain;
+mod migrate;
 mod output;
 mod pods;
 mod pools;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, bail};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
+pub use self::migrate::Migrate;
 pub use self::output::{Format, print_error};
 use crate::resources::ProxyFleet;
 

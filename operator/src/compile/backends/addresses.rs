@@ -44,19 +44,30 @@ impl AddressRules<'_> {
 
     /// Returns the first address in `list` that the fleet refuses, and why.
     pub fn first_refused(self, list: &EndpointList) -> Option<(SocketAddr, &'static str)> {
-        list.endpoints.iter().find_map(|&Endpoint { address, .. }| {
-            let result = if list.is_hand_written(address) {
-                self.check_direct(address)
-            } else {
-                self.ranges.check(address.ip())
-            };
-            Some((address, result.err()?))
-        })
+        let addresses = list.endpoints.iter().map(|endpoint| endpoint.address);
+        addresses
+            .chain(list.behind.iter().copied())
+            .find_map(|address| {
+                let result = if list.is_hand_written(address) {
+                    self.check_direct(address)
+                } else {
+                    self.ranges.check(address.ip())
+                };
+                Some((address, result.err()?))
+            })
     }
 
     /// Returns the list without the hand-written endpoints that the fleet refuses. The operator has
-    /// to remove them, since a proxy cannot tell which endpoints are hand-written.
+    /// to remove them, since a proxy cannot tell which endpoints are hand-written. A cluster IP is
+    /// removed if it leads to a pod that the fleet refuses.
     pub fn filter(self, list: &Arc<EndpointList>) -> Arc<EndpointList> {
+        if list
+            .behind
+            .iter()
+            .any(|pod| self.ranges.check(pod.ip()).is_err())
+        {
+            return Arc::new(EndpointList::new(list.name.clone(), Vec::new()));
+        }
         let is_refused = |address: SocketAddr| {
             list.is_hand_written(address) && self.check_direct(address).is_err()
         };

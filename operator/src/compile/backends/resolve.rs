@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rota_protocol::config::{self, Address, Host, Pool};
 
 use super::addresses::AddressRules;
-use super::services::{Destination, ServiceIndex, list_name};
+use super::services::{Destination, ServiceIndex, cluster_ip_list, list_name};
 use super::tls;
 use crate::compile::encoded::{EndpointList, RawJson};
 use crate::model::{Backend, BackendSpec, CoreObjects, Diagnostic};
@@ -115,7 +115,17 @@ impl ResolvedBackend {
         services: &mut ServiceIndex,
     ) {
         match services.look_up(core, self.backend.namespace(), service) {
-            Destination::Endpoints(list, error) => {
+            Destination::Endpoints(mut list, error) => {
+                if self
+                    .backend
+                    .spec
+                    .as_ref()
+                    .is_ok_and(|spec| spec.uses_cluster_ip)
+                {
+                    list = cluster_ip_list(core, self.backend.namespace(), service, &list)
+                        .unwrap_or(list);
+                    target.service = Some(list.name.clone());
+                }
                 self.addresses.push((index, Addresses::List(list)));
                 if let Some(error) = error {
                     let field = format_args!("spec.backends[{index}].service.{}", error.field);

@@ -153,6 +153,33 @@ pub fn list_name(namespace: &str, service: &ServiceRef) -> String {
     format!("{namespace}/{}:{}", service.name, service.port)
 }
 
+/// Returns a list with only the Service's cluster IP, to use in place of its `endpoints`. That address
+/// would hide an endpoint that a user has written from the fleet's address rules, so a Service that
+/// has one gets no such list.
+pub fn cluster_ip_list(
+    core: &CoreObjects,
+    namespace: &str,
+    wanted: &ServiceRef,
+    endpoints: &EndpointList,
+) -> Option<Arc<EndpointList>> {
+    if endpoints.endpoints.is_empty() || !endpoints.hand_written.is_empty() {
+        return None;
+    }
+    let key = Key::new(namespace, &wanted.name);
+    let service = core
+        .services
+        .get(&key)
+        .filter(|service| service.has_selector)?;
+    let port = find_port(service, &key, &wanted.port).ok()?.number;
+    let endpoint = Endpoint {
+        address: SocketAddr::new(service.cluster_ip?, port.try_into().ok()?),
+        terminating: false,
+    };
+    let mut list = EndpointList::new(format!("{}:clusterIP", endpoints.name), vec![endpoint]);
+    list.behind = endpoints.endpoints.iter().map(|it| it.address).collect();
+    Some(Arc::new(list))
+}
+
 fn find_port<'a>(
     service: &'a ServicePorts,
     key: &Key,

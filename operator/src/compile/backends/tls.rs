@@ -3,8 +3,9 @@
 use rota_protocol::config::{BackendTls, Certificate};
 
 use crate::compile::certificates::key_pair_in;
-use crate::model::{Backend, BackendSpec, CaObject, CoreObjects, Diagnostic};
-use crate::resources::{CaRef, Key, Reason};
+use crate::compile::credentials;
+use crate::model::{Backend, BackendSpec, CoreObjects, Diagnostic};
+use crate::resources::{CaRef, Key};
 
 /// Fails if either is missing or bad. Without its CA, a pool would trust the public CAs.
 pub fn add_credentials(
@@ -45,32 +46,8 @@ fn find_client_certificate(
 }
 
 fn find_ca(backend: &Backend, ca: &CaRef, core: &CoreObjects) -> Result<String, Diagnostic> {
-    let source = (ca.kind, Key::new(backend.namespace(), &ca.name));
-    let object = format!("{:?} {}", source.0, source.1);
-    let key = &ca.key;
-    let (field, reason, message) = match core.ca_objects.get(&source).map(|object| &**object) {
-        Some(CaObject::Found(entries)) => match entries.get(key) {
-            Some(Ok(pem)) => return Ok(pem.clone()),
-            Some(Err(why)) => (
-                "key",
-                Reason::CaInvalid,
-                format!("{key} of the {object} is bad: {why}"),
-            ),
-            None => (
-                "key",
-                Reason::CaInvalid,
-                format!("the {object} has no key {key}"),
-            ),
-        },
-        Some(CaObject::Unreadable(why)) => (
-            "name",
-            Reason::CaInvalid,
-            format!("the {object} cannot be read: {why}"),
-        ),
-        Some(CaObject::Missing) | None => {
-            ("name", Reason::CaNotFound, format!("there is no {object}"))
-        }
-    };
-    let field = format_args!("spec.tls.caRef.{field}");
-    Err(Diagnostic::new(&backend.origin, field, reason, message))
+    credentials::find_ca(core, backend.namespace(), ca).map_err(|error| {
+        let field = format_args!("spec.tls.caRef.{}", error.field);
+        Diagnostic::new(&backend.origin, field, error.reason, error.message)
+    })
 }

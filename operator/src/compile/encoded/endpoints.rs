@@ -17,6 +17,8 @@ pub struct EndpointList {
     pub endpoints: Vec<Endpoint>,
     /// The endpoints that a user wrote into a slice, as opposed to the Service's pods. Sorted.
     pub hand_written: Vec<SocketAddr>,
+    /// If the list has only a Service's cluster IP: the pods that this leads to.
+    pub behind: Vec<SocketAddr>,
     pub json: RawJson,
     digest: u64,
 }
@@ -30,6 +32,7 @@ impl EndpointList {
             name,
             endpoints,
             hand_written: Vec::new(),
+            behind: Vec::new(),
             json,
             digest,
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_protocol::config;
+use rota_protocol::config::{self, RouteProtocol};
 
 use super::cost::Cost;
 use super::guard;
@@ -16,7 +16,7 @@ use crate::compile::backends::Backends;
 use crate::compile::certificates::self_signed::SELF_SIGNED;
 use crate::compile::certificates::{Certificates, Selected};
 use crate::compile::encoded::RawJson;
-use crate::model::{Fleet, Listener, hosts_or_any};
+use crate::model::{CoreObjects, Fleet, Listener, hosts_or_any};
 use crate::resources::{Key, Reason};
 
 /// The name of the routes that reserve a namespace's hosts while it has no route for them. No
@@ -30,6 +30,7 @@ pub struct Target<'a> {
     /// `None` while the fleet has no config.
     pub listeners: Option<&'a [Listener]>,
     pub backends: &'a Backends,
+    pub core: &'a CoreObjects,
     /// Served if the fleet needs a self-signed certificate and has none yet.
     pub self_signed: &'a config::Certificate,
     pub regex_sizes: &'a RegexSizes,
@@ -213,7 +214,11 @@ impl<'a> Attacher<'a, '_> {
     fn find_place(&mut self, placement: &mut Placement) -> Option<config::Route> {
         let fleet = self.target.fleet;
         let route = placement.route;
-        let hosts = placement.claim_hosts(&mut self.registry);
+        let hosts = match route.protocol {
+            RouteProtocol::Tcp => Some(Vec::new()),
+            RouteProtocol::Tls if route.hosts.is_empty() => None,
+            _ => placement.claim_hosts(&mut self.registry),
+        };
         let Some(listeners) = self.target.listeners else {
             let message = format!(
                 "the {} has no config yet; its status says why",
@@ -224,7 +229,10 @@ impl<'a> Attacher<'a, '_> {
         };
         // In a config an empty list means "any", so a route that lost all of its listeners or all
         // of its hosts must be left out.
-        let listener_names = placement.find_listeners(&fleet.origin, listeners)?;
+        let listener_names = match route.protocol {
+            RouteProtocol::Tcp => placement.find_tcp_listeners(fleet, listeners)?,
+            _ => placement.find_listeners(&fleet.origin, listeners)?,
+        };
         let hosts = hosts?;
         let has_wildcard = hosts.iter().any(|host| host.starts_with('*'));
         Some(config::Route {
@@ -232,6 +240,9 @@ impl<'a> Attacher<'a, '_> {
             listeners: listener_names,
             hosts,
             single_label_wildcards: route.single_label_wildcards && has_wildcard,
+            protocol: route.protocol,
+            send_proxy_protocol: route.sends_proxy_protocol
+                && route.protocol != RouteProtocol::Http,
             tls: None,
             rules: Vec::new(),
         })
@@ -244,7 +255,10 @@ impl<'a> Attacher<'a, '_> {
         outline: &config::Route,
     ) -> Result<Built<'a>, String> {
         let Target {
-            fleet, backends, ..
+            fleet,
+            backends,
+            core,
+            ..
         } = self.target;
         let listeners = self.target.listeners.unwrap_or_default();
         let route = placement.route;
@@ -253,17 +267,20 @@ impl<'a> Attacher<'a, '_> {
             &route.rules,
             self.target.regex_sizes,
         )?;
-        let (rules, used_backends) = if regexes.errors.is_empty() {
+        let (mut rules, used_backends) = if regexes.errors.is_empty() {
             placement.resolve_rules(fleet, backends)
         } else {
             (placement.invalidate_rules(&regexes.errors), BTreeSet::new())
         };
+        placement.add_users(&mut rules, core);
+        let client_certificates = placement.find_client_certificates(&mut rules, core);
         let certificate =
             placement.find_certificate(&fleet.origin, listeners, &outline.hosts, self.certificates);
         let tls = route.tls.as_ref().map(|tls| config::RouteTls {
             hsts: tls.hsts,
             certificate: certificate.as_ref().map(|selected| selected.name.clone()),
             redirect: tls.redirect,
+            client_certificates,
         });
         let route = config::Route {
             tls,

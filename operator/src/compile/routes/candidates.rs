@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_protocol::config::Config;
+use rota_protocol::config::{Config, RouteProtocol};
 
 use super::owners::HostOwners;
 use super::placement::Placement;
@@ -138,6 +138,7 @@ impl<'a> Candidates<'a> {
 pub fn claimed_hosts<'a>(placements: &[&mut Placement<'a>]) -> BTreeSet<(&'a str, &'a str)> {
     let routes = placements.iter().map(|placement| placement.route);
     routes
+        .filter(|route| route.protocol != RouteProtocol::Tcp)
         .flat_map(|route| hosts_or_any(&route.hosts).map(|host| (host, route.namespace())))
         .collect()
 }

@@ -1,9 +1,10 @@
 //! What a part of a config costs a pod, in the units that a fleet limits for each namespace.
 
+use std::collections::BTreeSet;
 use std::iter::Sum;
 use std::ops::{Add, Sub};
 
-use rota_protocol::config::Route;
+use rota_protocol::config::{Route, Rule, VALUE_REGEX_SIZE};
 
 use crate::compile::backends::ResolvedBackend;
 use crate::compile::encoded::{RawJson, size_of_entry};
@@ -46,9 +47,19 @@ impl Cost {
         }
     }
 
-    /// Returns the cost of a route itself, without its regexes, pools and certificate.
+    /// Returns the cost of a route itself, without its path regexes, pools and certificate.
     pub fn of_route(route: &Route, json: &RawJson) -> Self {
+        let clients = route.tls.iter().flat_map(|tls| &tls.client_certificates);
+        let subject = clients.filter_map(|it| it.subject_regex.as_deref());
+        let regexes = BTreeSet::from_iter(
+            route
+                .rules
+                .iter()
+                .flat_map(Rule::value_regexes)
+                .chain(subject),
+        );
         Self {
+            regex_bytes: regexes.len() * VALUE_REGEX_SIZE,
             rules: route.rules.len() * route.hosts.len().max(1),
             // A comma follows each route.
             ..Self::of_bytes(json.get().len() + 1)

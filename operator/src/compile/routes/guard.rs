@@ -15,13 +15,14 @@ const REASON: &str = "the route is left out, since its namespace is too large";
 pub fn of(route: &Route) -> Option<config::Route> {
     let close = |rule: &Rule| unavailable_rule(rule.r#match.clone(), REASON);
     let rules = Vec::from_iter(route.restricted_rules().map(close));
-    (!rules.is_empty()).then(|| config::Route {
+    // The connections of a TCP route reach no other route.
+    (!rules.is_empty() && route.protocol != config::RouteProtocol::Tcp).then(|| config::Route {
         name: route.name.clone(),
         listeners: route.listeners.to_vec(),
         hosts: route.hosts.to_vec(),
         single_label_wildcards: route.single_label_wildcards,
-        tls: None,
         rules,
+        ..config::Route::default()
     })
 }
 

@@ -1,7 +1,8 @@
 //! Decides which routes a fleet serves, on which hosts and listeners, and with which certificates.
 //!
 //! `candidates` sorts the routes by age, and admits them to a fleet. `attach` then adds them one by
-//! one: `placement` finds a route's hosts, listeners and backends, `owners` says which namespace a
+//! one: `placement` finds a route's hosts and listeners, `references` its backends and
+//! credentials, `owners` says which namespace a
 //! host belongs to, and `quota` limits the `cost` that a namespace adds to the fleet's `usage`.
 //! A `guard` takes the place of a restricted route that does not fit.
 //! Last, `reservations` and `sni` keep requests for a namespace's host away from other namespaces'
@@ -15,6 +16,7 @@ mod guard;
 mod owners;
 mod placement;
 mod quota;
+mod references;
 mod regex_sizes;
 mod reservations;
 mod sni;

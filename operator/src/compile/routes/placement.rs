@@ -1,12 +1,11 @@
-//! Finds the hosts, listeners, certificate and backends that one route gets in one fleet.
+//! Finds the hosts, listeners and certificate that one route gets in one fleet.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use rota_protocol::config::{PoolRef, Rule, check_host};
+use rota_protocol::config::{RouteProtocol, Rule, check_host};
 
 use super::owners::HostRegistry;
-use crate::compile::backends::Backends;
 use crate::compile::certificates::{Certificates, Selected};
 use crate::model::{ANY_HOST, Diagnostic, Fleet, Listener, Origin, Route, unavailable_rule};
 use crate::resources::{Key, Reason};
@@ -98,7 +97,7 @@ impl<'a> Placement<'a> {
             if listeners.iter().any(Listener::takes_routes) {
                 return Some(Vec::new());
             }
-            let message = format!("the {fleet} has only forward proxies, which take no routes");
+            let message = format!("the {fleet} has only forward proxies and TCP listeners");
             self.report("spec.fleets", Reason::ListenerIsForwardProxy, message);
             return None;
         }
@@ -110,6 +109,11 @@ impl<'a> Placement<'a> {
                 .find(|listener| listener.config.name == *name)
             {
                 Some(listener) if listener.takes_routes() => found.push(name.clone()),
+                Some(listener) if listener.config.takes(RouteProtocol::Tcp) => {
+                    let message =
+                        format!("{name:?} of the {fleet} takes only a route with the protocol TCP");
+                    self.report(field, Reason::ListenerNotAllowed, message);
+                }
                 Some(Listener { origin, .. }) => {
                     let message = format!(
                         "{name:?} of the {origin} is a forward proxy, which takes no routes"
@@ -118,6 +122,41 @@ impl<'a> Placement<'a> {
                 }
                 None => {
                     let message = format!("the {fleet} has no listener {name:?}");
+                    self.report(field, Reason::ListenerNotFound, message);
+                }
+            }
+        }
+        (!found.is_empty()).then_some(found)
+    }
+
+    /// Returns the TCP listeners that the route names and that belong to its namespace, if any do.
+    pub(super) fn find_tcp_listeners(
+        &mut self,
+        fleet: &Fleet,
+        listeners: &[Listener],
+    ) -> Option<Vec<String>> {
+        let route = self.route;
+        let mut found = Vec::new();
+        for (index, name) in route.listeners.iter().enumerate() {
+            let field = format_args!("spec.listeners[{index}]");
+            let is_named =
+                |it: &Listener| it.config.name == *name && it.config.takes(RouteProtocol::Tcp);
+            match fleet
+                .tenancy
+                .tcp_listeners
+                .get(name)
+                .filter(|_| listeners.iter().any(is_named))
+            {
+                Some(owner) if owner == route.namespace() => found.push(name.clone()),
+                Some(owner) => {
+                    let message = format!(
+                        "{name:?} of the {} has the routeNamespace {owner}",
+                        fleet.origin
+                    );
+                    self.report(field, Reason::ListenerNotAllowed, message);
+                }
+                None => {
+                    let message = format!("the {} has no TCP listener {name:?}", fleet.origin);
                     self.report(field, Reason::ListenerNotFound, message);
                 }
             }
@@ -180,66 +219,5 @@ impl<'a> Placement<'a> {
             rules.push(unavailable_rule(r#match, &reason));
         }
         rules
-    }
-
-    /// Returns the route's rules with the config names of their backends, and the backends' keys.
-    pub(super) fn resolve_rules(
-        &mut self,
-        fleet: &Fleet,
-        backends: &Backends,
-    ) -> (Vec<Rule>, BTreeSet<Key>) {
-        let mut used = BTreeSet::new();
-        let mut rules = Vec::new();
-        for index in 0..self.route.rules.len() {
-            let mut rule = self.resolve_rule(index, backends, &mut used);
-            if !rule.pools.is_empty() {
-                rule.max_body_size = rule.max_body_size.or(fleet.tenancy.default_max_body_size);
-            }
-            rules.push(rule);
-        }
-        (rules, used)
-    }
-
-    /// A rule responds with 503 while a backend that has a share of its requests is unusable, or
-    /// while all of its backends are.
-    fn resolve_rule(
-        &mut self,
-        index: usize,
-        backends: &Backends,
-        used: &mut BTreeSet<Key>,
-    ) -> Rule {
-        let route = self.route;
-        let rule = &route.rules[index];
-        let mut pools = Vec::new();
-        let mut unusable = Vec::new();
-        for (position, pool) in rule.pools.iter().enumerate() {
-            let key = Key::new(route.namespace(), &pool.name);
-            match backends.pool_name(&key, route.backend_kind) {
-                Ok(name) => {
-                    pools.push(PoolRef {
-                        name: name.to_owned(),
-                        weight: pool.weight,
-                    });
-                    used.insert(key);
-                }
-                Err((reason, message)) => {
-                    let field = format_args!("spec.rules[{index}].pools[{position}].name");
-                    unusable.push((self.diagnostic(field, reason, message), pool.weight.get()));
-                }
-            }
-        }
-        let cause = unusable
-            .iter()
-            .find(|(_, weight)| *weight > 0 || pools.is_empty());
-        let resolved = match cause {
-            Some((cause, _)) => unavailable_rule(rule.r#match.clone(), &cause.to_string()),
-            None => Rule {
-                pools,
-                ..rule.clone()
-            },
-        };
-        self.diagnostics
-            .extend(unusable.into_iter().map(|(diagnostic, _)| diagnostic));
-        resolved
     }
 }

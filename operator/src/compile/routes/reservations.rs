@@ -168,7 +168,7 @@ fn certificate_reservation<'a>(
     let tls = RouteTls {
         certificate: Some(certificate.to_owned()),
         redirect: false,
-        hsts: false,
+        ..RouteTls::default()
     };
     Route {
         tls: Some(tls),

@@ -27,7 +27,7 @@ use super::references::ReferenceWatcher;
 use super::watch;
 use crate::cluster::{StatusWriter, metrics};
 use crate::compile::{HostOwner, HostOwners};
-use crate::model::{CaObject, NamespaceLabels};
+use crate::model::{DataObject, NamespaceLabels};
 use crate::resources::Key;
 use crate::sources::Store;
 use crate::sources::ingress::{Class, Ingress};
@@ -90,9 +90,9 @@ async fn a_watch_that_dies_in_silence_is_replaced_within_thirty_seconds() {
         store
             .borrow()
             .core
-            .ca_objects
+            .data_objects
             .values()
-            .any(|object| **object != CaObject::Missing)
+            .any(|object| **object != DataObject::Missing)
     };
     let delay = eventually("both changes are seen", || {
         namespaces.borrow().len() == 1 && has_ca()

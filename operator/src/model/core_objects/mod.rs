@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Namespace, Node};
 
-pub use self::secrets::{CaObject, CaSource, TLS_SECRET_TYPE, TlsSecret};
+pub use self::secrets::{DataEntry, DataError, DataObject, DataSource, TLS_SECRET_TYPE, TlsSecret};
 pub use self::services::{ServicePort, ServicePorts, Slice, is_api_service};
-use crate::resources::{Key, Table};
+use crate::resources::{CaKind, Key, Table};
 
 /// The API server puts this label on every namespace.
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -28,8 +28,8 @@ pub struct CoreObjects {
     /// Secrets of other types that are named for a certificate, once they have been read. `None`
     /// means that the Secret does not exist.
     pub other_secrets: BTreeMap<Key, Option<TlsSecret>>,
-    /// In a cluster, only the objects that some backend names as its CA.
-    pub ca_objects: BTreeMap<CaSource, Arc<CaObject>>,
+    /// In a cluster, only the objects that something names.
+    pub data_objects: BTreeMap<DataSource, Arc<DataObject>>,
 }
 
 impl CoreObjects {
@@ -39,6 +39,22 @@ impl CoreObjects {
             Some(secret) => Some(secret),
             None => self.other_secrets.get(key)?.as_ref(),
         }
+    }
+
+    /// Returns the entries of a ConfigMap or Secret.
+    pub fn data(&self, kind: CaKind, key: &Key) -> Result<&BTreeMap<String, DataEntry>, DataError> {
+        let (is_missing, message) =
+            match self.data_objects.get(&(kind, key.clone())).map(|it| &**it) {
+                Some(DataObject::Found(entries)) => return Ok(entries),
+                Some(DataObject::Unreadable(why)) => {
+                    (false, format!("the {kind:?} {key} cannot be read: {why}"))
+                }
+                Some(DataObject::Missing) | None => (true, format!("there is no {kind:?} {key}")),
+            };
+        Err(DataError {
+            is_missing,
+            message,
+        })
     }
 
     /// Returns the addresses of the nodes and of the API server, unsorted and with repeats.

@@ -1,10 +1,10 @@
-//! Secrets and ConfigMaps, reduced to the certificates in them. Each is parsed once, when it
-//! arrives.
+//! Secrets and ConfigMaps. The certificates in them are parsed once, when they arrive.
 //!
 //! Certificates are encoded again, so that a private key or anything else in the same entry does
 //! not reach a config.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -54,38 +54,53 @@ fn parse_key_pair(mut entries: BTreeMap<String, String>) -> Result<KeyPair, Stri
     Ok(certificate.into())
 }
 
-/// The kind and key of a [`CaObject`].
-pub type CaSource = (CaKind, Key);
+/// The kind and key of a [`DataObject`].
+pub type DataSource = (CaKind, Key);
 
-/// A ConfigMap or Secret that a backend may take its CA from.
+/// A ConfigMap or Secret that some object takes CAs, users or headers from.
 #[derive(Debug, PartialEq)]
-pub enum CaObject {
-    /// For each entry: its CA certificates, or why it has none.
-    Found(BTreeMap<String, Result<String, String>>),
+pub enum DataObject {
+    Found(BTreeMap<String, DataEntry>),
     Missing,
     Unreadable(String),
 }
 
-impl CaObject {
+#[derive(PartialEq)]
+pub struct DataEntry {
+    pub text: String,
+    /// The CA certificates in the text, or why it has none.
+    pub ca: Result<String, String>,
+}
+
+impl fmt::Debug for DataEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
+impl DataObject {
     fn parse(entries: BTreeMap<String, String>) -> Self {
         let parse_entry = |(key, text): (String, String)| {
-            let parsed = BackendTls::parse_ca(&text);
-            (
-                key,
-                parsed.map(|(certificates, _)| encode_pem(&certificates)),
-            )
+            let ca = BackendTls::parse_ca(&text).map(|(certificates, _)| encode_pem(&certificates));
+            (key, DataEntry { text, ca })
         };
         Self::Found(entries.into_iter().map(parse_entry).collect())
     }
 }
 
-impl From<Secret> for CaObject {
+/// Why a [`DataObject`] has no entries, as a sentence.
+pub struct DataError {
+    pub is_missing: bool,
+    pub message: String,
+}
+
+impl From<Secret> for DataObject {
     fn from(secret: Secret) -> Self {
         Self::parse(text_entries(secret.data, secret.string_data))
     }
 }
 
-impl From<ConfigMap> for CaObject {
+impl From<ConfigMap> for DataObject {
     fn from(map: ConfigMap) -> Self {
         Self::parse(text_entries(map.binary_data, map.data))
     }

@@ -33,6 +33,7 @@ pub struct ServicePorts {
     /// Set only if the type is ExternalName.
     pub external_name: Option<String>,
     pub has_selector: bool,
+    pub cluster_ip: Option<IpAddr>,
     /// Whether the first IP family is IPv6. `None` if the Service lists none.
     pub prefers_ipv6: Option<bool>,
     /// The cluster IPs, kept only for a Service with the name of the API server's.
@@ -72,6 +73,7 @@ impl From<Service> for ServicePorts {
         Self {
             ports,
             external_name: spec.external_name.filter(|_| is_external),
+            cluster_ip: spec.cluster_ip.and_then(|ip| ip.parse().ok()),
             has_selector: spec.selector.is_some_and(|selector| !selector.is_empty()),
             prefers_ipv6: first_family.map(|family| family == "IPv6"),
             api_addresses,

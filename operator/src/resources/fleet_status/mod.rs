@@ -38,6 +38,11 @@ pub struct FleetStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     pub config_revision: Option<String>,
+    /// The oldest release of the operator that knows every restriction of the cluster's routes, if
+    /// not all do. A rollback to an older operator is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub oldest_operator: Option<String>,
     /// The addresses of the fleet's public Service. For a LoadBalancer these are the load
     /// balancer's addresses, which may not be assigned yet. For other types they are the cluster
     /// IPs.

@@ -1,17 +1,19 @@
-//! Gives rules their backends: one for each Service, and a second one where a canary joins.
+//! Gives rules their backends: one for each Service, a second one where a canary joins,
+//! and one for each auth service, mirror and source of error pages.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use rota_protocol::config::{self, BackendTls, HeaderMatch, PoolRef, Rule};
+use rota_protocol::config::{self, BackendTls, CookieMatch, HeaderMatch, PoolRef, Rule};
+use rota_protocol::pod::TLS_CERTIFICATE;
 use rota_protocol::units::Count;
 
-use super::annotations::Canary;
+use super::annotations::{Canary, Url};
 use super::host::{IngressRef, Location};
 use super::names::part_key;
 use crate::model::{Backend, BackendSpec, CoreObjects, ServicePort, ServicePorts};
-use crate::resources::{Key, PortRef, ServiceRef};
+use crate::resources::{CaKind, CaRef, Key, PortRef, ServiceRef};
 
 /// A namespace, a host, a path, and whether the path is exact.
 type PathId<'a> = (&'a str, &'a str, &'a str, bool);
@@ -33,8 +35,10 @@ impl<'a> Backends<'a> {
     pub fn new(core: &'a CoreObjects, ingresses: &[IngressRef<'a>]) -> Self {
         let mut canaries = BTreeMap::new();
         for &IngressRef { key, spec, .. } in ingresses {
-            let (Some(canary), None) = (&spec.annotations.canary, spec.annotations.refusal())
-            else {
+            let (Some(canary), None) = (
+                spec.annotations.canary.as_deref(),
+                spec.annotations.refusal(),
+            ) else {
                 continue;
             };
             for path in spec.paths.iter().chain(&spec.default_backend) {
@@ -81,6 +85,12 @@ impl<'a> Backends<'a> {
         canary_rules(&rule, canary, &main, &second)
     }
 
+    /// Like [`Self::attach`], for a rule that no canary can join.
+    pub fn attach_only(&mut self, rule: Rule, location: Location) -> Option<Rule> {
+        let backend = self.add(location.ingress, location.path.service.as_ref()?, None);
+        Some(with_backends(rule, &[(&backend, 1)]))
+    }
+
     pub fn has_joined(&self, canary: &Key) -> bool {
         self.joined.contains_key(canary)
     }
@@ -106,53 +116,178 @@ impl<'a> Backends<'a> {
     ) -> String {
         let services: Vec<_> = [service].into_iter().chain(backup).collect();
         let names: Vec<_> = services.iter().copied().map(name_and_port).collect();
-        let key = part_key(ingress.key, &names.join(":or:"));
+        let core = self.core;
+        self.insert(ingress, &names.join(":or:"), || {
+            backend_spec(core, ingress, &services)
+        })
+    }
+
+    fn insert(
+        &mut self,
+        ingress: IngressRef,
+        part: &str,
+        spec: impl FnOnce() -> BackendSpec,
+    ) -> String {
+        let key = part_key(ingress.key, part);
         let name = key.name.clone();
         self.by_key.entry(key).or_insert_with_key(|key| Backend {
             origin: ingress.origin.clone(),
             name: key.to_string(),
-            spec: Ok(Arc::new(backend_spec(self.core, ingress, &services))),
+            spec: Ok(Arc::new(spec())),
         });
         name
     }
+
+    /// Adds the backend for a URL of an Ingress of `host`. A Service of the Ingress's own namespace is
+    /// reached at its endpoints. Any other name is looked up in DNS, under the fleet's address rules.
+    pub fn add_url(&mut self, ingress: IngressRef, purpose: &str, url: &Url, host: &str) -> String {
+        let name = url.host.as_deref().unwrap_or(host);
+        let port = PortRef::Number(Count::new(url.port.into()));
+        let namespace = &ingress.key.namespace;
+        let service = match Vec::from_iter(name.trim_end_matches('.').split('.'))[..] {
+            [service, own, "svc"] | [service, own, "svc", "cluster", "local"]
+                if own == namespace =>
+            {
+                Some(service_ref(
+                    self.core,
+                    namespace,
+                    &ServiceRef {
+                        name: service.into(),
+                        port,
+                    },
+                ))
+            }
+            _ => None,
+        };
+        self.insert(ingress, &format!("{purpose}:{name}:{}", url.port), || {
+            let address = service.is_none().then(|| format!("{name}:{}", url.port));
+            let pool = config::Pool {
+                backends: vec![config::Backend {
+                    address,
+                    ..config::Backend::default()
+                }],
+                tls: url.is_https.then(|| BackendTls {
+                    insecure_skip_verify: true,
+                    ..BackendTls::default()
+                }),
+                ..config::Pool::default()
+            };
+            plain_spec(pool, service)
+        })
+    }
+
+    /// Adds the backend that error pages come from, if the Ingress has a `default-backend`.
+    pub fn add_error_pages(&mut self, ingress: IngressRef) -> Option<String> {
+        let service = default_backend(self.core, ingress)?;
+        let pool = config::Pool {
+            backends: vec![config::Backend::default()],
+            ..config::Pool::default()
+        };
+        Some(self.insert(ingress, "errors", || plain_spec(pool, Some(service))))
+    }
 }
 
-/// All `services` after the first are backups.
+fn plain_spec(pool: config::Pool, service: Option<ServiceRef>) -> BackendSpec {
+    BackendSpec {
+        pool,
+        services: vec![service],
+        uses_cluster_ip: false,
+        ca: None,
+        client_certificate: None,
+    }
+}
+
+/// All `services` after the first are backups, and so is the Ingress's `default-backend`.
 fn backend_spec(core: &CoreObjects, ingress: IngressRef, services: &[&ServiceRef]) -> BackendSpec {
     let settings = &ingress.spec.annotations.backend;
-    let backends = (0..services.len()).map(|index| config::Backend {
+    let namespace = &ingress.key.namespace;
+    let mut backends = Vec::from_iter((0..services.len()).map(|index| config::Backend {
         backup: index > 0,
         ..config::Backend::default()
-    });
+    }));
+    let mut resolved = Vec::from_iter(
+        services
+            .iter()
+            .map(|it| Some(service_ref(core, namespace, it))),
+    );
+    // A canary's pool has its backup already.
+    if let ([main], Some(service)) = (services, default_backend(core, ingress)) {
+        let headers = [
+            ("X-Code", "503"),
+            ("X-Namespace", namespace),
+            ("X-Ingress-Name", &ingress.key.name),
+            ("X-Service-Name", &main.name),
+            ("X-Service-Port", &main.port.to_string()),
+        ];
+        backends.push(config::Backend {
+            backup: true,
+            set_headers: headers
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
+            ..config::Backend::default()
+        });
+        resolved.push(Some(service));
+    }
+    let tls = &settings.tls;
     let pool = config::Pool {
-        backends: backends.collect(),
+        backends,
         protocol: settings.protocol,
-        // ingress-nginx verifies a backend only if an annotation says so, and Rota does not serve
-        // an Ingress with that annotation.
         tls: settings.has_tls.then(|| BackendTls {
-            insecure_skip_verify: true,
+            server_name: tls.server_name.clone(),
+            insecure_skip_verify: !tls.verifies,
             ..BackendTls::default()
         }),
+        load_balancing: settings.load_balancing.clone(),
         timeouts: settings.timeouts.clone(),
         retries: settings.retries.clone(),
         idempotence: settings.idempotence.clone(),
         ..config::Pool::default()
     };
-    let services = services.iter().map(|service| {
-        let ports = core
-            .services
-            .get(&Key::new(&ingress.key.namespace, &service.name));
-        let port = ports.and_then(|ports| substitute_port(ports, &service.port));
-        Some(ServiceRef {
-            name: service.name.clone(),
-            port: port.unwrap_or_else(|| service.port.clone()),
-        })
-    });
+    // While the Secret is missing, the pool has to say so and not connect without it.
+    let may_have_certificate = |name: &String| {
+        let entries = core.data(CaKind::Secret, &Key::new(namespace, name));
+        entries
+            .ok()
+            .is_none_or(|entries| entries.contains_key(TLS_CERTIFICATE))
+    };
+    let ca = |name| CaRef {
+        kind: CaKind::Secret,
+        name,
+        key: "ca.crt".into(),
+    };
     BackendSpec {
         pool,
-        services: services.collect(),
-        ca: None,
-        client_certificate: None,
+        services: resolved,
+        uses_cluster_ip: settings.uses_cluster_ip,
+        ca: tls.secret.clone().filter(|_| tls.verifies).map(ca),
+        client_certificate: tls.secret.clone().filter(may_have_certificate),
+    }
+}
+
+/// Returns the first port of the Service that the annotation `default-backend` names.
+fn default_backend(core: &CoreObjects, ingress: IngressRef) -> Option<ServiceRef> {
+    let name = ingress
+        .spec
+        .annotations
+        .policies
+        .as_ref()?
+        .default_backend
+        .clone()?;
+    let service = core.services.get(&Key::new(&ingress.key.namespace, &name));
+    let first = service.and_then(|it| i64::from(it.ports.first()?.number).try_into().ok());
+    // Any port will do to report that the Service is missing.
+    Some(ServiceRef {
+        name,
+        port: PortRef::Number(first.unwrap_or(Count::new(80))),
+    })
+}
+
+fn service_ref(core: &CoreObjects, namespace: &str, service: &ServiceRef) -> ServiceRef {
+    let ports = core.services.get(&Key::new(namespace, &service.name));
+    let port = ports.and_then(|ports| substitute_port(ports, &service.port));
+    ServiceRef {
+        name: service.name.clone(),
+        port: port.unwrap_or_else(|| service.port.clone()),
     }
 }
 
@@ -183,27 +318,44 @@ fn substitute_port(service: &ServicePorts, wanted: &PortRef) -> Option<PortRef> 
     i64::from(number).try_into().ok().map(PortRef::Number)
 }
 
-/// Returns the rule that splits requests by weight, followed by the rules for the canary's header.
+/// Returns the rule that splits requests by weight, followed by the rules for the canary's header and
+/// cookie. The proxy ranks a header above a cookie, as ingress-nginx does.
 fn canary_rules(rule: &Rule, canary: &Canary, main: &str, second: &str) -> Vec<Rule> {
     let weights = [
         (main, canary.total - canary.weight),
         (second, canary.weight),
     ];
-    let mut rules = vec![with_backends(rule.clone(), &weights)];
-    let Some(header) = &canary.header else {
-        return rules;
-    };
-    let values = match &canary.header_value {
-        Some(value) => vec![(value.as_str(), second)],
-        None => vec![("always", second), ("never", main)],
-    };
-    for (value, backend) in values {
-        let mut rule = with_backends(rule.clone(), &[(backend, 1)]);
-        rule.r#match.headers.push(HeaderMatch {
-            name: header.clone(),
-            value: value.into(),
-        });
-        rules.push(rule);
+    let mut by_weight = with_backends(rule.clone(), &weights);
+    if let Some(affinity) = &mut by_weight.affinity {
+        affinity.keep_pool = canary.is_sticky;
+    }
+    let mut rules = vec![by_weight];
+    let switches = [("always", second), ("never", main)];
+    if let Some(name) = &canary.header {
+        let (values, regex) = match (&canary.header_value, &canary.header_pattern) {
+            (Some(value), _) => (vec![(value.as_str(), second)], false),
+            (None, Some(pattern)) => (vec![(pattern.as_str(), second)], true),
+            (None, None) => (switches.into(), false),
+        };
+        for (value, backend) in values {
+            let mut rule = with_backends(rule.clone(), &[(backend, 1)]);
+            rule.r#match.headers.push(HeaderMatch {
+                name: name.clone(),
+                value: value.into(),
+                regex,
+            });
+            rules.push(rule);
+        }
+    }
+    if let Some(name) = &canary.cookie {
+        for (value, backend) in switches {
+            let mut rule = with_backends(rule.clone(), &[(backend, 1)]);
+            rule.r#match.cookies.push(CookieMatch {
+                name: name.clone(),
+                value: value.into(),
+            });
+            rules.push(rule);
+        }
     }
     rules
 }

@@ -69,9 +69,13 @@ impl<'a> Location<'a> {
         self.annotations().routing.use_regex || self.rewrite_target().is_some()
     }
 
-    /// Whether the location has an allowlist, or is not served at all.
+    /// Whether the location has access control, or is not served at all.
     pub fn is_restricted(&self) -> bool {
-        self.annotations().allow_clients.is_some() || self.annotations().refusal().is_some()
+        let annotations = self.annotations();
+        let mut policies = annotations.policies.iter();
+        annotations.allow_clients.is_some()
+            || annotations.refusal().is_some()
+            || policies.any(|it| it.has_authentication() || !it.rule.deny_clients.is_empty())
     }
 
     /// Whether this is the fallback of a host that has no default backend.

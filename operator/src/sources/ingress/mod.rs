@@ -3,7 +3,8 @@
 //! Each Ingress is parsed by itself (`spec`, `annotations`, `paths`). It is then translated
 //! together with the other Ingresses of its hosts (`translate`), since one Ingress's regexes,
 //! certificates, access restrictions and canaries affect the others: `host` merges their paths,
-//! `matching` orders the paths, and `rules` and `backends` say what each path does. `report` turns
+//! `matching` orders the paths, `whole_host` finds the annotations that apply to all of them, and
+//! `rules`, `policies` and `backends` say what each path does. `report` turns
 //! the diagnostics of an Ingress's routes and backends into its Events and addresses.
 
 mod annotations;
@@ -14,18 +15,21 @@ mod matching;
 mod names;
 mod objects;
 mod paths;
+mod policies;
 mod report;
 mod rules;
 mod spec;
 mod translate;
+mod whole_host;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use tracing::debug;
 
-pub use self::annotations::{PREFIX as ANNOTATION_PREFIX, size as parse_size};
+pub use self::annotations::{PREFIX as ANNOTATION_PREFIX, annotation_table, size as parse_size};
 pub use self::class::Class;
 pub use self::names::ingress_of;
+use self::objects::Adopted;
 pub use self::objects::Objects;
 pub use self::report::{IngressReport, status_with};
 pub use self::spec::Ingress;
@@ -52,7 +56,7 @@ pub struct IngressSource {
 
 impl IngressSource {
     /// Records which namespaces a change affects. Besides Ingresses and their classes, translation
-    /// reads a Service's ports, a certificate's names, and which namespaces share hosts.
+    /// reads a Service's ports, a certificate's names, ConfigMaps with headers, and which namespaces share hosts.
     pub(super) fn apply(&mut self, change: &Change, objects: &Objects) {
         match change {
             Change::Spec(Kind::Ingress, key) | Change::Service(key) | Change::Credentials(key) => {
@@ -121,16 +125,17 @@ impl IngressSource {
     pub(super) fn translate(
         &mut self,
         objects: &Objects,
+        adopted: &Adopted,
         core: &CoreObjects,
         model: &mut Model,
         stale: &mut BTreeSet<ObjectId>,
     ) {
-        let namespaces = self.take_pending(objects, core, model);
+        let namespaces = self.take_pending(objects, adopted, core, model);
         let mut translation = Translation::default();
         let mut by_fleet = BTreeMap::<_, Vec<_>>::new();
         for namespace in &namespaces {
             for (key, source) in in_namespace(&objects.ingresses, namespace) {
-                if let Some(fleet) = objects.fleet_of(source) {
+                if let Some(fleet) = objects.fleet_of(source, adopted) {
                     by_fleet.entry(fleet).or_default().push((key, source));
                     continue;
                 }
@@ -154,6 +159,7 @@ impl IngressSource {
     fn take_pending(
         &mut self,
         objects: &Objects,
+        adopted: &Adopted,
         core: &CoreObjects,
         model: &Model,
     ) -> BTreeSet<String> {
@@ -165,7 +171,7 @@ impl IngressSource {
         if namespaces.is_empty() {
             return namespaces;
         }
-        let linked = objects.linked_namespaces(model, core);
+        let linked = objects.linked_namespaces(adopted, model, core);
         if !namespaces.is_disjoint(&self.linked) || !namespaces.is_disjoint(&linked) {
             namespaces.extend(self.linked.union(&linked).cloned());
         }

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::spec::wildcard_over;
+use super::spec::{Spec, wildcard_over};
 use super::{Class, Ingress};
-use crate::model::{CoreObjects, Model};
+use crate::model::{CoreObjects, DataSource, Model};
 use crate::resources::{Key, Table};
+
+/// By the name of another controller's class: the fleet that serves it too.
+pub type Adopted = BTreeMap<String, String>;
 
 #[derive(Clone, Default)]
 pub struct Objects {
@@ -27,40 +30,65 @@ impl Objects {
         }
     }
 
-    /// Returns the fleet that an Ingress's class names, or `None` if the class is not Rota's.
-    pub(super) fn fleet_of(&self, ingress: &Ingress) -> Option<&str> {
-        let class = self.classes.get(&Key::global(self.class_of(ingress)?))?;
-        class.fleet.as_deref()
+    /// Returns the fleet that an Ingress's class names or that has adopted it, if there is one.
+    pub(super) fn fleet_of<'a>(
+        &'a self,
+        ingress: &'a Ingress,
+        adopted: &'a Adopted,
+    ) -> Option<&'a str> {
+        let name = self.class_of(ingress)?;
+        let own = self
+            .classes
+            .get(&Key::global(name))
+            .and_then(|class| class.fleet.as_ref());
+        own.or(adopted.get(name)).map(String::as_str)
     }
 
-    /// Returns the Secrets in the `tls` of the Ingresses of Rota's classes.
-    pub fn named_secrets(&self) -> BTreeSet<Key> {
+    fn served<'a>(&'a self, adopted: &'a Adopted) -> impl Iterator<Item = (&'a Key, &'a Spec)> {
+        let served = self
+            .ingresses
+            .iter()
+            .filter(|(_, it)| self.fleet_of(it, adopted).is_some());
+        served.filter_map(|(key, ingress)| Some((key, ingress.spec.as_ref().ok()?)))
+    }
+
+    /// Returns the Secrets that the Ingresses of Rota's fleets take certificates from.
+    pub fn named_secrets(&self, adopted: &Adopted) -> BTreeSet<Key> {
         let mut secrets = BTreeSet::new();
-        for (key, ingress) in &self.ingresses {
-            if let Ok(spec) = &ingress.spec
-                && self.fleet_of(ingress).is_some()
-            {
-                let names = spec.tls.iter().filter_map(|tls| tls.secret.as_ref());
-                secrets.extend(names.map(|name| Key::new(&key.namespace, name)));
-            }
+        for (key, spec) in self.served(adopted) {
+            let names = spec.tls.iter().filter_map(|tls| tls.secret.as_ref());
+            let names = names.chain(&spec.annotations.backend.tls.secret);
+            secrets.extend(names.map(|name| Key::new(&key.namespace, name)));
         }
         secrets
     }
 
+    /// Returns the Secrets and ConfigMaps that their annotations name.
+    pub fn data_sources(&self, adopted: &Adopted) -> BTreeSet<DataSource> {
+        let mut sources = BTreeSet::new();
+        for (key, spec) in self.served(adopted) {
+            let named = spec.annotations.named_objects();
+            sources.extend(named.map(|(kind, name)| (kind, Key::new(&key.namespace, name))));
+        }
+        sources
+    }
+
     /// Returns the namespaces whose Ingresses share a host with those of another namespace. A host
     /// and the wildcard that covers it count as shared, since the host inherits the wildcard's TLS.
-    pub(super) fn linked_namespaces(&self, model: &Model, core: &CoreObjects) -> BTreeSet<String> {
+    pub(super) fn linked_namespaces(
+        &self,
+        adopted: &Adopted,
+        model: &Model,
+        core: &CoreObjects,
+    ) -> BTreeSet<String> {
         let mut users = BTreeMap::<_, BTreeSet<_>>::new();
         for (Key { namespace, .. }, ingress) in &self.ingresses {
-            let (Ok(spec), Some(fleet)) = (&ingress.spec, self.fleet_of(ingress)) else {
+            let (Ok(spec), Some(fleet)) = (&ingress.spec, self.fleet_of(ingress, adopted)) else {
                 continue;
             };
-            for host in spec.served_hosts() {
-                if model.shares_host(core, fleet, namespace, host) {
-                    users
-                        .entry((fleet, host.to_owned()))
-                        .or_default()
-                        .insert(namespace);
+            for host in spec.possible_hosts() {
+                if model.shares_host(core, fleet, namespace, &host) {
+                    users.entry((fleet, host)).or_default().insert(namespace);
                 }
             }
         }

@@ -7,7 +7,7 @@ use crate::resources::ServiceRef;
 const METACHARACTERS: &str = r"\.+*?()|[]{}^$";
 const MAX_COVER_LENGTH: usize = 1024;
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Path {
     /// Empty for any host.
     pub host: String,

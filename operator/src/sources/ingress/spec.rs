@@ -1,5 +1,6 @@
 //! An Ingress, parsed into the form that the store keeps.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::networking::v1::{self as networking, IngressBackend, IngressRule};
@@ -16,10 +17,14 @@ const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 /// The status is the list of the Ingress's addresses.
 pub type Ingress = Stored<Spec, Vec<String>>;
 
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Spec {
     pub class: Option<String>,
     pub annotations: Annotations,
+    /// The annotations as they were written, to read them again with a fleet's settings.
+    written: BTreeMap<String, String>,
+    /// The fields whose backend is not a Service.
+    bad_backends: Vec<String>,
     /// The host of each rule. An empty string stands for any host.
     pub hosts: Vec<String>,
     pub paths: Vec<Path>,
@@ -27,7 +32,7 @@ pub struct Spec {
     pub tls: Vec<Tls>,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Tls {
     pub hosts: Vec<String>,
     pub secret: Option<String>,
@@ -39,6 +44,12 @@ pub fn wildcard_over(host: &str) -> Option<String> {
         .map(|(_, parent)| format!("*.{parent}"))
 }
 
+/// Removes `www.` from a host that has it, and adds it to any other.
+pub fn toggle_www(host: &str) -> String {
+    host.strip_prefix("www.")
+        .map_or_else(|| format!("www.{host}"), str::to_owned)
+}
+
 /// Whether `name` is `host`, or the wildcard that covers it.
 fn covers(name: &str, host: &str) -> bool {
     name == host || wildcard_over(host).as_deref() == Some(name)
@@ -48,6 +59,7 @@ impl From<networking::Ingress> for Ingress {
     fn from(ingress: networking::Ingress) -> Self {
         let metadata = ingress.metadata;
         let annotations = metadata.annotations.unwrap_or_default();
+        let namespace = metadata.namespace.unwrap_or_else(|| "default".into());
         let addresses = ingress
             .status
             .and_then(|status| status.load_balancer?.ingress);
@@ -58,7 +70,11 @@ impl From<networking::Ingress> for Ingress {
             generation: metadata.generation.unwrap_or_default(),
             created: metadata.creation_timestamp.map(|time| time.0),
             deleting: false,
-            spec: Ok(Spec::parse(ingress.spec.unwrap_or_default(), &annotations)),
+            spec: Ok(Spec::parse(
+                ingress.spec.unwrap_or_default(),
+                &namespace,
+                annotations,
+            )),
             status: addresses
                 .filter_map(|address| address.ip.or(address.hostname))
                 .collect(),
@@ -67,7 +83,11 @@ impl From<networking::Ingress> for Ingress {
 }
 
 impl Spec {
-    fn parse(original: networking::IngressSpec, annotations: &BTreeMap<String, String>) -> Self {
+    fn parse(
+        original: networking::IngressSpec,
+        namespace: &str,
+        mut annotations: BTreeMap<String, String>,
+    ) -> Self {
         let tls = original.tls.into_iter().flatten().map(|tls| Tls {
             hosts: tls.hosts.unwrap_or_default(),
             secret: tls.secret_name.filter(|name| !name.is_empty()),
@@ -76,7 +96,6 @@ impl Spec {
             class: original
                 .ingress_class_name
                 .or_else(|| annotations.get(CLASS_ANNOTATION).cloned()),
-            annotations: Annotations::read(annotations),
             tls: tls.collect(),
             ..Self::default()
         };
@@ -87,11 +106,35 @@ impl Spec {
             let service = spec.parse_backend(backend, "spec.defaultBackend");
             spec.default_backend = Some(Path::root(service));
         }
-        if spec.is_catch_all() {
-            // ingress-nginx neither rewrites nor redirects for such an Ingress.
-            spec.annotations.routing = Routing::default();
+        annotations.retain(|name, _| Annotations::may_concern(name));
+        spec.written = annotations;
+        spec.read_annotations(namespace, &BTreeMap::new());
+        spec
+    }
+
+    /// Returns the spec as it is in a fleet with these `ingress.settings`.
+    pub fn with_settings(
+        &self,
+        namespace: &str,
+        settings: &BTreeMap<String, String>,
+    ) -> Cow<'_, Self> {
+        let mut spec = Cow::Borrowed(self);
+        if !settings.is_empty() {
+            spec.to_mut().read_annotations(namespace, settings);
         }
         spec
+    }
+
+    fn read_annotations(&mut self, namespace: &str, settings: &BTreeMap<String, String>) {
+        self.annotations = Annotations::read(&self.written, namespace, settings);
+        for field in &self.bad_backends {
+            self.annotations
+                .refuse(field, "must be a service with a name and a port");
+        }
+        if self.is_catch_all() {
+            // ingress-nginx neither rewrites nor redirects for such an Ingress.
+            self.annotations.routing = Routing::default();
+        }
     }
 
     fn add_rule(&mut self, index: usize, rule: IngressRule) {
@@ -119,8 +162,7 @@ impl Spec {
             ServiceRef::deserialize(json!({"name": service.name, "port": port})).ok()
         });
         if service.is_none() {
-            self.annotations
-                .refuse(field, "must be a service with a name and a port");
+            self.bad_backends.push(field.to_owned());
         }
         service
     }
@@ -149,6 +191,16 @@ impl Spec {
             }
         }
         hosts
+    }
+
+    /// Returns those hosts, and the names that its annotations add unless an Ingress has them.
+    pub fn possible_hosts(&self) -> impl Iterator<Item = String> {
+        let routing = &self.annotations.routing;
+        let redirected = self.hosts.iter().filter(|_| routing.redirects_www);
+        let served = self.served_hosts().into_iter().map(str::to_owned);
+        served
+            .chain(routing.aliases.iter().cloned())
+            .chain(redirected.map(|host| toggle_www(host)))
     }
 
     /// Returns the paths of the rules for `host`, or else those of the rules without a host.

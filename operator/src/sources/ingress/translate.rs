@@ -5,17 +5,20 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_protocol::config::Rule;
+use rota_protocol::config::{self, RouteProtocol, Rule};
+use rota_protocol::units::Count;
 
-use super::Ingress;
 use super::backends::Backends;
-use super::host::{Host, IngressRef};
+use super::host::{Host, IngressRef, Location};
 use super::matching::{self, Matched};
 use super::names::{part_key, route_name};
 use super::rules::{self, Action};
 use super::spec::wildcard_over;
+use super::whole_host::WholeHost;
+use super::{Ingress, policies};
 use crate::model::{
-    Backend, Certificate, CoreObjects, Kind, Model, Origin, Route, RouteTls, unavailable_rules,
+    Backend, Certificate, CoreObjects, Fleet, Kind, Model, Origin, Route, RouteTls,
+    unavailable_rules,
 };
 use crate::resources::{Key, Problem, Reason};
 
@@ -90,10 +93,13 @@ type Scope<'a> = Option<&'a str>;
 
 struct Translator<'a> {
     core: &'a CoreObjects,
+    fleet: Option<&'a Fleet>,
     parents: Arc<[String]>,
     /// The hosts of the Ingresses that have a `tls` section. Each is listed under its namespace,
     /// and also under `None` if it is shared.
     tls_hosts: BTreeSet<(Scope<'a>, &'a str)>,
+    /// The hosts that some Ingress names, and that are therefore nobody's alias.
+    named_hosts: BTreeSet<(&'a str, Scope<'a>)>,
     backends: Backends<'a>,
     output: Translation,
 }
@@ -106,13 +112,14 @@ struct HostRules {
     /// Why the Ingress is not served on the host.
     refusal: Option<Problem>,
     rules: Vec<Rule>,
-    /// The rules that are exempt from the redirect to HTTPS.
+    /// The rules that are exempt from the redirect to HTTPS, or from client certificates.
     cleartext_rules: Vec<Rule>,
+    needs_certificate: bool,
 }
 
 impl HostRules {
     fn add(&mut self, rules: Vec<Rule>, allows_cleartext: bool) {
-        if allows_cleartext && self.redirects_to_https {
+        if allows_cleartext && (self.redirects_to_https || self.needs_certificate) {
             self.cleartext_rules.extend(rules);
         } else {
             self.rules.extend(rules);
@@ -131,10 +138,26 @@ pub fn translate(
         .iter()
         .map(|(key, source)| Origin::new(Kind::Ingress, key, source))
         .collect();
+    let settings = model
+        .fleets()
+        .get(fleet)
+        .map(|fleet| fleet.ingress.settings.clone())
+        .unwrap_or_default();
+    let specs = Vec::from_iter(objects.iter().map(|(key, source)| {
+        Some(
+            source
+                .spec
+                .as_ref()
+                .ok()?
+                .with_settings(&key.namespace, &settings),
+        )
+    }));
     let mut output = Translation::default();
     let mut ingresses = Vec::new();
-    for (&(key, source), origin) in objects.iter().zip(&origins) {
-        let Ok(spec) = &source.spec else { continue };
+    for ((&(key, source), origin), spec) in objects.iter().zip(&origins).zip(&specs) {
+        let Some(spec) = spec.as_deref() else {
+            continue;
+        };
         ingresses.push(IngressRef { key, origin, spec });
         let entry = Entry {
             fleet: Some(fleet.to_owned()),
@@ -163,8 +186,10 @@ pub fn translate(
     }
     let mut translator = Translator {
         core,
+        fleet: model.fleets().get(fleet),
         parents: [fleet.to_owned()].into(),
         tls_hosts,
+        named_hosts: hosts.keys().copied().collect(),
         backends: Backends::new(core, &ingresses),
         output,
     };
@@ -181,8 +206,12 @@ impl<'a> Translator<'a> {
     fn add_host(&mut self, name: &'a str, scope: Scope, ingresses: &[IngressRef<'a>]) {
         let mut primaries = ingresses.to_vec();
         primaries.retain(|ingress| !ingress.is_canary());
-        let mut restricting = ingresses.to_vec();
-        restricting.retain(|ingress| !ingress.spec.annotations.host_restrictions.is_empty());
+        let whole = WholeHost::new(name, ingresses, |host| {
+            let assignee = self.fleet.and_then(|fleet| fleet.tenancy.assignee(host));
+            let is_foreign =
+                assignee.is_some_and(|it| primaries.iter().any(|own| own.key.namespace != it));
+            is_foreign || self.named_hosts.contains(&(host, scope))
+        });
 
         let host = Host::merge(name, &primaries);
         for (key, message) in &host.unused {
@@ -197,7 +226,7 @@ impl<'a> Translator<'a> {
         for &ingress @ IngressRef { key, spec, .. } in &primaries {
             let annotations = &spec.annotations;
             let has_tls = host_has_tls || spec.tls.iter().any(|tls| tls.hosts.is_empty());
-            let refusal = refusal(ingress, name, host.has_regexes, &restricting);
+            let refusal = whole.refusal(ingress, host.has_regexes, self.core);
             if let Some(problem) = &refusal {
                 self.entry(key).add_problem(problem.clone());
             }
@@ -206,16 +235,20 @@ impl<'a> Translator<'a> {
                 redirects_to_https: annotations.force_ssl_redirect
                     || (has_tls && !annotations.no_ssl_redirect),
                 refusal,
+                needs_certificate: whole.clients.is_some(),
                 ..HostRules::default()
             };
             by_ingress.insert(key, rules);
         }
-        self.add_rules(name, &host, &mut by_ingress);
+        self.add_rules(&whole, &host, &mut by_ingress);
         let hsts = by_ingress.values().any(|rules| rules.redirects_to_https);
         for ingress in primaries {
             if let Some(rules) = by_ingress.remove(ingress.key) {
-                self.add_routes(ingress, name, rules, hsts);
+                self.add_routes(ingress, &whole, rules, hsts);
             }
+        }
+        if let Some((ingress, other_name)) = &whole.www_redirect {
+            self.add_www_redirect(*ingress, other_name, name);
         }
     }
 
@@ -228,10 +261,11 @@ impl<'a> Translator<'a> {
 
     fn add_rules(
         &mut self,
-        name: &'a str,
+        whole: &WholeHost<'a>,
         host: &Host<'a>,
         by_ingress: &mut BTreeMap<&'a Key, HostRules>,
     ) {
+        let name = whole.name;
         for Matched {
             location,
             r#match,
@@ -250,12 +284,21 @@ impl<'a> Translator<'a> {
             }
             let is_challenge = path.starts_with(ACME_CHALLENGES);
             let is_served = own.refusal.is_none();
+            if is_served && location.annotations().routing.is_passthrough {
+                own.rules.extend(self.passthrough_rule(location, name));
+                own.rules.truncate(1);
+                continue;
+            }
             match rules::action(location, r#match) {
-                Action::Forward(rule) if is_served => {
+                Action::Forward(mut rule) if is_served => {
+                    policies::add_all(&mut rule, location, whole, &mut self.backends, self.core);
                     own.add(self.backends.attach(rule, name, location), is_challenge)
                 }
                 Action::Forward(rule) => own.add(vec![rule], is_challenge),
-                Action::Redirect(rule) => own.add(vec![rule], true),
+                Action::Redirect(mut rule) => {
+                    policies::add_for_responses(&mut rule, location, whole, self.core);
+                    own.add(vec![rule], true);
+                }
                 // The proxy responds with 404 by itself, unless a 308 or a 403 has to come first.
                 Action::NotFound(rule) => {
                     if is_served && (own.redirects_to_https || rule.allow_clients.is_some()) {
@@ -265,20 +308,90 @@ impl<'a> Translator<'a> {
             }
         }
         for (location, rule) in rules::early_redirects(host) {
-            if let Some(own) = by_ingress.get_mut(location.ingress.key) {
+            if let Some(own) = by_ingress.get_mut(location.ingress.key)
+                && !location.annotations().routing.is_passthrough
+            {
                 own.add(vec![rule], true);
             }
         }
     }
 
-    fn add_routes(&mut self, ingress: IngressRef, host: &str, own: HostRules, hsts: bool) {
-        let certificate = self.certificate(ingress, host);
+    /// Only the path `/` of an Ingress with `ssl-passthrough` gets a rule.
+    fn passthrough_rule(&mut self, location: Location<'a>, host: &'a str) -> Option<Rule> {
+        if location.path.text != "/" {
+            let message = format!(
+                "spec.rules: the path {host}{} gets no requests: with ssl-passthrough, only / does",
+                location.path.text
+            );
+            self.entry(location.ingress.key)
+                .add_problem(Problem::new(Reason::PathUnused, message));
+            return None;
+        }
+        self.backends
+            .attach_only(policies::for_connections(location), location)
+    }
+
+    /// Returns a route of `ingress` with `rules`, for any host and without TLS.
+    fn route(&self, ingress: IngressRef, rules: Arc<[Rule]>) -> Route {
+        let secret = ingress
+            .spec
+            .annotations
+            .policies
+            .as_ref()
+            .and_then(|it| it.users.as_ref());
+        let with_passwords = rules
+            .iter()
+            .enumerate()
+            .filter(|(_, rule)| rule.basic_auth.is_some());
+        Route {
+            origin: ingress.origin.clone(),
+            name: route_name(ingress.key),
+            parents: self.parents.clone(),
+            listeners: Arc::default(),
+            hosts: Arc::default(),
+            single_label_wildcards: true,
+            protocol: RouteProtocol::Http,
+            sends_proxy_protocol: false,
+            tls: None,
+            users: with_passwords
+                .filter_map(|(index, _)| Some((index, secret?.clone())))
+                .collect(),
+            rules,
+            regex_stand_ins: Box::default(),
+            backend_kind: "UpstreamPool",
+            status_lists_hosts: false,
+            error: None,
+        }
+    }
+
+    fn add_routes(&mut self, ingress: IngressRef, whole: &WholeHost, own: HostRules, hsts: bool) {
+        let host = whole.name;
+        if ingress.spec.annotations.routing.is_passthrough
+            && own.refusal.is_none()
+            && !own.rules.is_empty()
+        {
+            let route = Route {
+                hosts: whole.names.clone(),
+                protocol: RouteProtocol::Tls,
+                ..self.route(ingress, own.rules.into())
+            };
+            self.output
+                .routes
+                .insert(part_key(ingress.key, host), route);
+            return;
+        }
+        let main = RouteTls {
+            certificate: self.certificate(ingress, host),
+            redirect: own.redirects_to_https,
+            hsts,
+            clients: whole.clients.clone(),
+        };
         let paths = ingress
             .spec
             .paths_on(host)
             .filter(|path| !path.is_literal());
         let stand_ins: Box<[_]> = paths.map(|path| (path.regex(""), path.cover())).collect();
-        let mut add = |part: &str, certificate: Option<Certificate>, redirect, rules: Vec<Rule>| {
+        let mut add = |part: &str, tls: RouteTls, rules: Vec<Rule>| {
             let key = part_key(ingress.key, part);
             let rules = match &own.refusal {
                 Some(refusal) => {
@@ -287,39 +400,51 @@ impl<'a> Translator<'a> {
                 }
                 None => rules.into(),
             };
-            let has_tls = hsts || own.has_tls || certificate.is_some();
+            let has_tls = hsts || own.has_tls || tls.certificate.is_some() || tls.clients.is_some();
             let route = Route {
-                origin: ingress.origin.clone(),
-                name: route_name(ingress.key),
-                parents: self.parents.clone(),
-                listeners: Arc::default(),
-                hosts: (!host.is_empty())
-                    .then(|| host.to_owned())
-                    .into_iter()
-                    .collect(),
-                single_label_wildcards: true,
-                tls: has_tls.then_some(RouteTls {
-                    certificate,
-                    redirect,
-                    hsts,
-                }),
-                rules,
+                hosts: whole.names.clone(),
+                tls: has_tls.then_some(tls),
                 regex_stand_ins: stand_ins.clone(),
-                backend_kind: "UpstreamPool",
-                status_lists_hosts: false,
-                error: None,
+                ..self.route(ingress, rules)
             };
             self.output.routes.insert(key, route);
         };
-        add(host, certificate, own.redirects_to_https, own.rules);
+        add(host, main, own.rules);
         if !own.cleartext_rules.is_empty() {
-            add(
-                &format!("{host}:cleartext"),
-                None,
-                false,
-                own.cleartext_rules,
-            );
+            let tls = RouteTls {
+                certificate: None,
+                redirect: false,
+                hsts,
+                clients: None,
+            };
+            add(&format!("{host}:cleartext"), tls, own.cleartext_rules);
         }
+    }
+
+    fn add_www_redirect(&mut self, ingress: IngressRef, from: &str, to: &str) {
+        let redirect = config::Redirect {
+            host: Some(to.to_owned()),
+            status: Count::new(308),
+            ..Default::default()
+        };
+        let rule = Rule {
+            redirect: Some(redirect),
+            ..Rule::default()
+        };
+        let certificate = self.certificate(ingress, from);
+        let route = Route {
+            hosts: [from.to_owned()].into(),
+            tls: certificate.is_some().then_some(RouteTls {
+                certificate,
+                redirect: false,
+                hsts: false,
+                clients: None,
+            }),
+            ..self.route(ingress, [rule].into())
+        };
+        self.output
+            .routes
+            .insert(part_key(ingress.key, &format!("{from}:redirect")), route);
     }
 
     fn certificate(&self, ingress: IngressRef, host: &str) -> Option<Certificate> {
@@ -385,45 +510,4 @@ impl<'a> Translator<'a> {
         }
         output
     }
-}
-
-/// Returns why an Ingress is not served on a host. `restricting` are the host's Ingresses that
-/// restrict access to the whole host.
-fn refusal(
-    IngressRef { spec, .. }: IngressRef,
-    host: &str,
-    has_regexes: bool,
-    restricting: &[IngressRef],
-) -> Option<Problem> {
-    if let Some(problem) = spec.annotations.refusal() {
-        return Some(problem.clone());
-    }
-    let restricted = restricting.iter().find_map(|other| {
-        let restriction = other
-            .spec
-            .annotations
-            .host_restrictions
-            .iter()
-            .find(|restriction| {
-                !restriction.is_for_tls_backends || spec.annotations.backend.has_tls
-            })?;
-        Some(format!(
-            "the Ingress {} has {}, which restricts access to the whole host",
-            other.key, restriction.annotation
-        ))
-    });
-    let why = match restricted {
-        Some(why) => why,
-        None if has_regexes => spec
-            .paths_on(host)
-            .find_map(|path| path.groups.clone().err())?,
-        None => return None,
-    };
-    let host = if host.is_empty() {
-        "rules without a host"
-    } else {
-        host
-    };
-    let message = format!("spec.rules: {why}, so the Ingress is not served for {host}");
-    Some(Problem::new(Reason::NotServed, message))
 }

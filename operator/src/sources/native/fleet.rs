@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Objects, StoredFleet, StoredPolicy};
 use crate::model::{Fleet, FleetSettings, Kind, Listener, Origin, Tenancy};
-use crate::resources::{FleetSpec, Key, NamespaceSelector, Problem, Reason, RolloutSpec, Table};
+use crate::resources::{
+    FleetSpec, IngressSettings, Key, NamespaceSelector, Problem, Reason, RolloutSpec, Table,
+};
 
 /// Returns the fleet, and its rollout policy or the reason why it has no settings.
 pub fn translate(
@@ -26,6 +28,11 @@ pub fn translate(
             selector: Some(spec.route_namespaces.clone()),
             ownership: spec.host_ownership,
             assignments: spec.host_assignments.clone(),
+            tcp_listeners: spec
+                .listeners
+                .iter()
+                .filter_map(|it| Some((it.name.clone(), it.route_namespace.clone()?)))
+                .collect(),
             limits: spec.namespace_limits.clone(),
             default_max_body_size: spec.default_max_body_size,
         },
@@ -36,8 +43,16 @@ pub fn translate(
         is_deleting: object.deleting,
         settings,
         tenancy,
+        ingress: ingress_settings(object),
     };
     (fleet, policy)
+}
+
+pub fn ingress_settings(object: &StoredFleet) -> IngressSettings {
+    match &object.spec {
+        Ok(spec) => spec.ingress.clone(),
+        Err(malformed) => IngressSettings::read_leniently(&malformed.spec["ingress"]),
+    }
 }
 
 /// Reads each field by itself, so that a mistake elsewhere in the spec lifts no restriction.
@@ -49,6 +64,17 @@ fn read_tenancy_leniently(spec: &Value) -> Tenancy {
         },
         ownership: Deserialize::deserialize(&spec["hostOwnership"]).unwrap_or_default(),
         assignments: Deserialize::deserialize(&spec["hostAssignments"]).unwrap_or_default(),
+        tcp_listeners: spec["listeners"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| {
+                Some((
+                    it["name"].as_str()?.into(),
+                    it["routeNamespace"].as_str()?.into(),
+                ))
+            })
+            .collect(),
         limits: Deserialize::deserialize(&spec["namespaceLimits"]).unwrap_or_default(),
         default_max_body_size: Deserialize::deserialize(&spec["defaultMaxBodySize"]).ok(),
     }
@@ -79,6 +105,7 @@ fn settings(
         max_connections: spec.max_connections,
         access_log: spec.access_log.clone(),
         metrics: spec.metrics.clone(),
+        tracing: spec.tracing.clone(),
         listeners: listener_configs(spec, objects)?,
         ..Config::default()
     };

@@ -160,10 +160,11 @@ impl NativeSource {
         self.fleets.get(name)
     }
 
-    /// Returns each fleet's name, and the addresses in its status.
+    /// Returns the name of each fleet that gives its Ingresses addresses, and those addresses.
     pub(super) fn fleet_addresses(&self) -> BTreeMap<&str, &[String]> {
         self.fleets
             .iter()
+            .filter(|(_, it)| fleet::ingress_settings(&it.source).write_addresses)
             .map(|(name, fleet)| (name.as_str(), fleet.source.status.addresses.as_slice()))
             .collect()
     }

@@ -1,10 +1,11 @@
 //! Rota's own resources, as the store keeps them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::fleet;
 use super::pool::ParsedPool;
 use super::route::{self, ParsedRoute};
-use crate::model::{BackendSpec, CaSource, Kind, ObjectId};
+use crate::model::{BackendSpec, DataSource, Kind, ObjectId};
 use crate::resources::{
     FleetSpec, FleetStatus, HeaderBufferSpec, Key, PolicyStatus, PoolStatus, RolloutSpec,
     RouteStatus, Stored, Table,
@@ -57,15 +58,28 @@ impl Objects {
         secrets
     }
 
-    /// Returns the ConfigMaps and Secrets that pools take their CA from.
-    pub fn ca_sources(&self) -> BTreeSet<CaSource> {
-        let mut sources = BTreeSet::new();
+    /// Returns the ConfigMaps and Secrets that pools and routes take CAs and users from.
+    pub fn data_sources(&self) -> BTreeSet<DataSource> {
+        let routes = self.routes.iter();
+        let mut sources =
+            BTreeSet::from_iter(routes.flat_map(|(key, it)| route::data_sources(key, it)));
         for (key, spec) in self.pool_specs() {
             if let Some(ca) = &spec.ca {
                 sources.insert((ca.kind, Key::new(&key.namespace, &ca.name)));
             }
         }
         sources
+    }
+
+    /// Returns the fleet of each class that some fleet lists in `ingress.classes`. Of several, the
+    /// first by name gets it.
+    pub fn adopted_classes(&self) -> BTreeMap<String, String> {
+        let mut adopted = BTreeMap::new();
+        for (key, object) in self.fleets.iter().rev() {
+            let classes = fleet::ingress_settings(object).classes.into_iter();
+            adopted.extend(classes.map(|class| (class, key.name.clone())));
+        }
+        adopted
     }
 
     /// Returns the specs that can be read.

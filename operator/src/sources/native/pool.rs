@@ -51,6 +51,7 @@ impl From<PoolSpec> for ParsedPool {
         Self(Arc::new(BackendSpec {
             pool,
             services,
+            uses_cluster_ip: spec.use_cluster_ip,
             ca: tls.ca_ref,
             client_certificate: tls.client_certificate_ref.map(|secret| secret.name),
         }))

@@ -131,7 +131,7 @@ pub(super) fn check_headers(headers: &Headers) -> Result<(), FieldError> {
     Ok(())
 }
 
-fn check_name(name: &str) -> Result<(), FieldError> {
+pub(super) fn check_name(name: &str) -> Result<(), FieldError> {
     check_token("", name)?;
     if RESERVED_HEADERS.contains(&name.to_ascii_lowercase().as_str()) {
         return Err(FieldError::new(name, "only the proxy sets this header"));

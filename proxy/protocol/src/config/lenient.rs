@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Certificate, Config, ConfigPatch, Document, Endpoint, Listener, Match, Pool, Route,
-    RouteOutline, RouteTls, Rule,
+    RouteOutline, RouteProtocol, RouteTls, Rule,
 };
 use crate::decode::{FieldError, strict};
 
@@ -252,6 +252,7 @@ fn unavailable_route(text: &RawValue, error: &FieldError) -> Option<Route> {
         name: outline.name,
         listeners: outline.listeners,
         hosts: outline.hosts,
+        protocol: RouteProtocol::deserialize(&route["protocol"]).unwrap_or_default(),
         tls: RouteTls::deserialize(&route["tls"]).ok(),
         rules: rules.collect(),
         ..Route::default()

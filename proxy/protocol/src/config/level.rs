@@ -15,7 +15,13 @@ use elf::ElfStream;
 use elf::endian::AnyEndian;
 use serde::{Deserialize, Serialize};
 
-use super::{Certificate, Config, MetricDetail, Pool, PrivateKey, ProxyHeaders, Route, Rule};
+use super::{
+    Certificate, Config, ListenerProtocol, LoadBalancing, MetricDetail, Pool, PrivateKey,
+    ProxyHeaders, Route, RouteProtocol, Rule, Satisfy,
+};
+
+/// Why a rule responds with 503 once it has been lowered.
+const TOO_OLD: &str = "the rule has a policy that this release of the proxy cannot enforce";
 
 /// How much of the config's format a release knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,10 +67,12 @@ impl Withheld {
         self.0.is_empty()
     }
 
-    fn record(&mut self, field: &'static str, was_set: bool) {
+    /// Returns `was_set`.
+    fn record(&mut self, field: &'static str, was_set: bool) -> bool {
         if was_set {
             self.0.insert(field);
         }
+        was_set
     }
 }
 
@@ -91,6 +99,10 @@ impl Lower for Config {
                 "metrics.detail",
                 take(&mut self.metrics.detail) != MetricDetail::Route,
             );
+            withheld.record("tracing", self.tracing.take().is_some());
+            self.listeners.retain(|listener| {
+                !withheld.record("TCP listeners", listener.protocol == ListenerProtocol::Tcp)
+            });
         }
         for certificate in self.certificates.values_mut() {
             certificate.lower(level, withheld);
@@ -106,34 +118,94 @@ impl Lower for Config {
 
 impl Lower for Route {
     fn lower(&mut self, level: ConfigLevel, withheld: &mut Withheld) {
-        if level < ConfigLevel::SECOND {
-            withheld.record(
-                "tls.hsts",
-                self.tls.as_mut().is_some_and(|tls| take(&mut tls.hsts)),
-            );
+        if level >= ConfigLevel::SECOND {
+            return;
         }
-        for rule in &mut self.rules {
-            rule.lower(level, withheld);
+        let mut must_close = false;
+        if let Some(tls) = &mut self.tls {
+            withheld.record("tls.hsts", take(&mut tls.hsts));
+            let clients = tls.client_certificates.take();
+            must_close |= withheld.record("tls.clientCertificates", clients.is_some());
         }
+        self.send_proxy_protocol = false;
+        let protocol = take(&mut self.protocol);
+        must_close |= withheld.record("TLS and TCP routes", protocol != RouteProtocol::Http);
+        if protocol == RouteProtocol::Tcp {
+            // Its listeners are gone, and without a host it would take requests on all others.
+            self.listeners.clear();
+            self.hosts = vec!["tcp.invalid".into()];
+        }
+        self.rules.retain_mut(|rule| {
+            // A redirect or a fixed response may be what keeps clients from a path.
+            let guards_path = rule.pools.is_empty() && rule.r#match.has_look_around();
+            let is_restricted = must_close || guards_path || rule.is_restricted();
+            let is_broader = lower_match(rule, withheld);
+            let has_lost_restriction = lower_rule(rule, withheld);
+            if has_lost_restriction || must_close || is_broader {
+                *rule = Rule {
+                    r#match: take(&mut rule.r#match),
+                    unavailable: Some(TOO_OLD.into()),
+                    ..Rule::default()
+                };
+            }
+            // A rule that restricts nothing leaves its requests to the next one that matches.
+            is_restricted || has_lost_restriction || !is_broader
+        });
     }
 }
 
-impl Lower for Rule {
-    fn lower(&mut self, level: ConfigLevel, withheld: &mut Withheld) {
-        if level < ConfigLevel::SECOND {
-            withheld.record("bufferRequestBody", take(&mut self.buffer_request_body));
-            withheld.record("match.mergeSlashes", take(&mut self.r#match.merge_slashes));
-            withheld.record(
-                "proxyHeaders",
-                take(&mut self.proxy_headers) != ProxyHeaders::Standard,
-            );
-            withheld.record("skipAccessLog", take(&mut self.skip_access_log));
-        }
+/// Lowers a match for the first level. Returns whether it has lost a condition.
+fn lower_match(rule: &mut Rule, withheld: &mut Withheld) -> bool {
+    let r#match = &mut rule.r#match;
+    withheld.record("match.mergeSlashes", take(&mut r#match.merge_slashes));
+    let has_look_around = r#match.has_look_around();
+    if has_look_around {
+        r#match.path_regex = Some(".*".into());
     }
+    let regexes = r#match
+        .headers
+        .extract_if(.., |header| header.regex)
+        .count();
+    withheld.record("look-around in match.pathRegex", has_look_around)
+        | withheld.record("match.headers.regex", regexes > 0)
+        | withheld.record("match.cookies", !take(&mut r#match.cookies).is_empty())
+}
+
+/// Lowers the rest of a rule for the first level. Returns whether it has lost a restriction.
+fn lower_rule(rule: &mut Rule, withheld: &mut Withheld) -> bool {
+    withheld.record("bufferRequestBody", take(&mut rule.buffer_request_body));
+    withheld.record(
+        "proxyHeaders",
+        take(&mut rule.proxy_headers) != ProxyHeaders::Standard,
+    );
+    withheld.record("skipAccessLog", take(&mut rule.skip_access_log));
+    withheld.record("cors", rule.cors.take().is_some());
+    withheld.record("affinity", rule.affinity.take().is_some());
+    withheld.record("responseRewrite", rule.response_rewrite.take().is_some());
+    withheld.record("errorPages", rule.error_pages.take().is_some());
+    withheld.record("mirrors", !take(&mut rule.mirrors).is_empty());
+    withheld.record("tracing", rule.tracing.take().is_some());
+    rule.satisfy = Satisfy::All;
+    let limits = rule.limits.take();
+    withheld.record("limits", limits.is_some());
+    // Without its header rules, a client could set what the backend trusts, or read what it hides.
+    withheld.record("headerRules", rule.header_rules.take().is_some())
+        | withheld.record("denyClients", !take(&mut rule.deny_clients).is_empty())
+        | withheld.record("basicAuth", rule.basic_auth.take().is_some())
+        | withheld.record("externalAuth", rule.external_auth.take().is_some())
+        | limits.is_some_and(|limits| limits.refuses())
 }
 
 impl Lower for Pool {
     fn lower(&mut self, level: ConfigLevel, withheld: &mut Withheld) {
+        if level < ConfigLevel::SECOND
+            && let Some(hash_on) = &mut self.load_balancing.hash_on
+        {
+            withheld.record("hashOn.spread", hash_on.spread.take().is_some());
+            if withheld.record("hashOn.key", hash_on.key.is_some()) {
+                self.load_balancing = LoadBalancing::default();
+            }
+        }
         if let Some(tls) = &mut self.tls
             && let Some(certificate) = &mut tls.client_certificate
         {

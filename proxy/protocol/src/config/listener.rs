@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cidr, Forward, sparse};
+use super::{Cidr, Forward, RouteProtocol, sparse};
 use crate::decode::FieldError;
 use crate::units::{BoundedDuration, Count, KI, MI, Port, Size, Timeout};
 
@@ -31,6 +31,15 @@ pub struct Listener {
 impl Listener {
     pub const fn default_idle_timeout() -> Timeout {
         BoundedDuration::seconds(75)
+    }
+
+    /// Whether a route of this protocol can be attached to the listener.
+    pub fn takes(&self, route: RouteProtocol) -> bool {
+        match self.protocol {
+            ListenerProtocol::Http | ListenerProtocol::Https => route != RouteProtocol::Tcp,
+            ListenerProtocol::Tcp => route == RouteProtocol::Tcp,
+            ListenerProtocol::ForwardProxy => false,
+        }
     }
 
     pub fn check(&self) -> Result<(), FieldError> {
@@ -71,6 +80,8 @@ pub enum ListenerProtocol {
     #[serde(rename = "HTTPS")]
     Https,
     ForwardProxy,
+    #[serde(rename = "TCP")]
+    Tcp,
 }
 
 /// Requires every connection to begin with a PROXY protocol header, of version 1 or 2. The address

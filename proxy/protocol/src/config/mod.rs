@@ -14,14 +14,18 @@ mod level;
 mod listener;
 mod metrics;
 mod patch;
+mod policy;
 mod pool;
 mod read;
+mod regex;
 mod resolver;
 mod route;
 pub(crate) mod sparse;
+mod template;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tracing;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -41,12 +45,19 @@ pub use listener::{
 };
 pub use metrics::{MetricDetail, MetricSettings};
 pub use patch::{ConfigPatch, RouteSplice};
+pub use policy::*;
 pub use pool::*;
+pub use regex::{
+    CheckedRegex, Groups, PathRegex, VALUE_REGEX_SIZE, check_value_regex, compiled_regex_size,
+    is_small_regex, regex_groups,
+};
 pub use resolver::Resolver;
 pub use route::*;
+pub use template::{Part, Template, Variable};
 pub use tls::*;
 pub use workers::{MAX_WORKERS, Pinning, WorkerRollout, Workers};
 
+pub use self::tracing::{OtlpProtocol, RuleTracing, Tracing};
 use crate::units::{BoundedDuration, Count};
 
 pub const MAX_LISTENERS: usize = 64;
@@ -84,6 +95,8 @@ pub struct Config {
     pub access_log: AccessLog,
     #[serde(skip_serializing_if = "sparse::is_default")]
     pub metrics: MetricSettings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracing: Option<Tracing>,
     /// DNS settings. If unset, they are read from `/etc/resolv.conf`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolver: Option<Resolver>,
@@ -113,6 +126,7 @@ impl Default for Config {
             max_connections: DEFAULT_MAX_CONNECTIONS,
             access_log: AccessLog::default(),
             metrics: MetricSettings::default(),
+            tracing: None,
             resolver: None,
             listeners: Vec::new(),
             routes: Vec::new(),

@@ -42,6 +42,9 @@ impl Config {
         if let Some(resolver) = &self.resolver {
             resolver.check().map_err(|error| error.within("resolver"))?;
         }
+        if let Some(tracing) = &self.tracing {
+            tracing.check().map_err(|error| error.within("tracing"))?;
+        }
         let count = self.listeners.len();
         if !(1..=MAX_LISTENERS).contains(&count) {
             return Err(FieldError::new(
@@ -80,7 +83,7 @@ impl Config {
             if !self
                 .listeners
                 .iter()
-                .any(|listener| listener.name == *name && listener.forward.is_none())
+                .any(|listener| listener.name == *name && listener.takes(route.protocol))
             {
                 let reason = format!("there is no listener {name:?} that takes routes");
                 return Err(FieldError::new(format!("listeners[{index}]"), reason));
@@ -92,7 +95,12 @@ impl Config {
         }
         if let Some(tls) = &route.tls {
             self.check_certificate(&tls.certificate, "tls.certificate")?;
+            if let Some(clients) = &tls.client_certificates {
+                let checked = clients.check();
+                checked.map_err(|error| error.within("tls.clientCertificates"))?;
+            }
         }
+        route.check_protocol()?;
         for (index, rule) in route.rules.iter().enumerate() {
             Self::check_rule(rule, has_pool)
                 .map_err(|error| error.within(format_args!("rules[{index}]")))?;
@@ -102,15 +110,13 @@ impl Config {
 
     fn check_rule(rule: &Rule, has_pool: &dyn Fn(&str) -> bool) -> Result<(), FieldError> {
         rule.check()?;
-        for (index, pool) in rule.pools.iter().enumerate() {
-            if !has_pool(&pool.name) {
-                return Err(FieldError::new(
-                    format!("pools[{index}].name"),
-                    format!("there is no pool {:?}", pool.name),
-                ));
-            }
+        match rule.pool_names().find(|(_, name)| !has_pool(name)) {
+            Some((field, name)) => Err(FieldError::new(
+                field.to_string(),
+                format!("there is no pool {name:?}"),
+            )),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     fn check_certificate(&self, name: &Option<String>, field: &str) -> Result<(), FieldError> {

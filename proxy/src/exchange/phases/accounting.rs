@@ -4,6 +4,7 @@
 use std::task::Context;
 use std::time::Duration;
 
+use super::checking::Check;
 use super::connecting::Connecting;
 use super::streaming::BodySource;
 use super::{Exchange, Phase, Step};
@@ -86,6 +87,10 @@ impl Exchange {
             Phase::Connecting(Connecting::Dialling { .. })
             | Phase::Flushing(NextStep::Tunnel(_)) => {
                 usage.bytes += SOCKET_SIZE;
+                usage.descriptors += 1;
+            }
+            Phase::Checking(Check::Auth(..) | Check::ErrorPage(_)) => {
+                usage.bytes += SOCKET_SIZE + self.request.fields.size();
                 usage.descriptors += 1;
             }
             Phase::Streaming(download) => {

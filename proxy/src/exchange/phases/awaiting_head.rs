@@ -12,7 +12,7 @@ use super::streaming::{BodySource, Download};
 use super::{Exchange, Phase, Sent, Step, pool_of};
 use crate::exchange::grpc::CallStatus;
 use crate::exchange::relay::{BodyRelay, RelayError};
-use crate::exchange::{Client, Failure, NextStep};
+use crate::exchange::{Client, Failure, LocalResponse, NextStep};
 use crate::upstream::pool::Outcome;
 use crate::upstream::{BackendError, BackendStream};
 
@@ -49,6 +49,9 @@ impl Exchange {
             Poll::Ready(Err(failure)) => self.fail_attempt(attempt.backend, failure, client),
             Poll::Ready(Ok(head)) => match self.should_discard(&head) {
                 Some(reason) => self.discard(attempt.backend, reason, client),
+                None if self.intercepts(head.status()) => {
+                    self.intercept(attempt.backend, &head, client)
+                }
                 None => self.relay_head(attempt.backend, head, client),
             },
         }
@@ -152,6 +155,27 @@ impl Exchange {
         }
     }
 
+    /// Drops a response that an error page replaces.
+    fn intercept(
+        &mut self,
+        mut backend: Box<dyn BackendStream>,
+        head: &ResponseHead,
+        client: &mut Client,
+    ) -> Step {
+        if BodyRelay::default()
+            .take_events(&mut *backend, |_| {})
+            .is_ok()
+        {
+            self.release(backend, None);
+        }
+        self.end_attempts();
+        self.send_error(
+            *LocalResponse::in_place_of(head),
+            self.upload.is_read(),
+            client,
+        )
+    }
+
     /// Sends the client the final head.
     fn relay_head(
         &mut self,
@@ -167,11 +191,14 @@ impl Exchange {
         {
             head.add_via();
         }
+        self.edit_backend_head(&mut head);
         let mut filter = None;
         let is_memory_tight = self.filters.is_some() && self.is_memory_tight(client);
-        if let Some(filters) = &mut self.filters {
+        if self.filters.is_some() {
             // A response that the filters have seen is final.
-            self.upload.release_replay();
+            self.end_attempts();
+        }
+        if let Some(filters) = &mut self.filters {
             match filters.response(&self.request, &mut head, is_memory_tight) {
                 Ok(wanted) => filter = wanted,
                 Err(error) => return self.fail(error.into(), client),
@@ -186,7 +213,7 @@ impl Exchange {
         if let Some(Event::Reset(reset)) = first_event {
             return self.fail_with_reset(backend, reset, client);
         }
-        self.upload.release_replay();
+        self.end_attempts();
         let next = self.send_head(&mut head, self.upload.is_read(), client);
         self.sent = Sent::Head {
             ends_by_close: head.ends_by_close(self.request.version),
@@ -198,6 +225,7 @@ impl Exchange {
             {
                 tunnel.set_websocket();
             }
+            self.pass_slot_to(&mut next);
             return Step::Enter(Phase::Flushing(next));
         }
         let mut call = CallStatus::of(&self.request, &head);
@@ -212,6 +240,12 @@ impl Exchange {
             call,
             next,
         })))
+    }
+
+    /// Notes that the request will not be sent to a backend again.
+    fn end_attempts(&mut self) {
+        self.send_mirrors();
+        self.upload.release_replay();
     }
 
     fn fail_with_reset(

@@ -8,20 +8,43 @@ use std::task::{Context, Poll, ready};
 use rota_http::RequestHead;
 use tracing::debug;
 
+use super::policies::PageFetch;
 use super::{Exchange, Phase, Step};
-use crate::exchange::rules::{RuleTarget, count_hop};
+use crate::exchange::rules::{Authorization, PolicyState, Routed, RuleTarget, count_hop};
 use crate::exchange::{Client, Failure, LocalResponse};
 use crate::policy::egress::{Egress, EgressError};
 use crate::upstream::pool::Pool;
 
 type Lookup = Pin<Box<dyn Future<Output = Result<Arc<Pool>, EgressError>> + Send>>;
 
+/// How an exchange begins.
+pub type Start = (Option<Arc<RuleTarget>>, Phase, Option<Box<PolicyState>>);
+
 pub enum Check {
+    /// The response is the rule's own, for a client that passes.
+    Auth(Box<Authorization>, Option<Box<LocalResponse>>),
     /// The filters' `request` hooks are running. The response is the rule's own, which they may
     /// replace.
     Filters(Option<Box<LocalResponse>>),
     /// A forward proxy is looking up the destination.
     Destination(Lookup),
+    ErrorPage(Box<PageFetch>),
+}
+
+#[inline]
+pub fn start_routed(
+    Routed {
+        target,
+        response,
+        authorization,
+        state,
+    }: Routed,
+) -> Start {
+    let phase = match authorization {
+        Some(authorization) => Phase::Checking(Check::Auth(authorization, response)),
+        None => Phase::New(response),
+    };
+    (target, phase, state)
 }
 
 /// Begins a request to a forward proxy, whose pool depends on the request's destination.
@@ -67,6 +90,19 @@ impl Exchange {
         client: &mut Client,
     ) -> Step {
         let checked = match &mut check {
+            Check::Auth(authorization, response) => match self.poll_auth(authorization, cx, client)
+            {
+                Poll::Ready(Ok(())) => return self.start(response.take(), client),
+                Poll::Ready(Err(refusal)) => {
+                    self.target = self.target.as_deref().map(RuleTarget::without_pool);
+                    Poll::Ready(Some(refusal))
+                }
+                Poll::Pending => Poll::Pending,
+            },
+            Check::ErrorPage(fetch) => match self.poll_error_page(fetch, cx, client) {
+                Poll::Ready(step) => return step,
+                Poll::Pending => Poll::Pending,
+            },
             Check::Filters(response) => self.poll_filters(response, cx, client),
             Check::Destination(lookup) => self.poll_destination(lookup, cx),
         };
@@ -83,6 +119,22 @@ impl Exchange {
             None if self.needs_buffering() => self.start_buffering(client),
             None => self.start_forwarding(None, client),
         }
+    }
+
+    /// The pool of the auth service limits the wait.
+    fn poll_auth(
+        &mut self,
+        authorization: &mut Authorization,
+        cx: &mut Context,
+        client: &mut Client,
+    ) -> Poll<Result<(), Box<LocalResponse>>> {
+        let polled = authorization.poll(cx, &mut self.request, &self.record, &mut self.policy);
+        if polled.is_pending() {
+            ready!(self.poll_client_gone(self.request.has_no_body(), cx, client));
+            return Poll::Ready(Err(Failure::ClientGone.into()));
+        }
+        self.upload.relay.clears_trailers = authorization.sets_headers();
+        polled
     }
 
     /// Returns the response, if the request goes to no backend.

@@ -50,6 +50,7 @@ impl Exchange {
         let options = if self.request.is_connect() {
             // A tunnel always gets a new connection, and never gives it back.
             LeaseOptions {
+                hash: retry::hash_of(&self.variables(), &pool_of(&self.target).settings),
                 needs_fresh: true,
                 ..LeaseOptions::default()
             }
@@ -72,11 +73,14 @@ impl Exchange {
         // An HTTP/2 backend can say that it has not acted on a request, and then any request can be
         // sent again.
         let may_be_resent = self.is_idempotent || pool.protocol == PoolProtocol::Http2;
-        let replay_limit = may_be_resent.then_some(pool.retries.replay_buffer.bytes());
+        let replay_limit =
+            (may_be_resent || self.mirrors_body()).then_some(pool.retries.replay_buffer.bytes());
+        let clears_trailers = self.upload.relay.clears_trailers;
         self.upload = match body {
             Some(body) => Upload::buffered(body, replay_limit),
             None => Upload::streamed(self.request.framing, self.max_body_size(), replay_limit),
         };
+        self.upload.relay.clears_trailers = clears_trailers;
         self.upload.take_arrived(client.stream)
     }
 
@@ -88,7 +92,9 @@ impl Exchange {
         let pool = &pool_of(&self.target).settings;
         let is_repeatable = self.is_idempotent && self.upload.is_repeatable();
         LeaseOptions {
-            hash: retry::hash_of(&self.request, self.record.client, pool),
+            hash: self
+                .affinity_key()
+                .or_else(|| retry::hash_of(&self.variables(), pool)),
             // Without retries, no request may risk a connection that the backend is about to close.
             is_repeatable: is_repeatable && pool.retries.max.get() > 0,
             may_pipeline: is_repeatable
@@ -229,7 +235,21 @@ impl Exchange {
     ) -> Step {
         if self.request.is_connect() {
             self.count_response(200, client);
-            return Step::Done(into_tunnel(backend, CONNECTION_ESTABLISHED));
+            // The client of a TLS or TCP route has sent no CONNECT.
+            let is_asked = self
+                .target
+                .as_ref()
+                .is_some_and(|target| target.is_forward_proxy);
+            let mut next = into_tunnel(
+                backend,
+                if is_asked {
+                    CONNECTION_ESTABLISHED
+                } else {
+                    b""
+                },
+            );
+            self.pass_slot_to(&mut next);
+            return Step::Done(next);
         }
         backend.set_client(client.backends);
         self.upload
@@ -250,6 +270,9 @@ impl Exchange {
         let pool = pool_of(&self.target);
         let is_unprocessed = matches!(failure, Failure::Backend(BackendError::Unprocessed));
         if !self.may_resend(is_unprocessed) || !self.retries.should_retry(&failure, pool) {
+            if matches!(failure, Failure::Backend(_)) {
+                self.send_mirrors();
+            }
             return self.fail(failure, client);
         }
         let pool = pool.name();

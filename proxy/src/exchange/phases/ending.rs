@@ -157,6 +157,13 @@ impl Drop for Exchange {
             filters.log(&self.request, &self.record);
         }
         let target = self.target.as_deref();
+        if let Some(span) = self.policy.as_mut().and_then(|state| state.span.take()) {
+            span.finish(
+                &self.request,
+                &self.record,
+                target.map_or("", |it| &it.route.name),
+            );
+        }
         if access::is_enabled() && !target.is_some_and(|target| target.options.skips_access_log) {
             let entry = Entry {
                 request: Some(&self.request),

@@ -16,6 +16,8 @@ mod checking;
 mod connecting;
 mod ending;
 mod moving;
+mod pacing;
+mod policies;
 mod responding;
 mod snapshot;
 mod streaming;
@@ -26,7 +28,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rota_http::RequestHead;
+use rota_http::{RequestHead, RequestSource};
 use rota_protocol::config::Reuse;
 use rota_protocol::measurements::Shard;
 use serde::{Deserialize, Serialize};
@@ -39,12 +41,13 @@ pub use self::snapshot::ExchangeSnapshot;
 use self::streaming::Download;
 use super::relay::BodyRelay;
 use super::retry::{self, Retries};
-use super::rules::{Routed, RuleTarget};
+use super::rules::{Peer, PolicyState, RuleTarget};
 use super::upload::Upload;
 use super::{Client, DisconnectWatch, ListenerConfig, LocalResponse, NextStep, ProgressTimeout};
 use crate::budget::Charge;
 use crate::filter::FilterRun;
 use crate::os::timer::FOREVER;
+use crate::policy::parse_head;
 use crate::telemetry::RequestRecord;
 use crate::telemetry::metrics::UnroutedGuard;
 use crate::upstream::pool::{LeaseOptions, Pool};
@@ -54,14 +57,15 @@ use crate::upstream::pool::{LeaseOptions, Pool};
 /// Make it from a head, and [`poll`](Self::poll) it with the same client until it is ready. However
 /// it ends, it is logged when it is dropped, by the worker that it has moved to last.
 ///
-/// All its state is in this struct. Only a filter's `request` hook, a DNS lookup and a dial run as
-/// futures, and each of those can be dropped without losing the request.
+/// All its state is in this struct. Only the checks and a dial run as futures. A dial can be
+/// dropped without losing the request, and a check has to end before the request can move.
 pub struct Exchange {
     phase: Phase,
     request: RequestHead,
     /// `None` if no rule has taken the request.
     target: Option<Arc<RuleTarget>>,
     filters: Option<Box<FilterRun>>,
+    policy: Option<Box<PolicyState>>,
     record: RequestRecord,
     upload: Upload,
     response_relay: BodyRelay,
@@ -84,7 +88,8 @@ pub struct Exchange {
 enum Phase {
     /// The request has been routed. It has a response already if it goes to no backend.
     New(Option<Box<LocalResponse>>),
-    /// Filters, or a forward proxy's lookup, decide whether the request may go on.
+    /// Authentication, filters or a forward proxy's lookup decide whether the request may go on, or
+    /// an error page is being fetched.
     Checking(Check),
     /// The whole body is read before a backend is asked.
     Buffering(Box<BodyBuffer>),
@@ -125,21 +130,51 @@ enum Sent {
 
 impl Exchange {
     /// Routes `request`, which has come from `peer`.
-    pub fn new(
-        mut request: RequestHead,
-        config: &ListenerConfig,
-        peer: IpAddr,
-        is_tls: bool,
-    ) -> Self {
+    pub fn new(mut request: RequestHead, config: &ListenerConfig, peer: Peer) -> Self {
         let _guard = UnroutedGuard;
-        let source = config.source_of(&request, peer, is_tls);
-        let (target, phase) = match &config.egress {
-            Some(egress) => checking::start_lookup(egress, peer, &mut request),
-            None => {
-                let Routed { target, response } = config.route(&mut request, source);
-                (target, Phase::New(response))
+        let source = config.source_of(&request, peer.address, peer.is_tls);
+        let (target, phase, policy) = match &config.egress {
+            Some(egress) => {
+                let (target, phase) = checking::start_lookup(egress, peer.address, &mut request);
+                (target, phase, None)
             }
+            None => checking::start_routed(config.route(&mut request, source, peer)),
         };
+        Self::routed(request, config, source, (target, phase, policy))
+    }
+
+    /// Makes the request that gets a backend for a connection of a TLS or TCP route. It is a CONNECT
+    /// that ends in a tunnel. Also returns whether that backend wants a PROXY header.
+    pub fn for_stream(
+        server_name: Option<&str>,
+        port: u16,
+        config: &ListenerConfig,
+        address: IpAddr,
+    ) -> Option<(Self, bool)> {
+        let rule = config.stream_rule(server_name)?;
+        let authority = format!("{}:{port}", server_name.unwrap_or(&config.name));
+        let text = format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n");
+        let mut request = parse_head(text.as_bytes()).ok()?;
+        let peer = Peer {
+            address,
+            is_tls: false,
+            identity: None,
+        };
+        let source = config.source_of(&request, address, false);
+        let start = checking::start_routed(rule.apply(&mut request, source, peer, None));
+        Some((
+            Self::routed(request, config, source, start),
+            rule.sends_proxy_protocol,
+        ))
+    }
+
+    #[inline]
+    fn routed(
+        request: RequestHead,
+        config: &ListenerConfig,
+        source: RequestSource,
+        (target, phase, policy): checking::Start,
+    ) -> Self {
         let record = RequestRecord::new(source.client, source.is_secure);
         let filters = target.as_ref().and_then(|target| {
             Some(FilterRun::new(
@@ -153,6 +188,7 @@ impl Exchange {
             request,
             target,
             filters,
+            policy,
             upload: Upload::default(),
             response_relay: BodyRelay::default(),
             sent: Sent::Nothing,
@@ -209,11 +245,14 @@ impl Exchange {
     }
 
     /// Tells whether a new request can run at the same time as others of its client. Such a request
-    /// may have to be [restarted](Self::restart), so it must be safe to repeat and have no filters.
+    /// may have to be [restarted](Self::restart), so it must be safe to repeat, and have no
+    /// filters, policies or place in a limit.
     pub fn may_overlap(&self) -> bool {
         let request = &self.request;
         matches!(self.phase, Phase::New(None))
             && self.filters.is_none()
+            && self.policies().is_none()
+            && self.policy.is_none()
             && request.has_safe_method()
             && request.has_no_body()
             && request.keep_alive

@@ -38,8 +38,20 @@ impl Exchange {
             }
             if let Some(replacement) = self.report_failure(failure, client) {
                 response = *replacement;
+            } else if failure.limit().is_none() {
+                // An overloaded proxy fetches no page.
+                return self.send_error(response, is_request_read, client);
             }
         }
+        self.send_local(response, is_request_read, client)
+    }
+
+    pub(super) fn send_local(
+        &mut self,
+        response: LocalResponse,
+        is_request_read: bool,
+        client: &mut Client,
+    ) -> Step {
         let (mut head, body) = response.to_message(Some(&self.request));
         let is_memory_tight = self.is_memory_tight(client);
         let filter = match self
@@ -87,6 +99,7 @@ impl Exchange {
         is_request_read: bool,
         client: &mut Client,
     ) -> NextStep {
+        self.edit_final_head(head);
         if let Some(target) = &self.target {
             target.add_hsts(head, self.record.is_secure);
         }

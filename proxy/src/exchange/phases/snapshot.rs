@@ -12,6 +12,7 @@ use super::streaming::{BodySource, Download, LocalBody};
 use super::{Exchange, Phase, Sent};
 use crate::exchange::grpc::CallStatus;
 use crate::exchange::relay::{BodyRelay, RelaySnapshot};
+use crate::exchange::rules::{PolicySnapshot, PolicyState};
 use crate::exchange::snapshot::{RetriesSnapshot, TargetSnapshot, UploadSnapshot};
 use crate::exchange::spill::{SpillSnapshot, SpillWriter};
 use crate::exchange::{
@@ -31,6 +32,8 @@ pub struct ExchangeSnapshot {
     request: RequestSnapshot,
     target: Option<TargetSnapshot>,
     filters: Option<FilterRunSnapshot>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    policy: Option<PolicySnapshot>,
     record: RecordSnapshot,
     upload: UploadSnapshot,
     response_relay: RelaySnapshot,
@@ -105,6 +108,7 @@ impl Exchange {
                 .as_deref()
                 .map(FilterRun::snapshot)
                 .transpose()?,
+            policy: self.policy.as_deref().map(PolicyState::snapshot),
             record: self.record.snapshot(),
             upload: UploadSnapshot::of(&self.upload, attachments)?,
             response_relay: self.response_relay.snapshot(),
@@ -148,6 +152,7 @@ impl Exchange {
             retries: snapshot.retries.restore(pool),
             target,
             filters,
+            policy: snapshot.policy.map(PolicyState::restore),
             upload: snapshot
                 .upload
                 .restore(record.client, &mut restorer.attachments)?,

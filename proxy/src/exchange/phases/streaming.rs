@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use rota_http::{BodyQueue, Event, Reset, ResponseHead};
 
+use super::pacing::OneRead;
 use super::{Exchange, Phase, Step};
 use crate::exchange::grpc::CallStatus;
 use crate::exchange::relay::RelayError;
@@ -91,6 +92,19 @@ impl Exchange {
             }
             BodySource::Local(body) => body,
         };
+        let mut paced;
+        let body: &mut dyn Source<ResponseHead> =
+            match self.policies().and_then(|it| it.bandwidth()) {
+                None => body,
+                Some(limit) => {
+                    ready!(self.poll_pause(limit, cx, client))?;
+                    paced = OneRead {
+                        body,
+                        has_read: false,
+                    };
+                    &mut paced
+                }
+            };
         let observe = |event: &Event<&ResponseHead>| call.observe(event);
         let relayed = match (filter, &mut self.filters) {
             (Some(filter), Some(run)) => {

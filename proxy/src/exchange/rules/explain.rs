@@ -97,7 +97,11 @@ fn choose_listener<'a>(
         .iter()
         .filter(|(_, listener)| match name {
             Some(name) => listener.name == name,
-            None => listener.egress.is_none() && listener.tls.is_some() == url.is_https,
+            None => {
+                listener.egress.is_none()
+                    && !listener.is_tcp
+                    && listener.tls.is_some() == url.is_https
+            }
         })
         .min_by_key(|(port, _)| *port != url.explicit_port().unwrap_or(default_port));
     if let Some((_, listener)) = chosen {

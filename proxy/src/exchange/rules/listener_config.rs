@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_http::{Accounting, HeadError, HeadLimits, RequestHead, RequestSource};
-use rota_protocol::config::{self, Cidr, Config, HeaderBuffers, ListenerProtocol, ProxyProtocol};
+use rota_protocol::config::{
+    self, Cidr, Config, HeaderBuffers, ListenerProtocol, ProxyProtocol, RouteProtocol, Tracing,
+};
 use rota_protocol::inspect::{Explanation, Matched, Outcome};
-use rustls::ServerConfig;
+use rustls::{DistinguishedName, ServerConfig};
 
+use super::Peer;
 use super::route_set::ListenerTables;
 use super::rule::{Routed, Rule};
 use crate::exchange::{Failure, LocalResponse};
@@ -33,12 +36,23 @@ pub struct ListenerConfig {
     pub max_response_head: usize,
     pub proxy_protocol: Option<ProxyProtocol>,
     pub tls: Option<Arc<ServerConfig>>,
+    pub is_tcp: bool,
+    tracing: Option<Arc<Tracing>>,
     /// The limit for all listeners and workers together.
     pub max_connections: u32,
     trusted_proxies: Vec<Cidr>,
     rules: RouteTable<Rule>,
     /// Set for a forward proxy, which has no rules.
     pub egress: Option<Arc<Egress>>,
+}
+
+/// What becomes of a TLS connection, by its server name.
+pub enum Handshake {
+    Plain,
+    /// The client is asked for a certificate from one of these CAs.
+    WithCertificate(Vec<DistinguishedName>),
+    /// The connection goes to a backend as it is.
+    Passthrough,
 }
 
 impl ListenerConfig {
@@ -68,6 +82,8 @@ impl ListenerConfig {
             max_response_head: buffers.max_response_head_size.bytes(),
             proxy_protocol: listener.proxy_protocol.clone(),
             tls: None,
+            is_tcp: listener.protocol == ListenerProtocol::Tcp,
+            tracing: config.tracing.clone().map(Arc::new),
             max_connections: config.max_connections.get(),
             trusted_proxies: config.trusted_proxies.clone(),
             rules: RouteTable::default(),
@@ -95,14 +111,30 @@ impl ListenerConfig {
     }
 
     /// Finds the rule for `request`, and applies it.
-    pub fn route(&self, request: &mut RequestHead, source: RequestSource) -> Routed {
+    pub fn route(&self, request: &mut RequestHead, source: RequestSource, peer: Peer) -> Routed {
         match self.find_rule(request) {
-            Ok(rule) => rule.apply(request, source),
+            Ok(rule) => rule.apply(request, source, peer, self.tracing.as_deref()),
             Err(failure) => Routed {
-                target: None,
                 response: Some(failure.into()),
+                ..Routed::default()
             },
         }
+    }
+
+    pub fn handshake_for(&self, server_name: Option<&str>) -> Handshake {
+        let Some(rule) = self.rules.find_for_connection(server_name) else {
+            return Handshake::Plain;
+        };
+        rule.certificate_check()
+            .map_or(Handshake::Passthrough, |it| {
+                Handshake::WithCertificate(it.hints())
+            })
+    }
+
+    /// Returns the rule of a TLS or TCP route for a connection that is passed on whole.
+    pub(in crate::exchange) fn stream_rule(&self, server_name: Option<&str>) -> Option<&Rule> {
+        let rule = self.rules.find_for_connection(server_name)?;
+        (rule.protocol != RouteProtocol::Http).then_some(rule)
     }
 
     /// Finds the pool for a backend connection that has come from another worker with its client.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rota_http::ResponseHead;
 
+use super::Policies;
 use crate::filter::Chain;
 use crate::telemetry::metrics::{Responder, ResponseMetrics, RouteMetrics};
 use crate::upstream::pool::Pool;
@@ -14,6 +15,7 @@ pub struct RuleTarget {
     pub route: Arc<RouteMetrics>,
     pub responses: Arc<ResponseMetrics>,
     pub filters: Option<Chain>,
+    pub policies: Option<Arc<Policies>>,
     /// `None` if the proxy responds by itself.
     pub pool: Option<Arc<Pool>>,
     pub is_forward_proxy: bool,
@@ -41,6 +43,7 @@ impl RuleTarget {
             route: route.clone(),
             responses: route.responses(responder),
             filters,
+            policies: None,
             pool: None,
             is_forward_proxy: false,
             options,
@@ -57,12 +60,15 @@ impl RuleTarget {
 
     /// Makes the target for a request of this rule that the proxy ends up responding to.
     pub fn without_pool(&self) -> Arc<Self> {
-        Arc::new(Self::new(
-            &self.route,
-            Responder::Proxy,
-            self.filters.clone(),
-            self.options,
-        ))
+        Arc::new(Self {
+            policies: self.policies.clone(),
+            ..Self::new(
+                &self.route,
+                Responder::Proxy,
+                self.filters.clone(),
+                self.options,
+            )
+        })
     }
 
     /// Adds the route's HSTS policy, unless the backend or a filter has set one. None is sent in

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Restorer;
 use crate::exchange::ListenerConfig;
-use crate::exchange::rules::{RuleOptions, RuleTarget};
+use crate::exchange::rules::{Policies, RuleOptions, RuleTarget};
 use crate::filter::Chain;
 use crate::telemetry::metrics::{Responder, RouteMetrics};
 use crate::upstream::pool::Pool;
@@ -25,6 +25,8 @@ pub struct TargetSnapshot {
     /// Whether the response is the rule's own `respond`.
     is_fixed_response: bool,
     filters: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    policies: Option<Bytes>,
     max_body_size: Option<u64>,
     buffers_request_body: bool,
     skips_access_log: bool,
@@ -50,6 +52,7 @@ impl TargetSnapshot {
             is_forward_proxy: target.is_forward_proxy,
             is_fixed_response: target.responses.responder == Responder::Config,
             filters: target.filters.as_ref().map(|chain| chain.settings.clone()),
+            policies: target.policies.as_ref().map(|it| it.settings.clone()),
             max_body_size: target.options.max_body_size,
             buffers_request_body: target.options.buffers_request_body,
             skips_access_log: target.options.skips_access_log,
@@ -90,7 +93,12 @@ impl TargetSnapshot {
             skips_access_log: self.skips_access_log,
             sends_hsts: self.sends_hsts,
         };
+        let policies = self
+            .policies
+            .as_ref()
+            .map(|it| Policies::restore(it, restorer.pools));
         let target = Arc::new(RuleTarget {
+            policies: policies.transpose()?.flatten(),
             pool: self
                 .pool
                 .as_ref()

@@ -11,6 +11,7 @@ use crate::exchange::{ListenerConfig, NextStep, Tunnel};
 use crate::net::attachments::Attachments;
 use crate::net::socket::Output;
 use crate::os::moment::Micros;
+use crate::policy::limits::Slot;
 use crate::upstream::pool::ConnectionSnapshot;
 
 #[derive(Serialize, Deserialize)]
@@ -20,6 +21,8 @@ pub struct TunnelSnapshot {
     idle_timeout: Option<Micros>,
     to_backend: DirectionSnapshot,
     to_client: DirectionSnapshot,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    slot: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +63,7 @@ impl TunnelSnapshot {
             idle_timeout: tunnel.idle_timeout.map(Micros::from),
             to_backend: direction(&tunnel.to_backend),
             to_client: direction(&tunnel.to_client),
+            slot: tunnel.slot.as_ref().map(Slot::key),
         }))
     }
 
@@ -83,6 +87,7 @@ impl TunnelSnapshot {
             idle_timeout: self.idle_timeout.map(Micros::into),
             to_backend: direction(self.to_backend),
             to_client: direction(self.to_client),
+            slot: self.slot.and_then(Slot::restore),
         }))
     }
 }

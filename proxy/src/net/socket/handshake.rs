@@ -4,10 +4,10 @@ use std::future::poll_fn;
 use std::io::{ErrorKind, Result};
 use std::sync::Arc;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use rota_tls::{Handshake, HelloReader};
 use rustls::pki_types::ServerName;
-use rustls::server::ClientHello;
+use rustls::server::Accepted;
 use rustls::{ClientConfig, ServerConfig};
 
 use super::tls::{Tls, io_error};
@@ -17,33 +17,40 @@ use super::{Layer, Socket, Written};
 const READ_SIZE: usize = 8 << 10;
 
 impl Socket {
-    /// Does a server's handshake, which begins with any input that has been read already.
-    pub async fn accept_tls(
-        mut self,
-        choose_config: impl FnOnce(&ClientHello) -> Arc<ServerConfig>,
-    ) -> Result<Self> {
-        let config = {
-            let mut reader = HelloReader::default();
-            let hello = self.converse(|input, output| reader.read(input, output));
-            choose_config(&hello.await?.client_hello())
-        };
-        self.shake_hands(Handshake::server(config).map_err(io_error)?)
+    /// Reads a client's first message, and leaves it in the input.
+    pub async fn read_hello(&mut self) -> Result<Accepted> {
+        let mut reader = HelloReader::default();
+        self.converse(|input, output| reader.read(input, output))
             .await
+    }
+
+    /// Does a server's handshake, which begins with any input that has been read already. Also
+    /// returns the client's certificates.
+    pub async fn accept_tls(mut self, config: Arc<ServerConfig>) -> Result<(Self, Vec<Bytes>)> {
+        let mut handshake = Handshake::server(config).map_err(io_error)?;
+        self.shake_hands(&mut handshake).await?;
+        let chain = handshake.peer_certificates().iter();
+        let chain = chain.map(|der| Bytes::copy_from_slice(der)).collect();
+        Ok((self.into_tls(handshake)?, chain))
     }
 
     /// Does a client's handshake.
     pub async fn connect_tls(
-        self,
+        mut self,
         config: Arc<ClientConfig>,
         name: ServerName<'static>,
     ) -> Result<Self> {
-        self.shake_hands(Handshake::client(config, name).map_err(io_error)?)
+        let mut handshake = Handshake::client(config, name).map_err(io_error)?;
+        self.shake_hands(&mut handshake).await?;
+        self.into_tls(handshake)
+    }
+
+    async fn shake_hands(&mut self, handshake: &mut Handshake) -> Result<()> {
+        self.converse(|input, output| Ok(handshake.advance(input, output)?.then_some(())))
             .await
     }
 
-    async fn shake_hands(mut self, mut handshake: Handshake) -> Result<Self> {
-        self.converse(|input, output| Ok(handshake.advance(input, output)?.then_some(())))
-            .await?;
+    fn into_tls(mut self, handshake: Handshake) -> Result<Self> {
         let Layer::Cleartext(stream) = self.layer else {
             return Err(ErrorKind::Unsupported.into());
         };

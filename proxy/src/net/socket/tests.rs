@@ -56,7 +56,9 @@ async fn secure<Far: AsyncRead + AsyncWrite + Unpin>(
 
     let connector = TlsConnector::from(Arc::new(client));
     let connect = connector.connect("localhost".try_into().unwrap(), far);
-    tokio::try_join!(socket.accept_tls(|_| server.into()), connect).unwrap()
+    let ((server, _), client) =
+        tokio::try_join!(socket.accept_tls(server.into()), connect).unwrap();
+    (server, client)
 }
 
 fn encoded_snapshot(socket: &Socket) -> SocketSnapshot {

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rota_protocol::config::Certificate;
-use rustls::ServerConfig;
 use rustls::client::verify_server_name;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
@@ -12,8 +11,10 @@ use rustls::server::{
     ClientHello, NoServerSessionStorage, ParsedCertificate, ProducesTickets, ResolvesServerCert,
 };
 use rustls::sign::CertifiedKey;
+use rustls::{DistinguishedName, ServerConfig};
 use tracing::{debug, info, warn};
 
+use super::clients::KeyOwner;
 use super::key_exchange;
 use super::tickets::Ticketer;
 use crate::ipc::TicketKey;
@@ -90,7 +91,11 @@ impl Certificates {
     /// Builds the config of an HTTPS listener that serves the certificates of `table`.
     pub fn server_config(&self, table: SniTable<CertifiedKey>) -> Arc<ServerConfig> {
         let resolver = Arc::new(SniResolver(table));
-        build_config(&key_exchange::FAST, resolver, self.ticketer.clone())
+        build_config(
+            &key_exchange::FAST,
+            resolver,
+            Clients::Anonymous(self.ticketer.clone()),
+        )
     }
 
     /// Returns `None` unless `name` is that of a valid certificate.
@@ -99,33 +104,58 @@ impl Certificates {
     }
 }
 
-/// Returns the listener's config, or a copy with all key exchange groups if the client needs them.
-pub fn config_for_client(hello: &ClientHello, listener: Arc<ServerConfig>) -> Arc<ServerConfig> {
+/// Returns the listener's config, or a copy for a client that needs all key exchange groups, or that
+/// is to be asked for a certificate from one of the CAs in `hints`.
+pub fn config_for_client(
+    hello: &ClientHello,
+    listener: Arc<ServerConfig>,
+    hints: Option<Vec<DistinguishedName>>,
+) -> Arc<ServerConfig> {
     let groups = hello.named_groups();
-    if !groups.is_some_and(key_exchange::needs_slow_group) {
+    let provider = if groups.is_some_and(key_exchange::needs_slow_group) {
+        debug!(
+            ?groups,
+            "enabling the slow key exchange groups for a client"
+        );
+        &key_exchange::ALL
+    } else if hints.is_some() {
+        &key_exchange::FAST
+    } else {
         return listener;
-    }
-    debug!(
-        ?groups,
-        "enabling the slow key exchange groups for a client"
+    };
+    let clients = hints.map_or_else(
+        || Clients::Anonymous(listener.ticketer.clone()),
+        Clients::Asked,
     );
-    let resolver = listener.cert_resolver.clone();
-    build_config(&key_exchange::ALL, resolver, listener.ticketer.clone())
+    build_config(provider, listener.cert_resolver.clone(), clients)
+}
+
+enum Clients {
+    Anonymous(Arc<dyn ProducesTickets>),
+    /// Such a handshake is never resumed, so each connection proves that it has the key.
+    Asked(Vec<DistinguishedName>),
 }
 
 fn build_config(
     provider: &Arc<CryptoProvider>,
     resolver: Arc<dyn ResolvesServerCert>,
-    ticketer: Arc<dyn ProducesTickets>,
+    clients: Clients,
 ) -> Arc<ServerConfig> {
-    let mut config = ServerConfig::builder_with_provider(provider.clone())
+    let builder = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
-        .expect("the provider has ciphers for TLS 1.2 and 1.3")
-        .with_no_client_auth()
-        .with_cert_resolver(resolver);
+        .expect("the provider has ciphers for TLS 1.2 and 1.3");
+    let mut config = match clients {
+        Clients::Asked(hints) => builder
+            .with_client_cert_verifier(KeyOwner::new(hints))
+            .with_cert_resolver(resolver),
+        Clients::Anonymous(ticketer) => {
+            let mut config = builder.with_no_client_auth().with_cert_resolver(resolver);
+            config.ticketer = ticketer;
+            config
+        }
+    };
     config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
     // Sessions are stored only in tickets, so that any worker can resume them.
-    config.ticketer = ticketer;
     config.session_storage = Arc::new(NoServerSessionStorage {});
     rota_tls::configure_server(&mut config);
     Arc::new(config)

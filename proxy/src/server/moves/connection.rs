@@ -93,9 +93,10 @@ impl Connection {
             backends.freeze_signal().inspect(|signal| signal.lower());
             return Some(self);
         }
-        // A plain offer cannot carry a client's `PerClient` TLS connections, or where a WebSocket's
-        // frame ends. Those are lost if a worker runs 0.1.0, which reads nothing else.
-        let needs_snapshot = backends.has_tls() || self.tunnel().is_some_and(Tunnel::is_websocket);
+        // A plain offer cannot carry a client's `PerClient` TLS connections, where a WebSocket's
+        // frame ends, or what a tunnel counts against. Those are lost if a worker runs 0.1.0, which reads nothing else.
+        let has_state = |tunnel: &Tunnel| tunnel.is_websocket() || tunnel.slot.is_some();
+        let needs_snapshot = backends.has_tls() || self.tunnel().is_some_and(has_state);
         let is_plain = self.is_cleartext_http1()
             && !matches!(self.activity, Activity::Requests(_))
             && !(needs_snapshot && server.counters.all_take_transfers());

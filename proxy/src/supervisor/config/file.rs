@@ -17,12 +17,14 @@ use crate::filter::Chain;
 use crate::telemetry::metrics::RouteMetrics;
 
 /// The fields that hold PEM: the section, a JSON pointer into each of its entries, and the name.
-const PEM_FIELDS: [(&str, &str, &str); 5] = [
+const PEM_FIELDS: [(&str, &str, &str); 7] = [
     ("certificates", "", "chain"),
     ("certificates", "", "key"),
     ("pools", "/tls", "ca"),
     ("pools", "/tls/clientCertificate", "chain"),
     ("pools", "/tls/clientCertificate", "key"),
+    ("routes", "/tls/clientCertificates", "ca"),
+    ("routes", "/tls/clientCertificates", "crl"),
 ];
 
 /// Reads config files. It remembers the regexes and certificates of the last valid one, and checks
@@ -118,13 +120,18 @@ fn read_bounded(path: &Path) -> Result<Vec<u8>> {
 /// [`PEM_FIELDS`]. Paths are relative to `folder`.
 fn inline_pem_files(config: &mut Value, folder: &Path) -> Result<()> {
     for (section, pointer, field) in PEM_FIELDS {
-        let Some(Value::Object(entries)) = config.get_mut(section) else {
-            continue;
+        let entries: Vec<_> = match config.get_mut(section) {
+            Some(Value::Object(map)) => map
+                .iter_mut()
+                .map(|(name, it)| (format!(".{name}"), it))
+                .collect(),
+            Some(Value::Array(list)) => (0..).map(|index| format!("[{index}]")).zip(list).collect(),
+            _ => continue,
         };
         for (name, entry) in entries {
             if let Some(Value::Object(fields)) = entry.pointer_mut(pointer) {
                 inline_pem_file(fields, field, folder).with_context(|| {
-                    format!("{section}.{name}{}.{field}File", pointer.replace('/', "."))
+                    format!("{section}{name}{}.{field}File", pointer.replace('/', "."))
                 })?;
             }
         }

@@ -17,12 +17,24 @@ const MAX_DEPTH: usize = 32;
 const ANY: &str = "*";
 
 /// Where users put credentials. Response headers are not listed, since every client sees those.
-const CREDENTIAL_PATHS: [&str; 5] = [
+const CREDENTIAL_PATHS: [&str; 11] = [
+    "config.routes.*.rules.*.basicAuth.users.*",
+    "config.routes.*.rules.*.externalAuth.requestHeaders.*.value",
+    "config.routes.*.rules.*.errorPages.requestHeaders.*.value",
+    "config.routes.*.rules.*.mirrors.*.requestHeaders.*.value",
+    "config.routes.*.rules.*.headerRules.request.*.value",
+    "config.routes.*.rules.*.match.cookies.*.value",
     "config.routes.*.rules.*.match.headers.*.value",
     "config.routes.*.rules.*.requestHeaders.set.*",
     "config.routes.*.rules.*.requestHeaders.add.*",
     "config.routes.*.rules.*.filters.*.settings.*",
     "config.pools.*.backends.*.setHeaders.*",
+];
+
+/// Paths with a query, which may have a token.
+const TARGET_PATHS: [&str; 2] = [
+    "config.routes.*.rules.*.externalAuth.path",
+    "config.routes.*.rules.*.mirrors.*.path",
 ];
 
 /// Returns the config as JSON, with each secret replaced by [`HIDDEN`].
@@ -31,8 +43,8 @@ pub fn redact(published: &PublishedConfig) -> Result<String> {
     Ok(redacted.get().to_owned())
 }
 
-fn is_credential(path: &[&str]) -> bool {
-    CREDENTIAL_PATHS.iter().any(|pattern| {
+fn is_one_of(patterns: &[&str], path: &[&str]) -> bool {
+    patterns.iter().any(|pattern| {
         let mut parts = pattern.split('.');
         let matches = |key: &&str| parts.next().is_some_and(|part| part == ANY || part == *key);
         path.iter().all(matches) && parts.next().is_none()
@@ -41,7 +53,7 @@ fn is_credential(path: &[&str]) -> bool {
 
 /// Redacts `json`, which the keys in `path` lead to.
 fn redact_value(json: &RawValue, path: &[&str]) -> Result<Box<RawValue>> {
-    if path.len() > MAX_DEPTH || is_credential(path) {
+    if path.len() > MAX_DEPTH || is_one_of(&CREDENTIAL_PATHS, path) {
         return to_raw_value(HIDDEN);
     }
     let text = json.get();
@@ -50,6 +62,10 @@ fn redact_value(json: &RawValue, path: &[&str]) -> Result<Box<RawValue>> {
         Some(b'[') => redact_list(serde_json::from_str(text)?, path),
         Some(b'"') => match serde_json::from_str::<String>(text)? {
             pem if pem.contains("PRIVATE KEY") => to_raw_value(&only_certificates(&pem)),
+            target if is_one_of(&TARGET_PATHS, path) => match target.split_once('?') {
+                Some((start, _)) => to_raw_value(&format!("{start}?{HIDDEN}")),
+                None => Ok(json.to_owned()),
+            },
             _ => Ok(json.to_owned()),
         },
         _ => Ok(json.to_owned()),

@@ -155,7 +155,12 @@ fn less_loaded(next: usize, keys: &[usize], endpoints: &Slab<Endpoint>) -> usize
 /// Scores an endpoint for weighted rendezvous hashing, where the highest score wins. When an
 /// endpoint comes or goes, only its own hashes move. Old and new workers must agree, so this
 /// function must never change.
+///
+/// An endpoint always wins its own hash, which is how an affinity cookie names it.
 fn hash_score(hash: u64, endpoint: &Endpoint) -> f64 {
+    if hash == endpoint.config.target.hash_seed {
+        return f64::INFINITY;
+    }
     let bits = xxh3_64_with_seed(&hash.to_le_bytes(), endpoint.config.target.hash_seed) >> 12;
     let uniform = (bits as f64 + 0.5) / (1u64 << 52) as f64;
     f64::from(endpoint.config.weight) / -uniform.ln()

@@ -9,7 +9,7 @@ use super::Target;
 pub struct LeaseOptions {
     /// Whose turn the request takes in the queue.
     pub client: Option<IpAddr>,
-    /// The hash that chooses the endpoint, in a pool with `ConsistentHash`.
+    /// The hash that chooses the endpoint, from a pool's `hashOn` or a rule's affinity.
     pub hash: Option<u64>,
     /// The endpoint that a filter has chosen. This is ignored once that endpoint is unusable.
     pub target: Option<Arc<Target>>,

@@ -22,7 +22,7 @@ pub struct Target {
     /// The backend's name in TLS, unless the pool's `tls` sets one.
     pub(super) server_name: Option<String>,
     /// The seed for consistent hashing, which is the same on every worker, node and release.
-    pub(super) hash_seed: u64,
+    pub hash_seed: u64,
 }
 
 impl Target {

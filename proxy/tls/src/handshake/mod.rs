@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BytesMut};
 use rustls::client::UnbufferedClientConnection;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::UnbufferedServerConnection;
 use rustls::unbuffered::{ConnectionState, EncodeError, UnbufferedStatus};
 use rustls::{ClientConfig, CommonState, ContentType, Error, InvalidMessage, ServerConfig, Side};
@@ -87,6 +87,11 @@ impl Handshake {
                 return Ok(is_complete);
             }
         }
+    }
+
+    /// The peer's certificate and its intermediates, once the handshake is complete.
+    pub fn peer_certificates(&self) -> &[CertificateDer<'static>] {
+        self.state().peer_certificates().unwrap_or_default()
     }
 
     pub fn finish(self) -> Result<Session, Error> {

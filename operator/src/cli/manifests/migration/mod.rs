@@ -1,56 +1,50 @@
-//! `render --ingress-class`: finds what would behave differently if Rota took over from
-//! ingress-nginx.
+//! Finds what would behave differently if Rota took over from ingress-nginx. `check` does it for
+//! `render --ingress-class`, with the user's fleet, and `plan` for `kubectl rota migrate`.
 //!
 //! A difference is an error, even where a running operator only warns. A problem that exists under
 //! both controllers is a warning.
 
+mod controller;
+mod plan;
 mod settings;
+mod values;
+mod verdict;
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+pub use self::controller::{LABEL, has_label, named_config_maps};
+pub use self::plan::{Plan, plan};
+pub use self::verdict::{Outcome, Verdict};
 use super::Messages;
 use super::catalog::Catalog;
 use super::files::Document;
 use crate::controller::pipeline::Output;
-use crate::resources::{API_VERSION, FleetSpec, Key, Problem, Reason};
+use crate::resources::{API_VERSION, Key, Reason};
 use crate::sources::ingress::Ingress;
-
-pub use self::settings::is_controller_config;
 
 /// The reasons that only mean that a Secret or the endpoints are not in the files. The check does
 /// not need those, so it ignores these reasons.
-pub const MISSING_INPUT: [Reason; 2] = [Reason::CertificateNotFound, Reason::NoEndpoints];
-
-/// The problems that ingress-nginx handles in the same way as Rota.
-const UNCHANGED: [Reason; 6] = [
-    Reason::InvalidAnnotation,
-    Reason::PathUnused,
-    Reason::ServiceNotFound,
-    Reason::PortNotFound,
-    Reason::CertificateMismatch,
-    Reason::CertificateExpired,
+pub const MISSING_INPUT: [Reason; 5] = [
+    Reason::CaNotFound,
+    Reason::CertificateNotFound,
+    Reason::NoEndpoints,
+    Reason::PoolUnusable,
+    Reason::UsersNotFound,
 ];
 
 /// Adds a default ProxyFleet, so that the check can run before anybody has written one.
-pub fn assume_fleet(catalog: &mut Catalog, name: Option<&str>, messages: &mut Messages) {
-    let listeners = json!([
+pub(super) fn assume_fleet(catalog: &mut Catalog, name: Option<&str>, messages: &mut Messages) {
+    let spec = json!({"listeners": [
         {"name": "http", "port": 8080},
         {"name": "https", "protocol": "HTTPS", "port": 8443},
-    ]);
-    let object = json!({
-        "apiVersion": API_VERSION,
-        "kind": "ProxyFleet",
-        "metadata": {"name": name.unwrap_or("edge")},
-        "spec": {"listeners": listeners},
-    });
-    catalog.add(
-        Document {
-            file: "the assumed fleet".into(),
-            number: 1,
-            object,
-        },
+    ]});
+    add_fleet(
+        catalog,
+        "the assumed fleet",
+        name.unwrap_or("edge"),
+        &spec,
         messages,
     );
     messages.notes.push(
@@ -58,8 +52,29 @@ pub fn assume_fleet(catalog: &mut Catalog, name: Option<&str>, messages: &mut Me
     );
 }
 
+fn add_fleet(
+    catalog: &mut Catalog,
+    origin: &str,
+    name: &str,
+    spec: &Value,
+    messages: &mut Messages,
+) {
+    let object = json!({
+        "apiVersion": API_VERSION,
+        "kind": "ProxyFleet",
+        "metadata": {"name": name},
+        "spec": spec,
+    });
+    let document = Document {
+        file: origin.into(),
+        number: 1,
+        object,
+    };
+    catalog.add(document, messages);
+}
+
 /// Whether `ingress` has one of `classes`.
-pub fn is_migrating(ingress: &Ingress, catalog: &Catalog, classes: &[String]) -> bool {
+pub(super) fn is_migrating(ingress: &Ingress, catalog: &Catalog, classes: &[String]) -> bool {
     catalog
         .store
         .ingress
@@ -68,7 +83,12 @@ pub fn is_migrating(ingress: &Ingress, catalog: &Catalog, classes: &[String]) ->
 }
 
 /// Checks the Ingresses of `classes`, and ingress-nginx's ConfigMap.
-pub fn check(output: &Output, catalog: &Catalog, classes: &[String], messages: &mut Messages) {
+pub(super) fn check(
+    output: &Output,
+    catalog: &Catalog,
+    classes: &[String],
+    messages: &mut Messages,
+) {
     let store = &catalog.store;
     let migrating: Vec<_> = output
         .reports
@@ -87,21 +107,16 @@ pub fn check(output: &Output, catalog: &Catalog, classes: &[String], messages: &
     let mut different = 0;
     for &(key, report) in &migrating {
         let location = catalog.location("Ingress", key);
-        let errors_before = messages.errors.len();
-        for problem in &report.problems {
-            report_problem(&location, key, problem, catalog, messages);
-        }
-        let missing_default_certificate =
-            fleet.and_then(|fleet| missing_default_certificate(&report.source, fleet));
-        let differences = report
-            .differences
-            .iter()
-            .map(String::as_str)
-            .chain(missing_default_certificate);
+        let verdict = Verdict::new(key, report, fleet, catalog);
+        let located = |line: &String| format!("{location}: {line}");
+        messages
+            .warnings
+            .extend(verdict.warnings.iter().map(located));
         messages
             .errors
-            .extend(differences.map(|difference| format!("{location}: {difference}")));
-        different += usize::from(messages.errors.len() > errors_before);
+            .extend(verdict.differences.iter().map(located));
+        different += usize::from(verdict.outcome != Outcome::Served);
+
         let harmless = report
             .source
             .spec
@@ -130,52 +145,6 @@ pub fn check(output: &Output, catalog: &Catalog, classes: &[String], messages: &
     }
 }
 
-fn report_problem(
-    location: &str,
-    key: &Key,
-    problem: &Problem,
-    catalog: &Catalog,
-    messages: &mut Messages,
-) {
-    let line = format!("{location}: {}", problem.message);
-    match problem.reason {
-        Reason::FleetNotConfigured => {}
-        Reason::ServiceNotFound if catalog.store.core.services.is_empty() => {}
-        Reason::NamespaceNotAllowed if !catalog.has("Namespace", Key::global(&key.namespace)) => {
-            messages.errors.push(format!(
-                "{line}; add the Namespace {} to the files if it has labels",
-                key.namespace
-            ));
-        }
-        Reason::HostTaken => {
-            messages.errors.push(format!(
-                "{line}; to merge namespaces as ingress-nginx does, set hostOwnership: Shared"
-            ));
-        }
-        reason if MISSING_INPUT.contains(&reason) => {}
-        reason if UNCHANGED.contains(&reason) => messages.warnings.push(line),
-        _ => messages.errors.push(line),
-    }
-}
-
-/// Reports an Ingress that needs a default certificate which the fleet does not have. Under
-/// ingress-nginx it relies on `--default-ssl-certificate`, a flag that the check cannot see.
-fn missing_default_certificate(ingress: &Ingress, fleet: &FleetSpec) -> Option<&'static str> {
-    let needs_default = ingress
-        .spec
-        .iter()
-        .flat_map(|spec| &spec.tls)
-        .any(|tls| tls.secret.is_none());
-    let has_default = fleet
-        .listeners
-        .iter()
-        .any(|listener| listener.default_certificate_ref.is_some());
-    (needs_default && !has_default).then_some(
-        "spec.tls: an entry without a secretName needs a default certificate, or clients get a \
-         self-signed one: set defaultCertificateRef on the fleet's HTTPS listener",
-    )
-}
-
 fn nothing_to_check(catalog: &Catalog, classes: &[String]) -> String {
     let store = &catalog.store;
     let found: BTreeSet<_> = store
@@ -186,7 +155,7 @@ fn nothing_to_check(catalog: &Catalog, classes: &[String]) -> String {
         .collect();
     let found = Vec::from_iter(found).join(", ");
     format!(
-        "no Ingress in the files has the class {}; their classes are [{found}]",
+        "no Ingress has the class {}; their classes are [{found}]",
         classes.join(" or ")
     )
 }

@@ -1,45 +1,37 @@
-//! Checks the keys of ingress-nginx's ConfigMap, which apply to every Ingress. Outside this check,
-//! Rota never reads that ConfigMap.
+//! Checks the keys of ingress-nginx's ConfigMap, which apply to every Ingress. The operator never
+//! reads that ConfigMap.
 
-use serde_json::Value;
-
+use super::LABEL;
 use crate::cli::manifests::Messages;
 use crate::cli::manifests::catalog::Catalog;
-use crate::resources::{FleetSpec, Key};
+use crate::resources::{FleetSpec, IngressSettings, Key};
 use crate::sources::ingress::{ANNOTATION_PREFIX, parse_size};
 
-const LABEL: &str = "app.kubernetes.io/name";
-const LABEL_VALUE: &str = "ingress-nginx";
-
-/// The keys that only set the default of the annotation with the same name. Each is listed with the
-/// value that matches Rota's behaviour.
-const ANNOTATION_DEFAULTS: [(&str, &str); 10] = [
-    ("app-root", ""),
-    ("force-ssl-redirect", "false"),
-    ("proxy-connect-timeout", "5"),
-    ("proxy-next-upstream", "error timeout"),
-    ("proxy-next-upstream-timeout", "0"),
-    ("proxy-next-upstream-tries", "3"),
-    ("proxy-read-timeout", "60"),
-    ("proxy-request-buffering", "on"),
-    ("proxy-send-timeout", "60"),
-    ("ssl-redirect", "true"),
-];
-
-/// Other keys, each with the value that matches Rota's behaviour. For a key that is in neither
-/// list, that value is `false` or `off`.
-const FIXED_VALUES: [(&str, &str); 12] = [
+/// Keys, each with the value that matches Rota's behaviour. For any other key, that value is `false`
+/// or `off`.
+const DEFAULTS: [(&str, &str); 23] = [
     ("forwarded-for-header", "X-Forwarded-For"),
     ("generate-request-id", "true"),
     ("hsts", "true"),
     ("hsts-max-age", "31536000"),
     ("http-redirect-code", "308"),
     ("ignore-invalid-headers", "true"),
+    ("limit-conn-status-code", "503"),
     ("limit-rate", "0"),
     ("limit-rate-after", "0"),
+    ("limit-req-status-code", "503"),
+    ("no-auth-locations", "/.well-known/acme-challenge"),
     ("no-tls-redirect-locations", "/.well-known/acme-challenge"),
+    ("proxy-connect-timeout", "5"),
     ("proxy-http-version", "1.1"),
+    ("proxy-next-upstream", "error timeout"),
+    ("proxy-next-upstream-timeout", "0"),
+    ("proxy-next-upstream-tries", "3"),
+    ("proxy-read-timeout", "60"),
+    ("proxy-request-buffering", "on"),
+    ("proxy-send-timeout", "60"),
     ("ssl-protocols", "TLSv1.2 TLSv1.3"),
+    ("ssl-redirect", "true"),
     ("use-http2", "true"),
 ];
 
@@ -59,18 +51,14 @@ const HARMLESS: &[&str] = &[
     "enable-serial-reloads",
     "enable-underscores-in-headers",
     "global-allowed-response-headers",
-    "global-auth-",
     "gzip-",
     "http2-",
     "keep-alive",
-    "limit-conn-",
-    "limit-req-",
     "load-balance",
     "lua-shared-dicts",
     "map-hash-",
     "max-worker-",
     "nginx-status-",
-    "no-auth-locations",
     "opentelemetry-",
     "otel-",
     "otlp-",
@@ -104,13 +92,9 @@ enum Effect {
     Differs(String),
 }
 
-pub fn is_controller_config(config_map: &Value) -> bool {
-    config_map["metadata"]["labels"][LABEL] == LABEL_VALUE
-}
-
 /// Checks every ingress-nginx ConfigMap in the files. `ingresses` are the ones that move to
 /// `fleet`.
-pub fn check(
+pub(super) fn check(
     catalog: &Catalog,
     ingresses: &[&Key],
     fleet: Option<&FleetSpec>,
@@ -118,8 +102,9 @@ pub fn check(
 ) {
     if catalog.controller_configs.is_empty() {
         messages.notes.push(format!(
-            "the files have no ConfigMap with the label {LABEL}={LABEL_VALUE}, so the settings and \
-             guards that ingress-nginx applies to every Ingress are not checked"
+            "there is no ConfigMap with the label {}={}, so the settings that ingress-nginx \
+             applies to every Ingress are not checked",
+            LABEL.0, LABEL.1
         ));
     }
     let without_annotation = |name: &str| {
@@ -163,13 +148,22 @@ fn effect_of(
     fleet: Option<&FleetSpec>,
     dependent: Option<&Key>,
 ) -> Effect {
-    let annotation_default = lookup(&ANNOTATION_DEFAULTS, name);
-    let matches_rota = match annotation_default.or(lookup(&FIXED_VALUES, name)) {
-        Some(rota_value) => value.eq_ignore_ascii_case(rota_value),
+    let matches_rota = match DEFAULTS.iter().find(|(key, _)| *key == name) {
+        Some((_, rota_value)) => value.eq_ignore_ascii_case(rota_value),
         None => matches!(value, "false" | "off"),
     };
-    if value.is_empty() || matches_rota {
+    let in_fleet = fleet.and_then(|fleet| fleet.ingress.settings.get(name));
+    if value.is_empty() || matches_rota || in_fleet.is_some_and(|it| it.trim() == value) {
         return Effect::Same;
+    }
+    let is_overridden = dependent.is_none() && IngressSettings::ANNOTATION_DEFAULTS.contains(&name);
+    if is_overridden {
+        return Effect::Same;
+    }
+    if IngressSettings::keys().any(|key| key == name) && !is_harmless(name) {
+        return Effect::Differs(
+            "Rota does not read it: copy it to the fleet's ingress.settings".into(),
+        );
     }
     if restricts_access(name) {
         let reason = "it restricts access to every Ingress, and Rota does not read it: they would \
@@ -179,17 +173,9 @@ fn effect_of(
     if let Some(effect) = effect_of_fleet_setting(name, value, fleet, dependent) {
         return effect;
     }
-    if annotation_default.is_some() {
-        return match dependent {
-            Some(key) => Effect::Differs(format!(
-                "Rota does not read it: set it as an annotation on each Ingress, such as {key}"
-            )),
-            None => Effect::Same,
-        };
-    }
     if name.parse::<u16>().is_ok() {
-        Effect::Differs("Rota serves no TCP or UDP services".into())
-    } else if is_about_logs(name) || HARMLESS.iter().any(|prefix| name.starts_with(prefix)) {
+        Effect::Differs("Rota does not read it: set a TCP service in the chart's value tcp".into())
+    } else if is_harmless(name) {
         Effect::Harmless
     } else {
         let reason = "Rota does not read it, and it changes what clients or backends get";
@@ -224,6 +210,7 @@ fn effect_of_fleet_setting(
             let mut listeners = fleet.listeners.iter();
             listeners.any(|listener| listener.proxy_protocol.is_some())
         }),
+        "enable-opentelemetry" => needs("the fleet's tracing", &|fleet| fleet.tracing.is_some()),
         "large-client-header-buffers" => needs("the fleet's headerBufferPolicy", &|fleet| {
             let mut listeners = fleet.listeners.iter();
             fleet.header_buffer_policy.is_some()
@@ -241,20 +228,14 @@ fn effect_of_fleet_setting(
     }
 }
 
-fn lookup(table: &[(&str, &'static str)], name: &str) -> Option<&'static str> {
-    let (_, value) = table.iter().find(|(key, _)| *key == name)?;
-    Some(value)
-}
-
 fn restricts_access(name: &str) -> bool {
-    matches!(
-        name,
-        "global-auth-url" | "enable-modsecurity" | "enable-owasp-modsecurity-crs"
-    ) || name.starts_with("block-")
+    matches!(name, "enable-modsecurity" | "enable-owasp-modsecurity-crs")
+        || name.starts_with("block-")
         || name.ends_with("-source-range")
         || name.ends_with("-snippet")
 }
 
-fn is_about_logs(name: &str) -> bool {
+fn is_harmless(name: &str) -> bool {
     name.split('-').any(|word| matches!(word, "log" | "syslog"))
+        || HARMLESS.iter().any(|prefix| name.starts_with(prefix))
 }

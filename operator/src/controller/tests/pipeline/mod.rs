@@ -30,7 +30,7 @@ use crate::compile::{EncodedConfig, HostOwner, HostOwners, self_signed};
 use crate::controller::pipeline::{Output, Pipeline, ReportsByKind, compile_once};
 use crate::fleet::CompiledFleet;
 use crate::model::{
-    CaObject, Kind, NamespaceLabels, NodeAddresses, ObjectId, ServicePorts, Slice, TlsSecret,
+    DataObject, Kind, NamespaceLabels, NodeAddresses, ObjectId, ServicePorts, Slice, TlsSecret,
 };
 use crate::resources::{Key, Problem, Reason, Table};
 use crate::sources::ingress::IngressReport;

@@ -3,13 +3,25 @@
 use std::net::IpAddr;
 use std::num::IntErrorKind;
 
-use rota_protocol::config::{Cidr, HeaderMatch, Match, MaxBodySize, PoolProtocol, Rewrite};
+use rota_protocol::config::{
+    Affinity, CacheDuration, Cidr, HeaderMatch, Match, MaxBodySize, PoolProtocol, Replacement,
+    Rewrite, Template, check_host, check_value_regex,
+};
 use rota_protocol::units::{Count, GI, Timeout};
 
 pub type Parsed<T> = Result<T, &'static str>;
 
 /// The only nginx variable that a redirect may have, directly after its host.
 pub const REQUEST_URI: &str = "$request_uri";
+/// The variables that have the same value for every request of a location.
+const LOCATION_VARIABLES: [&str; 6] = [
+    "namespace",
+    "ingress_name",
+    "service_name",
+    "service_port",
+    "location_path",
+    "server_name",
+];
 const LARGEST_BODY: u64 = 1024 * GI;
 const LONGEST_TIMEOUT_SECONDS: u64 = 30 * 24 * 3600;
 
@@ -125,6 +137,7 @@ pub fn header_name(value: &str) -> Parsed<String> {
     let headers = vec![HeaderMatch {
         name: value.into(),
         value: String::new(),
+        regex: false,
     }];
     Match {
         headers,
@@ -212,5 +225,181 @@ pub fn location(value: &str) -> Parsed<String> {
             Err("does not start with http://, https:// or /")
         }
         _ => Ok(value.to_owned()),
+    }
+}
+
+/// Returns a parser for one of `words`, in any case.
+pub fn one_of<const N: usize>(
+    words: [&'static str; N],
+) -> impl Fn(&str) -> Result<&'static str, String> {
+    move |value| {
+        let found = words
+            .into_iter()
+            .find(|word| word.eq_ignore_ascii_case(value));
+        found.ok_or_else(|| format!("is not {}", words.join(" or ")))
+    }
+}
+
+/// Splits a list with commas.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+}
+
+pub fn header_names(value: &str) -> Parsed<Vec<String>> {
+    let names: Parsed<_> = items(value).map(header_name).collect();
+    names.map_err(|_| "is not a list of names with commas between them")
+}
+
+pub fn host_names(value: &str) -> Parsed<Vec<String>> {
+    let names = Vec::from_iter(
+        items(value)
+            .flat_map(str::split_whitespace)
+            .map(str::to_ascii_lowercase),
+    );
+    let are_valid = names.len() <= 255 && names.iter().all(|name| check_host(name).is_ok());
+    are_valid
+        .then_some(names)
+        .ok_or("is not a list of up to 255 host names")
+}
+
+pub fn server_name(value: &str) -> Parsed<String> {
+    let is_valid = rustls::pki_types::ServerName::try_from(value).is_ok();
+    is_valid
+        .then(|| value.to_owned())
+        .ok_or("is not a DNS name")
+}
+
+fn is_object_name(name: &str) -> bool {
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+    name.len() <= 253
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(is_allowed)
+}
+
+/// Parses `NAME` or `NAMESPACE/NAME`. As in ingress-nginx, the object must be in `namespace`.
+pub fn object_name(value: &str, namespace: &str) -> Parsed<String> {
+    match value.split_once('/').unwrap_or((namespace, value)) {
+        (_, name) if !is_object_name(name) => Err("is not the name of an object"),
+        (named, _) if named != namespace => {
+            Err("is in another namespace: copy it to the Ingress's")
+        }
+        (_, name) => Ok(name.to_owned()),
+    }
+}
+
+pub fn service_name(value: &str) -> Parsed<String> {
+    is_object_name(value)
+        .then(|| value.to_owned())
+        .ok_or("is not the name of a Service")
+}
+
+pub fn cookie_attribute(value: &str) -> Parsed<String> {
+    Affinity::is_attribute(value)
+        .then(|| value.to_owned())
+        .ok_or("has a ; or a control character")
+}
+
+/// Parses a number of seconds that a browser is told.
+pub fn age(value: &str) -> Parsed<Count<0, 2_000_000_000>> {
+    let seconds = saturating_number(value).ok_or("is not a number of seconds")?;
+    Ok(Count::new(seconds.min(2_000_000_000) as u32))
+}
+
+pub fn error_statuses(value: &str) -> Parsed<Vec<Count<400, 599>>> {
+    let statuses: Result<Vec<_>, _> = items(value).map(serde_json::from_str).collect();
+    statuses
+        .ok()
+        .filter(|it| !it.is_empty())
+        .ok_or("is not a list of statuses from 400 to 599")
+}
+
+/// Parses text with variables, which may be those of a location.
+pub fn template(value: &str) -> Result<Template, String> {
+    let template = Template::from(value);
+    let for_a_location =
+        template.substitute(|name| LOCATION_VARIABLES.contains(&name).then_some(""));
+    request_template(&for_a_location.0).map(|_| template)
+}
+
+/// Parses text with only the variables of a request.
+pub fn request_template(value: &str) -> Result<Template, String> {
+    let template = Template::from(value);
+    template
+        .check("")
+        .map_err(|error| format!("cannot be used: {}", error.reason))?;
+    Ok(template)
+}
+
+/// Turns a regex that may match anywhere into one for the whole text.
+pub fn search_regex(value: &str) -> Result<String, String> {
+    let whole = format!(".*?(?:{value}).*");
+    check_value_regex(value)
+        .and(check_value_regex(&whole))
+        .map_err(|why| format!("cannot be used: {why}"))?;
+    Ok(whole)
+}
+
+/// Parses the arguments of `proxy_redirect` and its like.
+pub fn replacement(from: &str, to: &str) -> Result<Replacement, String> {
+    let pattern = from
+        .strip_prefix("~*")
+        .map(|rest| format!("(?i:{rest})"))
+        .or(from.strip_prefix('~').map(str::to_owned));
+    let replacement = Replacement {
+        regex: pattern.is_some(),
+        from: Template(
+            pattern
+                .as_deref()
+                .map(search_regex)
+                .transpose()?
+                .unwrap_or_else(|| from.into()),
+        ),
+        to: to.into(),
+    };
+    replacement
+        .check()
+        .map_err(|error| format!("cannot be used: {}", error.reason))?;
+    Ok(replacement)
+}
+
+/// Parses `off`, or two words of which the second may be in quotes.
+pub fn cookie_replacement(value: &str) -> Result<Option<Replacement>, String> {
+    match value.split_once(char::is_whitespace) {
+        Some((from, to)) => replacement(from, to.trim().trim_matches(['"', '\''])).map(Some),
+        None if value == "off" => Ok(None),
+        None => Err("is neither off nor two words".into()),
+    }
+}
+
+/// Parses a list such as `200 202 10m, 401 5m`.
+pub fn cache_durations(value: &str) -> Parsed<Vec<CacheDuration>> {
+    let parse = |item: &str| {
+        let mut words = Vec::from_iter(item.split_whitespace());
+        let duration = nginx_time(words.pop()?)?;
+        let statuses = match words[..] {
+            [] => vec![Count::new(200)],
+            ["any"] => Vec::new(),
+            _ => words
+                .iter()
+                .map(|word| serde_json::from_str(word).ok())
+                .collect::<Option<_>>()?,
+        };
+        Some(CacheDuration { statuses, duration })
+    };
+    let durations: Option<Vec<_>> = items(value).map(parse).collect();
+    durations
+        .filter(|it| !it.is_empty())
+        .ok_or("is not a list such as \"200 202 10m, 401 5m\"")
+}
+
+fn nginx_time(word: &str) -> Option<Timeout> {
+    let in_days = |(unit, days): (char, u64)| {
+        Some(saturating_number(word.strip_suffix(unit)?)?.saturating_mul(days * 86_400))
+    };
+    match [('d', 1), ('w', 7)].into_iter().find_map(in_days) {
+        Some(total) => seconds(&total.to_string()).ok(),
+        None => word.parse().ok().or(seconds(word).ok()),
     }
 }

@@ -1,8 +1,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Template;
 use crate::config::headers::{TOKEN, check_token};
 use crate::decode::FieldError;
+use crate::units::Count;
 
 /// How an endpoint is chosen for each request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,13 +31,13 @@ pub enum Algorithm {
     ConsistentHash,
 }
 
-/// The value that ConsistentHash hashes. Set exactly one field. A request without that value is
-/// balanced by LeastRequests.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// The value that ConsistentHash hashes. Set exactly one of cookie, header, key and clientIP. A
+/// request without the cookie or the header is balanced by LeastRequests.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.cookie), has(self.header), has(self.clientIP) && self.clientIP]\
+    "rule": "[has(self.cookie), has(self.header), has(self.key), has(self.clientIP) && self.clientIP]\
              .exists_one(given, given)",
-    "message": "set exactly one of cookie, header and clientIP: true",
+    "message": "set exactly one of cookie, header, key and clientIP: true",
 }]))]
 pub struct HashOn {
     /// Hashes the value of the cookie with this name.
@@ -49,6 +51,12 @@ pub struct HashOn {
     /// Hashes the client's IP address.
     #[serde(default, rename = "clientIP", skip_serializing_if = "Option::is_none")]
     pub client_ip: Option<bool>,
+    /// Hashes text with variables, such as $host$request_uri.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Template>,
+    /// Spreads the requests with one value over up to this many endpoints, which are always the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Count<1, 1024>>,
 }
 
 impl LoadBalancing {
@@ -63,13 +71,14 @@ impl LoadBalancing {
             return Ok(());
         };
         let by_client_ip = hash_on.client_ip == Some(true);
-        match (&hash_on.cookie, &hash_on.header, by_client_ip) {
-            (Some(name), None, false) => check_token("hashOn.cookie", name),
-            (None, Some(name), false) => check_token("hashOn.header", name),
-            (None, None, true) => Ok(()),
+        match (&hash_on.cookie, &hash_on.header, &hash_on.key, by_client_ip) {
+            (Some(name), None, None, false) => check_token("hashOn.cookie", name),
+            (None, Some(name), None, false) => check_token("hashOn.header", name),
+            (None, None, Some(key), false) => key.check("hashOn.key"),
+            (None, None, None, true) => Ok(()),
             _ => Err(FieldError::new(
                 "hashOn",
-                "set exactly one of cookie, header and clientIP: true",
+                "set exactly one of cookie, header, key and clientIP: true",
             )),
         }
     }

@@ -3,8 +3,9 @@
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Match, regex_groups};
+use super::Match;
 use crate::config::check_host;
+use crate::config::regex_groups;
 use crate::decode::FieldError;
 use crate::units::{Count, GI, Port, Size};
 

@@ -1,15 +1,16 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{PathRegex, regex_groups};
 use crate::config::headers::{TOKEN, check_token};
+use crate::config::regex::needs_backtracking;
 use crate::config::sparse;
+use crate::config::{PathRegex, check_value_regex, regex_groups};
 use crate::decode::FieldError;
 
 /// The conditions that a request must all meet to match the rule. If unset, every request matches.
 /// When several rules match, an exact path wins over a pathRegex, a pathRegex over any prefix, and
 /// a longer prefix over a shorter one. Ties go to the higher priority, then to a rule with methods,
-/// and then to the rule with the most headers.
+/// then to the rule with the most headers, and then to the one with the most cookies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -27,7 +28,7 @@ pub struct Match {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096), extend("x-kubernetes-validations" = path_rules()))]
     pub path_prefix: Option<String>,
-    /// A regular expression in RE2 syntax. It must match the whole path, after percent-decoding.
+    /// A regular expression in RE2 syntax, with look-around. It must match the whole path, after percent-decoding.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 4096))]
     pub path_regex: Option<String>,
@@ -39,6 +40,10 @@ pub struct Match {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub headers: Vec<HeaderMatch>,
+    /// The request must have all of these cookies.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub cookies: Vec<CookieMatch>,
     /// Among rules with the same path, the higher priority wins, and unset counts as 0. A pathRegex
     /// with a priority ranks like a prefix of that many bytes, and after every pathRegex without
     /// one.
@@ -65,12 +70,30 @@ pub struct HeaderMatch {
     /// The exact value. If the header is repeated, one of its lines must have this value.
     #[schemars(length(max = 4096))]
     pub value: String,
+    /// Whether value is a regular expression in RE2 syntax, which must match a whole line's value.
+    #[serde(default, skip_serializing_if = "sparse::is_default")]
+    pub regex: bool,
+}
+
+/// A cookie that a request must have.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CookieMatch {
+    /// The cookie's name.
+    #[schemars(length(max = 256), regex(pattern = TOKEN))]
+    pub name: String,
+    /// The exact value.
+    #[schemars(length(max = 4096))]
+    pub value: String,
 }
 
 impl Match {
     /// Returns the compiled `pathRegex`, if there is a valid one.
     pub fn compiled_regex(&self) -> Option<PathRegex> {
         PathRegex::new(self.path_regex.as_deref()?).ok()
+    }
+
+    pub fn has_look_around(&self) -> bool {
+        self.path_regex.as_deref().is_some_and(needs_backtracking)
     }
 
     /// Checks only the syntax of a `pathRegex`. [`Rule::check`](super::Rule::check) compiles it.
@@ -103,6 +126,13 @@ impl Match {
         }
         for (index, header) in self.headers.iter().enumerate() {
             check_token(&format!("headers[{index}].name"), &header.name)?;
+            if header.regex {
+                check_value_regex(&header.value)
+                    .map_err(|why| FieldError::new(format!("headers[{index}].value"), why))?;
+            }
+        }
+        for (index, cookie) in self.cookies.iter().enumerate() {
+            check_token(&format!("cookies[{index}].name"), &cookie.name)?;
         }
         Ok(())
     }

@@ -3,19 +3,17 @@
 mod actions;
 mod filters;
 mod matching;
-mod path_regex;
-mod regex_cache;
+mod rule;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::actions::{MaxBodySize, Redirect, Respond, Rewrite, Scheme, body_size_schema};
 pub use self::filters::{Coding, Compression, FilterRef, Html, HtmlEdit};
-pub use self::matching::{HeaderMatch, Match};
-pub use self::path_regex::{
-    CheckedRegex, PathRegex, compiled_regex_size, is_small_regex, regex_groups,
-};
-use super::{Cidr, HeaderEdits, RouteTls, Weight, sparse};
+pub use self::matching::{CookieMatch, HeaderMatch, Match};
+pub use self::rule::{PoolField, Rule};
+use super::policy::POOL_NAME;
+use super::{RouteTls, Weight, sparse};
 use crate::decode::FieldError;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,130 +31,68 @@ pub struct Route {
     /// Whether a wildcard in `hosts` matches exactly one label, as in an Ingress.
     #[serde(default, skip_serializing_if = "sparse::is_default")]
     pub single_label_wildcards: bool,
+    #[serde(default, skip_serializing_if = "sparse::is_default")]
+    pub protocol: RouteProtocol,
+    /// Whether the backend of a TLS or TCP route first gets a PROXY header of version 1.
+    #[serde(default, skip_serializing_if = "sparse::is_default")]
+    pub send_proxy_protocol: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<RouteTls>,
     pub rules: Vec<Rule>,
 }
 
-/// A rule has exactly one of `pools`, `redirect` and `respond`, unless it is unavailable.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Rule {
-    #[serde(skip_serializing_if = "sparse::is_default")]
-    pub r#match: Match,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub pools: Vec<PoolRef>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub redirect: Option<Redirect>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub respond: Option<Respond>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rewrite: Option<Rewrite>,
-    #[serde(skip_serializing_if = "sparse::is_default")]
-    pub request_headers: HeaderEdits,
-    #[serde(skip_serializing_if = "sparse::is_default")]
-    pub response_headers: HeaderEdits,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_body_size: Option<MaxBodySize>,
-    /// Whether a request body of unknown length is buffered, so that the backend gets a
-    /// `Content-Length`.
-    #[serde(skip_serializing_if = "sparse::is_default")]
-    pub buffer_request_body: bool,
-    #[serde(skip_serializing_if = "sparse::is_default")]
-    pub proxy_headers: ProxyHeaders,
-    /// Whether the rule's requests are left out of the access log.
-    #[serde(skip_serializing_if = "sparse::is_default")]
-    pub skip_access_log: bool,
-    /// The clients that the rule serves. If unset, it serves all.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub allow_clients: Option<Vec<Cidr>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub filters: Vec<FilterRef>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub html: Option<Html>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub compression: Option<Compression>,
-    /// Why the rule cannot be served. The rule keeps its match and responds with 503, so that its
-    /// requests never fall through to a broader rule.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unavailable: Option<String>,
+/// What a route's clients speak. With HTTP, each request is routed by itself. With TLS, a connection
+/// to an HTTPS listener is chosen by its server name, and passed to a backend without being
+/// decrypted. With TCP, every connection of a TCP listener is passed on. A TLS or TCP route has one
+/// rule, with only pools, allowClients, denyClients and limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum RouteProtocol {
+    #[default]
+    Http,
+    Tls,
+    Tcp,
 }
 
-impl Rule {
-    /// Checks the constraints that decoding does not enforce. Whether the pools exist is not
-    /// checked.
-    pub fn check(&self) -> Result<(), FieldError> {
-        // While this is held, the other checks do not parse the regex again.
-        let regex = self.r#match.path_regex.as_deref().map(CheckedRegex::new);
-        self.check_without_compiling()?;
-        match regex {
-            Some(Err(reason)) => Err(FieldError::new("match.pathRegex", reason)),
-            _ => Ok(()),
-        }
-    }
-
-    /// Like [`Self::check`], but does not find a `pathRegex` that is too large to compile.
-    pub fn check_without_compiling(&self) -> Result<(), FieldError> {
-        self.r#match.check().map_err(within("match"))?;
-        self.check_action()?;
-        if let Some(html) = &self.html {
-            html.check().map_err(within("html"))?;
-        }
-        if let Some(compression) = &self.compression
-            && compression.algorithms.is_empty()
-        {
-            return Err(FieldError::new(
-                "compression.algorithms",
-                "name at least one of zstd, br and gzip",
-            ));
-        }
-        self.request_headers
-            .check()
-            .map_err(within("requestHeaders"))?;
-        self.response_headers
-            .check()
-            .map_err(within("responseHeaders"))
-    }
-
-    /// Checks that the rule has exactly one action, and only the settings that apply to it.
-    fn check_action(&self) -> Result<(), FieldError> {
-        let actions = [
-            !self.pools.is_empty(),
-            self.redirect.is_some(),
-            self.respond.is_some(),
-        ];
-        if actions.iter().filter(|is_set| **is_set).count() != 1 && self.unavailable.is_none() {
-            return Err(FieldError::new(
-                "",
-                "set exactly one of pools, redirect and respond",
-            ));
-        }
-        for (field, is_set) in [
-            ("rewrite", self.rewrite.is_some()),
-            ("requestHeaders", !self.request_headers.is_empty()),
-        ] {
-            if is_set && self.pools.is_empty() {
-                return Err(FieldError::new(
-                    field,
-                    "set it only with pools: no other request goes to a backend",
-                ));
+impl Route {
+    /// Checks that the route has only what its protocol can use.
+    pub fn check_protocol(&self) -> Result<(), FieldError> {
+        let is_only_for_connections = |rule: &Rule| {
+            let usable = Rule {
+                pools: rule.pools.clone(),
+                allow_clients: rule.allow_clients.clone(),
+                deny_clients: rule.deny_clients.clone(),
+                limits: rule
+                    .limits
+                    .clone()
+                    .filter(|it| it.header.is_none() && it.bandwidth.is_none()),
+                skip_access_log: rule.skip_access_log,
+                unavailable: rule.unavailable.clone(),
+                ..Rule::default()
+            };
+            *rule == usable
+        };
+        let (field, reason) = match self.protocol {
+            RouteProtocol::Http if self.send_proxy_protocol => (
+                "sendProxyProtocol",
+                "set it only with the protocol TLS or TCP",
+            ),
+            RouteProtocol::Http => return Ok(()),
+            RouteProtocol::Tls if self.hosts.is_empty() => ("hosts", "a TLS route needs a host"),
+            RouteProtocol::Tcp if !self.hosts.is_empty() => ("hosts", "a TCP route has no hosts"),
+            RouteProtocol::Tcp if self.listeners.is_empty() => {
+                ("listeners", "a TCP route needs a listener")
             }
-        }
-        if let Some(redirect) = &self.redirect {
-            redirect.check(&self.r#match).map_err(within("redirect"))?;
-        }
-        if let Some(respond) = &self.respond {
-            respond.check().map_err(within("respond"))?;
-        }
-        if let Some(rewrite) = &self.rewrite {
-            rewrite.check(&self.r#match).map_err(within("rewrite"))?;
-        }
-        Ok(())
+            _ if self.tls.is_some() => ("tls", "set it only with the protocol HTTP"),
+            _ if self.rules.len() != 1 || !is_only_for_connections(&self.rules[0]) => (
+                "rules",
+                "a TLS or TCP route has one rule, with only pools, allowClients, denyClients, and \
+                 limits on rates and concurrency by address",
+            ),
+            _ => return Ok(()),
+        };
+        Err(FieldError::new(field, reason))
     }
-}
-
-fn within(field: &'static str) -> impl Fn(FieldError) -> FieldError {
-    move |error| error.within(field)
 }
 
 /// Which headers tell a backend about the client. Standard sends X-Forwarded-For, X-Forwarded-Host,
@@ -175,9 +111,7 @@ pub enum ProxyHeaders {
 pub struct PoolRef {
     /// The name of an UpstreamPool in the route's namespace.
     #[schemars(length(min = 1, max = 253))]
-    #[schemars(regex(
-        pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
-    ))]
+    #[schemars(regex(pattern = POOL_NAME))]
     pub name: String,
     /// The pool's weight, relative to the rule's other pools. With 0 it gets no requests.
     #[serde(default = "super::pool::default_weight")]

@@ -1,6 +1,7 @@
 //! Certificates and keys, in PEM. The operator and the proxy parse them with this same code, so
 //! they agree on which ones are valid.
 
+mod clients;
 mod x509;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use rustls::sign::{CertifiedKey, SigningKey};
 use rustls::{InconsistentKeys, RootCertStore};
 use serde::{Deserialize, Serialize};
 
+pub use self::clients::{ClientCertificateMode, ClientCertificates};
 use self::x509::Fields;
 pub use self::x509::validity;
 use crate::decode::FieldError;
@@ -131,6 +133,9 @@ pub struct RouteTls {
     /// sends its own.
     #[serde(skip_serializing_if = "super::sparse::is_default")]
     pub hsts: bool,
+    /// Makes the handshakes for the route's hosts ask for a certificate, which its rules then check.
+    #[serde(rename = "clientCertificates", skip_serializing_if = "Option::is_none")]
+    pub client_certificates: Option<Box<ClientCertificates>>,
 }
 
 impl Default for RouteTls {
@@ -139,6 +144,7 @@ impl Default for RouteTls {
             certificate: None,
             redirect: true,
             hsts: false,
+            client_certificates: None,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rota_protocol::config::{self, Config};
+use rota_protocol::config::{self, Config, RouteProtocol};
 use rustls::sign::CertifiedKey;
 use serde_json::value::RawValue;
 use tracing::{debug, warn};
@@ -11,6 +11,7 @@ use super::mentions::{Mention, MentionId, Mentions};
 use crate::exchange::rules::rule::Rule;
 use crate::filter::email_script_rule;
 use crate::net::tls::Certificates;
+use crate::policy::client_certificate::CertificateCheck;
 use crate::routing::RouteRules;
 use crate::telemetry::metrics::RouteMetrics;
 use crate::upstream::pool::Registry;
@@ -33,6 +34,7 @@ pub struct CompiledRoute {
     /// Sorted.
     hosts: Box<[String]>,
     listeners: Box<[String]>,
+    protocol: RouteProtocol,
 }
 
 impl CompiledRoute {
@@ -68,11 +70,11 @@ impl CompiledRoute {
             .tls
             .as_ref()
             .and_then(|tls| tls.certificate.as_deref());
-        let pools = route.rules.iter().flat_map(|rule| &rule.pools);
+        let pools = route.rules.iter().flat_map(config::Rule::pool_names);
         let mentioned = hosts_of(&route.hosts)
             .map(Mention::Host)
             .chain([Mention::Name(&route.name)])
-            .chain(pools.map(|pool| Mention::Pool(&pool.name)))
+            .chain(pools.map(|(_, name)| Mention::Pool(name)))
             .chain(certificate.map(Mention::Certificate))
             .chain(problem.map(|_| Mention::Problem));
         Self {
@@ -83,6 +85,7 @@ impl CompiledRoute {
             mentions: mentioned.map(|mention| mentions.id(mention)).collect(),
             hosts: route.hosts.into(),
             listeners: route.listeners.into(),
+            protocol: route.protocol,
         }
     }
 
@@ -102,7 +105,7 @@ impl CompiledRoute {
     }
 
     pub fn is_attached_to(&self, listener: &config::Listener) -> bool {
-        listener.forward.is_none()
+        listener.takes(self.protocol)
             && (self.listeners.is_empty() || self.listeners.contains(&listener.name))
     }
 }
@@ -117,6 +120,34 @@ fn compile_rules(
     metrics: &Arc<RouteMetrics>,
     pools: &Registry,
 ) -> RouteRules<Rule> {
+    let clients = route
+        .tls
+        .as_ref()
+        .and_then(|tls| tls.client_certificates.as_deref());
+    let certificates = match clients.map(CertificateCheck::new).transpose() {
+        Ok(check) => check.map(Arc::new),
+        Err(why) => {
+            warn!(
+                route = route.name,
+                "cannot check client certificates, so the route answers 503: {why}"
+            );
+            let close = |rule: &config::Rule| config::Rule {
+                r#match: rule.r#match.clone(),
+                unavailable: Some(why.clone()),
+                ..config::Rule::default()
+            };
+            let rules = route.rules.iter().map(close).collect();
+            return compile_rules(
+                &config::Route {
+                    rules,
+                    tls: None,
+                    ..route.clone()
+                },
+                metrics,
+                pools,
+            );
+        }
+    };
     // A route that hides email addresses also serves the script that shows them again.
     let hides_emails = |rule: &config::Rule| {
         rule.html
@@ -133,6 +164,13 @@ fn compile_rules(
         .iter()
         .enumerate()
         .chain(script.iter().map(|(index, rule)| (*index, rule)))
-        .map(|(index, rule)| (&rule.r#match, Rule::new(route, index, rule, metrics, pools)));
-    RouteRules::new(route.single_label_wildcards, rules)
+        .map(|rule| {
+            (
+                &rule.1.r#match,
+                Rule::new(route, rule, certificates.as_ref(), metrics, pools),
+            )
+        });
+    let mut rules = RouteRules::new(route.single_label_wildcards, rules);
+    rules.concerns_connections = certificates.is_some() || route.protocol != RouteProtocol::Http;
+    rules
 }

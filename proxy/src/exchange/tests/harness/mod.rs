@@ -128,7 +128,15 @@ impl Proxy {
             .unwrap()
             .unwrap();
         let has_no_body = head.has_no_body();
-        let exchange = Exchange::new(head, &self.config, peer, false);
+        let exchange = Exchange::new(
+            head,
+            &self.config,
+            crate::exchange::Peer {
+                address: peer,
+                is_tls: false,
+                identity: None,
+            },
+        );
         let charge = Charge::new(&self.budget, Owner::unrouted(peer));
         let client = ScriptedClient::spawn(exchange, charge);
         if has_no_body {

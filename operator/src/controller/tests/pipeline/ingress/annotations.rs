@@ -224,7 +224,7 @@ fn each_annotation_becomes_its_part_of_a_rule_or_a_pool() {
 #[test]
 fn an_unsupported_annotation_is_a_warning_unless_it_restricts_access() {
     for (name, value, reason) in [
-        ("enable-cors", "true", Reason::UnsupportedAnnotation),
+        ("ssl-ciphers", "ALL", Reason::UnsupportedAnnotation),
         ("app-root", "/$host", Reason::UnsupportedAnnotation),
         (
             "proxy-next-upstream",
@@ -233,12 +233,14 @@ fn an_unsupported_annotation_is_a_warning_unless_it_restricts_access() {
         ),
         ("proxy-body-size", "8 MB", Reason::InvalidAnnotation),
         ("proxy-read-timeout", "-1", Reason::InvalidAnnotation),
-        ("auth-url", "http://auth.test", Reason::NotServed),
-        ("auth-tls-secret", "a/ca", Reason::NotServed),
+        ("auth-url", "ftp://auth.test", Reason::NotServed),
+        ("auth-signin", "http://auth.test", Reason::NotServed),
+        ("auth-type", "basic", Reason::NotServed),
+        ("limit-rps", "10r/s", Reason::NotServed),
+        ("auth-tls-secret", "other/ca", Reason::NotServed),
         ("configuration-snippet", "deny all;", Reason::NotServed),
-        ("denylist-source-range", "10.0.0.0/8", Reason::NotServed),
+        ("denylist-source-range", "10.0.0.0/80", Reason::NotServed),
         ("enable-modsecurity", "true", Reason::NotServed),
-        ("proxy-ssl-verify", "on", Reason::NotServed),
         ("whitelist-source-range", "10.0.0.0/8;", Reason::NotServed),
         ("whitelist-source-range", "", Reason::NotServed),
         ("backend-protocol", "FCGI", Reason::NotServed),
@@ -262,7 +264,7 @@ fn an_unsupported_annotation_is_a_warning_unless_it_restricts_access() {
     }
     let (config, report) = compile_one_ingress(
         json!({"use-regex": "true"}),
-        "ImplementationSpecific /a/(?!b) app",
+        "ImplementationSpecific /a/(b)\\1 app",
     );
     assert_eq!(
         (

@@ -26,9 +26,8 @@ fn is_served(route: &Value) -> bool {
 #[test]
 fn a_restriction_for_a_whole_host_stops_its_other_ingresses_on_that_host_only() {
     for (name, value, stops_others) in [
-        ("auth-tls-secret", "a/ca", true),
+        ("auth-tls-secret", "other/ca", true),
         ("server-snippet", "deny all;", true),
-        ("ssl-passthrough", "true", true),
         ("auth-url", "http://auth.test", false),
         ("proxy-ssl-secret", "a/ca", false),
     ] {

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use super::*;
 use crate::resources::CaKind;
 
-fn set_ca<K: DeserializeOwned + Into<CaObject>>(
+fn set_ca<K: DeserializeOwned + Into<DataObject>>(
     store: &mut Store,
     kind: CaKind,
     path: &str,
@@ -14,7 +14,7 @@ fn set_ca<K: DeserializeOwned + Into<CaObject>>(
     let object = serde_json::from_value::<K>(object).unwrap().into();
     store
         .core
-        .ca_objects
+        .data_objects
         .insert((kind, Key::parse(path)), Arc::new(object));
 }
 
@@ -61,7 +61,7 @@ fn a_pool_gets_its_ca_its_client_certificate_and_the_names_of_its_services() {
     });
     assert_eq!(compiled(&store).0["pools"]["a/web"], expected);
     assert_eq!(
-        Vec::from_iter(store.ca_sources()),
+        Vec::from_iter(store.data_sources()),
         [(CaKind::ConfigMap, Key::new("a", "ca"))]
     );
 
@@ -69,7 +69,7 @@ fn a_pool_gets_its_ca_its_client_certificate_and_the_names_of_its_services() {
     assert_eq!(
         (
             &compiled(&store).0["pools"]["a/web"]["tls"],
-            store.ca_sources().len()
+            store.data_sources().len()
         ),
         (&json!({}), 0)
     );

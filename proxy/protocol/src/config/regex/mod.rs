@@ -3,23 +3,32 @@
 //! A pattern is remembered for as long as a [`CheckedRegex`] or a [`PathRegex`] of it exists. So
 //! whoever keeps the regexes of one config while it reads the next compiles only the new ones.
 
+mod cache;
+mod look_around;
+
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use regex_automata::Input;
 use regex_automata::meta::Regex;
 use regex_automata::nfa::thompson::NFA;
-use regex_automata::util::captures::Captures;
 use regex_automata::util::syntax;
 use regex_syntax::hir::Hir;
 use tracing::debug;
 
-use super::regex_cache::CachedRegex;
+use self::cache::CachedRegex;
+use self::look_around::LookAround;
 
 /// The most memory that the automaton of one `pathRegex` may take.
 const MAX_AUTOMATON_SIZE: usize = 1 << 20;
 /// An automaton of up to this size takes about a millisecond to compile.
 const SMALL_AUTOMATON_SIZE: usize = 128 << 10;
+/// The most memory that a compiled regex for a header takes.
+pub const VALUE_REGEX_SIZE: usize = 32 << 10;
+
+/// Where each capture group is in the text, beginning with the whole match.
+pub type Groups = Vec<Option<Range<usize>>>;
 
 static KNOWN: Mutex<BTreeMap<Arc<str>, Weak<Pattern>>> = Mutex::new(BTreeMap::new());
 
@@ -32,14 +41,19 @@ pub struct CheckedRegex(Arc<Pattern>);
 #[derive(Clone)]
 pub struct PathRegex {
     checked: CheckedRegex,
-    regex: Arc<CachedRegex>,
+    regex: Arc<Engine>,
+}
+
+enum Engine {
+    Automaton(CachedRegex),
+    Backtracking(LookAround),
 }
 
 struct Pattern {
     text: Arc<str>,
     groups: usize,
     size: usize,
-    compiled: Mutex<Weak<CachedRegex>>,
+    compiled: Mutex<Weak<Engine>>,
 }
 
 /// Returns the bytes of memory that `pattern` takes in each worker once it is compiled, or why it
@@ -50,9 +64,21 @@ pub fn compiled_regex_size(pattern: &str) -> Result<usize, String> {
 
 /// Tells whether `pattern` is quick to compile. Finding that out is quick for any pattern.
 pub fn is_small_regex(pattern: &str) -> bool {
-    let limits = NFA::config()
-        .utf8(false)
-        .nfa_size_limit(Some(SMALL_AUTOMATON_SIZE));
+    fits(pattern, SMALL_AUTOMATON_SIZE)
+}
+
+/// Checks a regex for a header, and returns the number of its capture groups.
+pub fn check_value_regex(pattern: &str) -> Result<usize, String> {
+    let groups = parse(pattern)?.properties().explicit_captures_len();
+    // A compiled regex has an automaton for each direction.
+    if !fits(pattern, VALUE_REGEX_SIZE / 2) {
+        return Err(unusable(pattern, "it is too large once compiled".into()));
+    }
+    Ok(groups)
+}
+
+fn fits(pattern: &str, size: usize) -> bool {
+    let limits = NFA::config().utf8(false).nfa_size_limit(Some(size));
     parse(pattern).is_ok_and(|hir| {
         NFA::compiler()
             .configure(limits)
@@ -66,6 +92,7 @@ pub fn is_small_regex(pattern: &str) -> bool {
 pub fn regex_groups(pattern: &str) -> Result<usize, String> {
     match CheckedRegex::find(pattern) {
         Some(checked) => Ok(checked.groups()),
+        None if needs_backtracking(pattern) => Ok(CheckedRegex::new(pattern)?.groups()),
         None => Ok(parse(pattern)?.properties().explicit_captures_len()),
     }
 }
@@ -87,11 +114,15 @@ impl CheckedRegex {
         lock(&KNOWN).get(pattern)?.upgrade().map(Self)
     }
 
-    fn remember(pattern: &str, regex: &Regex) -> Self {
+    fn remember(pattern: &str, engine: &Engine) -> Self {
+        let (groups, size) = match engine {
+            Engine::Automaton(it) => (it.regex.captures_len() - 1, it.regex.memory_usage()),
+            Engine::Backtracking(it) => (it.groups(), it.size),
+        };
         let pattern = Arc::new(Pattern {
             text: pattern.into(),
-            groups: regex.captures_len() - 1,
-            size: regex.memory_usage(),
+            groups,
+            size,
             compiled: Mutex::default(),
         });
         lock(&KNOWN).insert(pattern.text.clone(), Arc::downgrade(&pattern));
@@ -107,9 +138,13 @@ impl PathRegex {
             .and_then(|known| lock(&known.0.compiled).upgrade());
         let regex = match compiled {
             Some(regex) => regex,
-            None => Arc::new(CachedRegex::new(compile(pattern)?)),
+            None if needs_backtracking(pattern) => {
+                let regex = LookAround::new(pattern).map_err(|why| unusable(pattern, why))?;
+                Arc::new(Engine::Backtracking(regex))
+            }
+            None => Arc::new(Engine::Automaton(CachedRegex::new(compile(pattern)?))),
         };
-        let checked = known.unwrap_or_else(|| CheckedRegex::remember(pattern, &regex.regex));
+        let checked = known.unwrap_or_else(|| CheckedRegex::remember(pattern, &regex));
         *lock(&checked.0.compiled) = Arc::downgrade(&regex);
         Ok(Self { checked, regex })
     }
@@ -119,22 +154,39 @@ impl PathRegex {
         &self.checked.0.text
     }
 
+    /// Returns `None` if the regex has look-around, and matching `path` would cost too much.
     #[inline]
-    pub fn is_match(&self, path: &[u8]) -> bool {
-        let input = Input::new(path).earliest(true);
-        self.regex
-            .search(|regex, cache| regex.search_half_with(cache, &input).is_some())
+    pub fn try_match(&self, path: &[u8]) -> Option<bool> {
+        match &*self.regex {
+            Engine::Automaton(regex) => {
+                let input = Input::new(path).earliest(true);
+                Some(regex.search(|regex, cache| regex.search_half_with(cache, &input).is_some()))
+            }
+            Engine::Backtracking(regex) => regex.try_match(path),
+        }
     }
 
-    /// Returns where each group is in `path`. No group is set unless `path` matches.
-    #[inline]
-    pub fn captures(&self, path: &[u8]) -> Captures {
-        self.regex.search(|regex, cache| {
-            let mut captures = regex.create_captures();
-            regex.search_captures_with(cache, &Input::new(path), &mut captures);
-            captures
-        })
+    /// For a regex without look-around, which always has a result.
+    pub fn is_match(&self, text: &[u8]) -> bool {
+        self.try_match(text) == Some(true)
     }
+
+    /// Returns no group unless `path` matches.
+    #[inline]
+    pub fn captures(&self, path: &[u8]) -> Groups {
+        match &*self.regex {
+            Engine::Automaton(regex) => regex.search(|regex, cache| {
+                let mut captures = regex.create_captures();
+                regex.search_captures_with(cache, &Input::new(path), &mut captures);
+                captures.iter().map(|group| Some(group?.range())).collect()
+            }),
+            Engine::Backtracking(regex) => regex.captures(path).unwrap_or_default(),
+        }
+    }
+}
+
+pub(super) fn needs_backtracking(pattern: &str) -> bool {
+    look_around::is_in(pattern) && parse(pattern).is_err()
 }
 
 impl Drop for Pattern {

@@ -1,0 +1,107 @@
+//! Asks a client for its certificate. The handshake accepts any certificate whose key the client
+//! has, and `policy` then decides for each request whether it is trusted.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rota_protocol::config::crypto_provider;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use serde::{Deserialize, Serialize};
+
+/// A handshake message has at most 64 KiB, so a larger list of CAs is not sent.
+const MAX_HINTS_SIZE: usize = 32 << 10;
+
+/// What a client has presented in a handshake that asked for a certificate.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClientIdentity {
+    /// The client's SNI, in lower case.
+    pub server_name: Option<String>,
+    /// The client's certificate and its intermediates, or nothing.
+    pub chain: Vec<Bytes>,
+    #[serde(skip)]
+    pub verified: Mutex<Option<Verified>>,
+}
+
+/// The result of the latest check of a chain.
+#[derive(Clone)]
+pub struct Verified {
+    pub check: u64,
+    pub time: Instant,
+    pub error: Option<String>,
+    pub subject: String,
+    pub issuer: String,
+}
+
+impl ClientIdentity {
+    pub fn new(server_name: Option<String>, chain: Vec<Bytes>) -> Self {
+        Self {
+            server_name,
+            chain,
+            verified: Mutex::default(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct KeyOwner(Vec<DistinguishedName>);
+
+impl KeyOwner {
+    pub fn new(mut hints: Vec<DistinguishedName>) -> Arc<Self> {
+        if hints.iter().map(|name| name.as_ref().len()).sum::<usize>() > MAX_HINTS_SIZE {
+            hints.clear();
+        }
+        Arc::new(Self(hints))
+    }
+}
+
+impl ClientCertVerifier for KeyOwner {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.0
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let algorithms = &crypto_provider().signature_verification_algorithms;
+        verify_tls12_signature(message, certificate, signature, algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let algorithms = &crypto_provider().signature_verification_algorithms;
+        verify_tls13_signature(message, certificate, signature, algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        crypto_provider()
+            .signature_verification_algorithms
+            .supported_schemes()
+    }
+}
