@@ -26,6 +26,7 @@ metadata:
   labels: {app.kubernetes.io/name: ingress-nginx}
 spec:
   type: LoadBalancer
+  selector: {app.kubernetes.io/name: ingress-nginx}
   ports: [{name: http, port: 80}, {name: https, port: 443}]
 ---
 apiVersion: v1

@@ -47,3 +47,26 @@ fn no_pod_names_a_user_and_none_may_run_as_root() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_ingress_values_give_ports_80_and_443_and_a_tcp_service_gets_a_free_port() -> Result<()> {
+    let line = "helm template rota charts/rota -f charts/rota/values-ingress.yaml \
+                --set tcp.9092=db/kafka:plain::PROXY";
+    let objects = yaml::documents(command(line).run()?.as_bytes())?;
+    let spec_of = |kind| {
+        let object = objects.iter().find(|object| object["kind"] == kind);
+        object.map_or(&Value::Null, |object| &object["spec"])
+    };
+    let fleet = spec_of("ProxyFleet");
+    let listeners = fleet["listeners"].as_array().into_iter().flatten();
+    let ports = listeners.map(|it| format!("{}:{}", it["servicePort"], it["port"]));
+    assert_eq!(Vec::from_iter(ports), ["80:8080", "443:8443", "9092:29092"]);
+    assert_eq!(fleet["service"]["type"], "LoadBalancer");
+    assert_eq!(spec_of("IngressClass")["parameters"]["name"], "edge");
+    assert_eq!(spec_of("ProxyRoute")["sendProxyProtocol"], true);
+    assert_eq!(
+        spec_of("UpstreamPool")["backends"][0]["service"]["port"],
+        "plain"
+    );
+    Ok(())
+}

@@ -103,7 +103,8 @@ fn render(
         manifests::hide_keys(&mut config);
     } else if manifests::has_secrets(&config) {
         eprintln!(
-            "note: the config holds private keys or passwords: keep it as you keep their Secrets, or use \
+            "note: the config holds private keys or passwords: keep it as you keep their Secrets, \
+             or use \
              --hide-keys"
         );
     }

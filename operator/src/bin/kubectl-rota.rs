@@ -63,7 +63,8 @@ enum Command {
     },
     /// Show which rule and pool a request would take, without sending it
     Explain(Explain),
-    /// Judge each Ingress of ingress-nginx, and write Helm values with its settings; changes nothing
+    /// Judge each Ingress of ingress-nginx, and write Helm values with its settings; changes
+    /// nothing
     Migrate(Migrate),
 }
 

@@ -1,5 +1,5 @@
-//! Reads CAs and users from the Secrets and ConfigMaps that routes and backends name. No error quotes
-//! a secret.
+//! Reads CAs and users from the Secrets and ConfigMaps that routes and backends name. No error
+//! quotes a secret.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,6 @@
 //! Reads the objects that no watch filter could select, and only while something names them: the
-//! ConfigMaps and Secrets with CAs, users or headers, each with a watch of its own, and the [`OtherSecrets`].
+//! ConfigMaps and Secrets with CAs, users or headers, each with a watch of its own, and the
+//! [`OtherSecrets`].
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;

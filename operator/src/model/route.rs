@@ -207,7 +207,8 @@ pub fn unavailable_rule(r#match: Match, reason: &str) -> Rule {
     }
 }
 
-/// Keeps only the broadest of a match's paths, and drops invalid regexes for headers. Returns `None` if the match is still invalid.
+/// Keeps only the broadest of a match's paths, and drops invalid regexes for headers. Returns
+/// `None` if the match is still invalid.
 fn usable_match(original: &Match) -> Option<Match> {
     let mut r#match = original.clone();
     if r#match.path_prefix.is_some() {

@@ -17,8 +17,8 @@ pub struct IngressSettings {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 253), regex(pattern = OBJECT_NAME)))]
     pub classes: Vec<String>,
-    /// Whether the fleet's addresses go into the status of its Ingresses, which DNS records are made
-    /// from. Turn it off while another controller serves the same Ingresses.
+    /// Whether the fleet's addresses go into the status of its Ingresses, which DNS records are
+    /// made from. Turn it off while another controller serves the same Ingresses.
     pub write_addresses: bool,
     /// Defaults for all Ingresses, with the keys and values of ingress-nginx's ConfigMap.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -67,8 +67,8 @@ pub struct RouteSpec {
     pub hosts: Vec<String>,
     #[serde(default)]
     pub protocol: RouteProtocol,
-    /// Whether the backend of a TLS or TCP route first gets a PROXY header of version 1, which names
-    /// the client.
+    /// Whether the backend of a TLS or TCP route first gets a PROXY header of version 1, which
+    /// names the client.
     #[serde(default)]
     pub send_proxy_protocol: bool,
     pub tls: Option<RouteTls>,

@@ -7,6 +7,7 @@
 
 mod migrate;
 mod migration;
+mod policies;
 mod tls;
 
 use std::fs;

@@ -39,7 +39,9 @@ fn the_controllers_settings_become_values_and_each_ingress_gets_a_verdict() {
         for part in [
             "news        blog      Served\n  warning: ",
             "shop        web       Served\n\n",
-            "cannot share them: loadBalancerIP, external-dns.alpha.kubernetes.io/hostname, service.",
+            "these stay with it: loadBalancerIP, external-dns.alpha.kubernetes.io/hostname, \
+             service.",
+            "port 6379 is left out",
             "several namespaces have paths on example.com",
         ] {
             assert!(report.contains(part), "{part}\n{report}");
@@ -51,9 +53,30 @@ fn the_controllers_settings_become_values_and_each_ingress_gets_a_verdict() {
 fn whatever_would_be_lost_is_named_and_fails_the_command() {
     for (from, to, expected) in [
         (
+            "/nginx-ingress-controller",
+            "/other",
+            "Deployment or DaemonSet was not found",
+        ),
+        (
+            "selector: {app: renamed}",
+            "selector: {app: other}",
+            "Service was not found",
+        ),
+        (
+            "{name: http, port: 80}",
+            "{port: 80, targetPort: tohttps}",
+            "the port 80 is not carried over",
+        ),
+        (
+            "      containers:",
+            "      hostNetwork: true\n      containers:",
+            "ports on the nodes",
+        ),
+        (
             "auth-type: basic",
             "auth-type: digest",
-            "shop        web       NotServed\n  metadata.annotations: nginx.ingress.kubernetes.io/auth-type",
+            "shop        web       NotServed\n  metadata.annotations: \
+             nginx.ingress.kubernetes.io/auth-type",
         ),
         (
             "{kubernetes.io/ingress.class: nginx}",
@@ -118,4 +141,32 @@ fn values_that_a_user_has_edited_are_never_overwritten() {
     fs::write(folder.path().join("rota-values.yaml"), "mine: true").unwrap();
     assert!(text(&migrate(&folder, CLUSTER, &[]).stderr).contains("exists and has other values"));
     assert_eq!(values(&folder)[0]["mine"], true);
+}
+
+#[test]
+fn the_settings_of_a_controller_for_another_class_are_never_used() {
+    let manifests = CLUSTER.replace("--enable-ssl-passthrough", "--ingress-class=internal");
+    let output = migrate(&TempDir::new().unwrap(), &manifests, &[]);
+    assert!(
+        text(&output.stderr).contains("the class nginx is not that of ingress-nginx/controller")
+    );
+}
+
+#[test]
+fn the_fleet_opens_only_the_ports_that_the_old_service_has() {
+    let folder = TempDir::new().unwrap();
+    let manifests = CLUSTER.replace(
+        "{name: http, port: 80}, {name: https, port: 443}",
+        "{port: 444, targetPort: https}",
+    );
+    assert!(migrate(&folder, &manifests, &[]).status.success());
+    let listeners = values(&folder).remove(0)["fleet"]["spec"]["listeners"].take();
+    assert_eq!(
+        [
+            &listeners[0]["protocol"],
+            &listeners[0]["servicePort"],
+            &listeners[1]
+        ],
+        [&"HTTPS".into(), &444.into(), &Value::Null]
+    );
 }

@@ -111,7 +111,8 @@ fn harmless_annotations_and_settings_are_listed_apart_and_pass() {
     assert_passes_with(
         &output,
         &[
-            "harmless: a.yaml: Ingress shop/web: Rota needs no enable-modsecurity, proxy-buffer-size",
+            "harmless: a.yaml: Ingress shop/web: Rota needs no enable-modsecurity, \
+             proxy-buffer-size",
             "harmless: a.yaml: ConfigMap ingress-nginx/controller: \
              Rota needs no allow-snippet-annotations, \
              log-format-upstream",

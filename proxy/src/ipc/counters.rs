@@ -81,7 +81,8 @@ impl SharedCounters {
     /// Tells whether every worker that accepts clients takes snapshots too, as 0.1.0 does not.
     pub fn all_take_transfers(self) -> bool {
         self.workers().all(|worker| {
-            // The row may be changing. The mark is set before the worker accepts, and cleared after.
+            // The row may be changing. The mark is set before the worker accepts, and cleared
+            // after.
             worker.0[TAKES_TRANSFERS].load(SeqCst) != 0
                 || !worker.is_accepting()
                 || worker.0[TAKES_TRANSFERS].load(SeqCst) != 0
@@ -157,7 +158,8 @@ impl WorkerCounters {
         self.0[CHARGED_KIB].store(amount, Relaxed);
     }
 
-    /// Whether the worker's table in the [`LimitMemory`](super::limit_memory::LimitMemory) is in use.
+    /// Whether the worker's table in the [`LimitMemory`](super::limit_memory::LimitMemory) is in
+    /// use.
     pub fn has_open_counts(self) -> bool {
         self.0[HAS_OPEN_COUNTS].load(SeqCst) != 0
     }

@@ -1,8 +1,8 @@
 //! The memory in which the workers of a pod count their clients' requests.
 //!
-//! It follows the [counters](super::counters) in their memory file, which the first worker that needs
-//! it makes longer. So it works under a supervisor of any release, and lasts as long as the pod.
-//! Only the pages that are used take memory.
+//! It follows the [counters](super::counters) in their memory file, which the first worker that
+//! needs it makes longer. So it works under a supervisor of any release, and lasts as long as the
+//! pod. Only the pages that are used take memory.
 //!
 //! | Words | Content |
 //! |---|---|

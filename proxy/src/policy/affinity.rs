@@ -1,8 +1,8 @@
 //! The cookie that keeps a client on one endpoint.
 //!
 //! It has a key and a digest of the pool's name. The key is either an endpoint's own hash, which
-//! the balancer gives to that endpoint, or any other number, which it hashes to one. Neither depends
-//! on the worker or the node.
+//! the balancer gives to that endpoint, or any other number, which it hashes to one. Neither
+//! depends on the worker or the node.
 
 use rota_http::RequestHead;
 use rota_protocol::config::{Affinity, AffinityMode, SameSite};

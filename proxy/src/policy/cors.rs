@@ -45,8 +45,8 @@ pub fn add_headers(cors: &Cors, request: &RequestHead, response: &mut Fields) {
     }
 }
 
-/// Returns the value for `Access-Control-Allow-Origin`. With `*` the origin is never repeated, which
-/// would let any site make requests with the user's cookies.
+/// Returns the value for `Access-Control-Allow-Origin`. With `*` the origin is never repeated,
+/// which would let any site make requests with the user's cookies.
 fn allowed_origin<'a>(cors: &Cors, request: &'a RequestHead) -> Option<&'a [u8]> {
     let origin = request.fields.value("origin");
     let listed = origin.filter(|origin| cors.allow_origins.iter().any(|it| matches(it, origin)));

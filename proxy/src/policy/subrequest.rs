@@ -162,7 +162,8 @@ async fn attempt(
         Opened::Stream(stream) => stream,
         Opened::Dialling(mut dial) => poll_fn(|cx| dial.poll(cx, pool)).await?,
     };
-    // This client never freezes, so an HTTP/2 connection stays in this worker until the stream ends.
+    // This client never freezes, so an HTTP/2 connection stays in this worker until the stream
+    // ends.
     let mut client = ClientBackends::default();
     stream.set_client(&mut client);
     stream.queue(Event::Head(head));

@@ -1,6 +1,7 @@
 //! Fills in the variables of a template.
 
 use std::net::IpAddr;
+use std::time::UNIX_EPOCH;
 
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 use rota_http::{Fields, RequestHead, port_in, write_address};
@@ -98,6 +99,13 @@ impl<'a> Variables<'a> {
             Variable::Query => out.extend(query().unwrap_or_default()),
             Variable::QueryMark => out.extend(query().filter(|it| !it.is_empty()).map(|_| b'?')),
             Variable::Client => write_address(out, self.client),
+            Variable::Time => out.extend(
+                format!(
+                    "{:.3}",
+                    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+                )
+                .bytes(),
+            ),
             Variable::User => out.extend(Credentials::of(request).map_or(Vec::new(), |it| it.user)),
             Variable::Header(name) => write_header(&request.fields, name, out),
             Variable::ResponseHeader(name) => {
@@ -184,6 +192,8 @@ pub(super) mod tests {
         ] {
             assert_eq!(expand(head, template), expected);
         }
+        let time = expand(head, "$msec");
+        assert_eq!(time.split('.').map(str::len).collect::<Vec<_>>(), [10, 3]);
     }
 
     #[test]

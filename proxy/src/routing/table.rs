@@ -144,7 +144,8 @@ impl<R> RouteTable<R> {
         Ok(&found?.rule)
     }
 
-    /// Returns the rule that decides what becomes of a connection for this server name, if any does.
+    /// Returns the rule that decides what becomes of a connection for this server name, if any
+    /// does.
     pub fn find_for_connection(&self, name: Option<&str>) -> Option<&R> {
         let name = name.unwrap_or_default().as_bytes();
         let host = self.hosts.find_where(name, |host| host.allows_multi_label);

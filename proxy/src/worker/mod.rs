@@ -147,7 +147,8 @@ impl Worker {
     async fn run(mut self) {
         let mut ticks = tokio::time::interval(TICK);
         loop {
-            // This thread is not one of the runtime's, and has allocated the clients that moved here.
+            // This thread is not one of the runtime's, and has allocated the clients that moved
+            // here.
             memory::trim_if_asked();
             tokio::select! {
                 received = self.supervisor.receive() => match received {

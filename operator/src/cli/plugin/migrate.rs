@@ -147,8 +147,8 @@ async fn read_cluster(client: &Client, classes: &[String]) -> Result<Vec<Value>>
         list::<Ingress>(client, ""),
         list::<IngressClass>(client, ""),
         list::<Service>(client, ""),
-        list::<Deployment>(client, &label),
-        list::<DaemonSet>(client, &label),
+        list::<Deployment>(client, ""),
+        list::<DaemonSet>(client, ""),
         list::<ConfigMap>(client, &label),
     )?;
     let mut objects = <[_; 6]>::from(lists).concat();
@@ -184,7 +184,9 @@ where
     loop {
         let page = api.list(&parameters).await.map_err(api_error);
         let page = page.with_context(|| format!("cannot list the {}", K::plural(&())))?;
-        objects.extend(page.items.iter().map(|item| json!(item)));
+        // A controller is found by its program, since its chart can give it any label.
+        let is_needed = |it: &Value| it["apiVersion"] != "apps/v1" || migration::is_controller(it);
+        objects.extend(page.items.iter().map(|item| json!(item)).filter(is_needed));
         match page.metadata.continue_.filter(|token| !token.is_empty()) {
             Some(token) => parameters = parameters.continue_token(&token),
             None => return Ok(objects),

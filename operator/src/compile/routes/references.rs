@@ -1,5 +1,5 @@
-//! Fills in what a route's rules refer to: backends, users and CAs. A rule that lacks something that
-//! it cannot do without responds with 503.
+//! Fills in what a route's rules refer to: backends, users and CAs. A rule that lacks something
+//! that it cannot do without responds with 503.
 
 use std::collections::BTreeSet;
 

@@ -1,7 +1,7 @@
 //! The measures by which requests are compared, and the limit of each.
 //!
-//! Each measure is a share of *unwanted* requests: those with a 4xx status, or those that are slower
-//! than a percentile may be. So one statistical test serves for all.
+//! Each measure is a share of *unwanted* requests: those with a 4xx status, or those that are
+//! slower than a percentile may be. So one statistical test serves for all.
 
 use rota_protocol::measurements::Requests;
 
@@ -110,7 +110,8 @@ impl Measure {
         } else {
             let lead = |margin| before.map_or(UNKNOWN_LEAD, |it| it.lead(percentile, margin));
             let highest = lead(1.0);
-            // A node that was faster is held to that only as far as it is certain, and not in a tail.
+            // A node that was faster is held to that only as far as it is certain, and not in a
+            // tail.
             let lead = lead(0.0).max(if is_median { highest.min(1.0) } else { 1.0 });
             (lead, increase.max(MARGIN * highest / lead))
         };
@@ -150,8 +151,8 @@ impl Measure {
 }
 
 impl Before {
-    /// Returns how many times slower than the other nodes this one was. Its clients may ask for other
-    /// things, or it may be further from the backend. `margin` is in standard errors.
+    /// Returns how many times slower than the other nodes this one was. Its clients may ask for
+    /// other things, or it may be further from the backend. `margin` is in standard errors.
     fn lead(&self, percentile: u8, margin: f64) -> f64 {
         let share = f64::from(percentile) / 100.0;
         let bound = |requests: &Requests, margin: f64| {

@@ -158,7 +158,8 @@ pub struct Period<'a> {
 }
 
 impl Period<'_> {
-    /// Returns the time that the new workers have waited for a CPU, as far as that is the node's fault.
+    /// Returns the time that the new workers have waited for a CPU, as far as that is the node's
+    /// fault.
     pub fn forgiven_wait(&self) -> f64 {
         let usage = &self.new.usage;
         usage.cpu_wait

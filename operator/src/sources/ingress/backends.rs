@@ -138,8 +138,9 @@ impl<'a> Backends<'a> {
         name
     }
 
-    /// Adds the backend for a URL of an Ingress of `host`. A Service of the Ingress's own namespace is
-    /// reached at its endpoints. Any other name is looked up in DNS, under the fleet's address rules.
+    /// Adds the backend for a URL of an Ingress of `host`. A Service of the Ingress's own namespace
+    /// is reached at its endpoints. Any other name is looked up in DNS, under the fleet's address
+    /// rules.
     pub fn add_url(&mut self, ingress: IngressRef, purpose: &str, url: &Url, host: &str) -> String {
         let name = url.host.as_deref().unwrap_or(host);
         let port = PortRef::Number(Count::new(url.port.into()));
@@ -318,8 +319,8 @@ fn substitute_port(service: &ServicePorts, wanted: &PortRef) -> Option<PortRef> 
     i64::from(number).try_into().ok().map(PortRef::Number)
 }
 
-/// Returns the rule that splits requests by weight, followed by the rules for the canary's header and
-/// cookie. The proxy ranks a header above a cookie, as ingress-nginx does.
+/// Returns the rule that splits requests by weight, followed by the rules for the canary's header
+/// and cookie. The proxy ranks a header above a cookie, as ingress-nginx does.
 fn canary_rules(rule: &Rule, canary: &Canary, main: &str, second: &str) -> Vec<Rule> {
     let weights = [
         (main, canary.total - canary.weight),

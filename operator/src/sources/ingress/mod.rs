@@ -56,7 +56,8 @@ pub struct IngressSource {
 
 impl IngressSource {
     /// Records which namespaces a change affects. Besides Ingresses and their classes, translation
-    /// reads a Service's ports, a certificate's names, ConfigMaps with headers, and which namespaces share hosts.
+    /// reads a Service's ports, a certificate's names, ConfigMaps with headers, and which
+    /// namespaces share hosts.
     pub(super) fn apply(&mut self, change: &Change, objects: &Objects) {
         match change {
             Change::Spec(Kind::Ingress, key) | Change::Service(key) | Change::Credentials(key) => {
@@ -179,7 +180,8 @@ impl IngressSource {
         namespaces
     }
 
-    /// Reports an Ingress that was Rota's until its class was deleted, or stopped being the default.
+    /// Reports an Ingress that was Rota's until its class was deleted, or stopped being the
+    /// default.
     fn lost_class(&self, key: &Key, source: &Ingress, objects: &Objects) -> Option<Problem> {
         let class = objects.class_of(source);
         let entry = self.entries.get(key);

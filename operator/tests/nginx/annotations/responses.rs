@@ -10,8 +10,10 @@ fn snippets_and_custom_headers() {
     site.config_map("headers", json!({"X-Custom": "5 $"}));
     site.ingress("a", json!({
         "server-snippet": "add_header X-Host $host always;",
-        "configuration-snippet": "more_set_headers \"X-Id: $ingress_name\";\nmore_clear_headers X-Debug-*;\n\
-            add_header X-Good yes;\nproxy_hide_header X-Secret;\nproxy_set_header X-Uri $request_uri;",
+        "configuration-snippet": "more_set_headers \"X-Id: $ingress_name\";\nmore_clear_headers \
+            X-Debug-*;\n\
+            add_header X-Good yes;\nproxy_hide_header X-Secret;\nproxy_set_header X-Uri \
+            $request_uri;",
         "custom-headers": "shop/headers",
     }))["metadata"]["name"] = "web".into();
     site.ingress("a/other", json!({}));

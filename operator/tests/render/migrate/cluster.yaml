@@ -3,9 +3,9 @@ kind: Deployment
 metadata:
   name: controller
   namespace: ingress-nginx
-  labels: {app.kubernetes.io/name: ingress-nginx}
 spec:
   template:
+    metadata: {labels: {app: renamed}}
     spec:
       containers:
         - name: controller
@@ -22,17 +22,17 @@ kind: Service
 metadata:
   name: controller
   namespace: ingress-nginx
-  labels: {app.kubernetes.io/name: ingress-nginx}
   annotations:
     service.beta.kubernetes.io/aws-load-balancer-scheme: internal
     service.beta.kubernetes.io/aws-load-balancer-eip-allocations: eipalloc-1
     external-dns.alpha.kubernetes.io/hostname: lb.example.com
 spec:
   type: LoadBalancer
+  selector: {app: renamed}
   loadBalancerIP: 192.0.2.1
   loadBalancerSourceRanges: [10.0.0.0/8]
   externalTrafficPolicy: Local
-  ports: [{name: http, port: 80}, {name: https, port: 443}]
+  ports: [{name: http, port: 80}, {name: https, port: 443}, {name: db, port: 5432}]
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -47,7 +47,7 @@ data:
   otlp-collector-host: collector.monitoring.svc
   proxy-body-size: 50m
   proxy-read-timeout: 600
-  proxy-real-ip-cidr: 10.0.0.0/8, 172.16.0.0/12
+  proxy-real-ip-cidr: 10.0.0.0/8, 172.16.0.1,
   use-forwarded-headers: true
   use-proxy-protocol: "true"
 ---
@@ -62,6 +62,12 @@ kind: ConfigMap
 metadata: {name: streams, namespace: ingress-nginx}
 data:
   "5432": db/postgres:5432
+  "6379": db/gone:6379
+---
+apiVersion: v1
+kind: Service
+metadata: {name: postgres, namespace: db}
+spec: {ports: [{port: 5432}]}
 ---
 apiVersion: v1
 kind: Service

@@ -3,19 +3,19 @@ fleet:
   name: edge
   spec:
     listeners:
-      - {name: http, port: 8080, servicePort: 80, proxyProtocol: {from: [10.0.0.0/8, 172.16.0.0/12]}}
+      - {name: http, port: 8080, servicePort: 80, proxyProtocol: {from: [10.0.0.0/8, 172.16.0.1/32]}}
       - name: https
         protocol: HTTPS
         port: 8443
         servicePort: 443
-        proxyProtocol: {from: [10.0.0.0/8, 172.16.0.0/12]}
+        proxyProtocol: {from: [10.0.0.0/8, 172.16.0.1/32]}
         defaultCertificateRef: {namespace: certs, name: wildcard}
     service:
       type: LoadBalancer
       externalTrafficPolicy: Local
       loadBalancerSourceRanges: [10.0.0.0/8]
       annotations: {service.beta.kubernetes.io/aws-load-balancer-scheme: internal}
-    trustedProxies: [10.0.0.0/8, 172.16.0.0/12]
+    trustedProxies: [10.0.0.0/8, 172.16.0.1/32]
     defaultMaxBodySize: 50Mi
     hostOwnership: Shared
     hostAssignments: [{host: shop.example.com, namespace: shop}]

@@ -55,11 +55,12 @@ impl Config {
         Ok(config)
     }
 
-    /// Reads the route at `index`, and checks it against this config's listeners and certificates. A
-    /// route that is not understood keeps its matches, its rules are unavailable, and the problem is
-    /// returned with it. The route must have a [`RouteOutline`].
+    /// Reads the route at `index`, and checks it against this config's listeners and certificates.
+    /// A route that is not understood keeps its matches, its rules are unavailable, and the problem
+    /// is returned with it. The route must have a [`RouteOutline`].
     ///
-    /// `before_check` can compile the route's regexes and keep them, so that the check compiles none.
+    /// `before_check` can compile the route's regexes and keep them, so that the check compiles
+    /// none.
     pub fn read_route_lenient(
         &self,
         text: &RawValue,

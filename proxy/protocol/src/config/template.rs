@@ -35,6 +35,8 @@ pub enum Variable<'a> {
     /// A `?` if there is a query.
     QueryMark,
     Client,
+    /// The current time, in seconds since 1970.
+    Time,
     User,
     /// The name has `_` for each `-`, here and in `ResponseHeader`.
     Header(&'a str),
@@ -60,6 +62,7 @@ impl<'a> Variable<'a> {
             "args" | "query_string" => Self::Query,
             "is_args" => Self::QueryMark,
             "remote_addr" | "binary_remote_addr" => Self::Client,
+            "msec" => Self::Time,
             "remote_user" => Self::User,
             "req_id" | "request_id" => Self::Header("x_request_id"),
             "proxy_add_x_forwarded_for" => Self::Header("x_forwarded_for"),

@@ -143,8 +143,8 @@ impl Exchange {
         Self::routed(request, config, source, (target, phase, policy))
     }
 
-    /// Makes the request that gets a backend for a connection of a TLS or TCP route. It is a CONNECT
-    /// that ends in a tunnel. Also returns whether that backend wants a PROXY header.
+    /// Makes the request that gets a backend for a connection of a TLS or TCP route. It is a
+    /// CONNECT that ends in a tunnel. Also returns whether that backend wants a PROXY header.
     pub fn for_stream(
         server_name: Option<&str>,
         port: u16,

@@ -13,8 +13,8 @@ use crate::net::socket::Pipe;
 use crate::net::stream::Source;
 
 impl Exchange {
-    /// Ready once the next part of the body may be read. As in nginx, the time counts from the start
-    /// of the request.
+    /// Ready once the next part of the body may be read. As in nginx, the time counts from the
+    /// start of the request.
     pub(super) fn poll_pause(
         &mut self,
         limit: Bandwidth,

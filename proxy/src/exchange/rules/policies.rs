@@ -18,8 +18,8 @@ use crate::upstream::pool::{Pool, Registry};
 pub struct Policies {
     /// Has only those policies.
     pub rule: config::Rule,
-    /// The same in JSON. A request takes it along to another worker, whose config may no longer have
-    /// the rule.
+    /// The same in JSON. A request takes it along to another worker, whose config may no longer
+    /// have the rule.
     pub settings: Bytes,
     pub rewriter: Option<Rewriter>,
     /// One for each of the rule's `mirrors`.

@@ -104,8 +104,8 @@ impl Certificates {
     }
 }
 
-/// Returns the listener's config, or a copy for a client that needs all key exchange groups, or that
-/// is to be asked for a certificate from one of the CAs in `hints`.
+/// Returns the listener's config, or a copy for a client that needs all key exchange groups, or
+/// that is to be asked for a certificate from one of the CAs in `hints`.
 pub fn config_for_client(
     hello: &ClientHello,
     listener: Arc<ServerConfig>,

@@ -39,8 +39,8 @@ pub fn matches(hash: PasswordHash, password: &[u8]) -> bool {
     }
 }
 
-/// The MD5 scheme of crypt(3). Apache's variant, the default of `htpasswd`, has another `magic`, and
-/// no maintained crate has it.
+/// The MD5 scheme of crypt(3). Apache's variant, the default of `htpasswd`, has another `magic`,
+/// and no maintained crate has it.
 fn md5_crypt(magic: &str, salt: &[u8], password: &[u8]) -> Vec<u8> {
     const ALPHABET: &[u8; 64] = b"./0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
     /// The bytes of the digest, in the order in which they are encoded.

@@ -65,8 +65,8 @@ impl Context {
     }
 }
 
-/// Makes the request's `traceparent` name the proxy's span, if its rule is traced. Returns that span
-/// if it is sampled.
+/// Makes the request's `traceparent` name the proxy's span, if its rule is traced. Returns that
+/// span if it is sampled.
 pub fn start(
     settings: &Tracing,
     rule: Option<&RuleTracing>,

@@ -94,7 +94,8 @@ impl Connection {
             return Some(self);
         }
         // A plain offer cannot carry a client's `PerClient` TLS connections, where a WebSocket's
-        // frame ends, or what a tunnel counts against. Those are lost if a worker runs 0.1.0, which reads nothing else.
+        // frame ends, or what a tunnel counts against. Those are lost if a worker runs 0.1.0, which
+        // reads nothing else.
         let has_state = |tunnel: &Tunnel| tunnel.is_websocket() || tunnel.slot.is_some();
         let needs_snapshot = backends.has_tls() || self.tunnel().is_some_and(has_state);
         let is_plain = self.is_cleartext_http1()

@@ -65,7 +65,10 @@ fn identity_provider(callback: String) -> Backend {
                         .split('&')
                         .find(|pair| pair.starts_with("state="))
                         .unwrap();
-                    peer.write(format!("HTTP/1.1 302 Found\r\nLocation: {callback}?code=c1&{state}\r\nContent-Length: 0\r\n\r\n"))?;
+                    peer.write(format!(
+                        "HTTP/1.1 302 Found\r\nLocation: \
+                        {callback}?code=c1&{state}\r\nContent-Length: 0\r\n\r\n"
+                    ))?;
                     continue;
                 }
                 "/token" if request.text().contains("code=c1") => {
@@ -110,7 +113,8 @@ fn start_oauth2_proxy(
     callback: &str,
 ) -> Program {
     let line = format!(
-        "oauth2-proxy --http-address={address} --provider=keycloak --client-id=rota --client-secret=s1 \
+        "oauth2-proxy --http-address={address} --provider=keycloak --client-id=rota \
+         --client-secret=s1 \
          --login-url=http://{provider}/authorize --redeem-url=http://{provider}/token \
          --validate-url=http://{provider}/user --profile-url=http://{provider}/user \
          --redirect-url={callback} --cookie-secret=0123456789abcdef --email-domain=example.com \

@@ -68,7 +68,8 @@ fn curl_passes_in_both_versions_of_tls_until_its_certificate_is_revoked() {
     let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
     proxy.run(&format!("{new} -subj /CN=ca -keyout ca.key -out ca.crt"));
     proxy.run(&format!(
-        "{new} -subj /CN=ann -keyout ann.key -out ann.crt -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE"
+        "{new} -subj /CN=ann -keyout ann.key -out ann.crt -CA ca.crt -CAkey ca.key -addext \
+         basicConstraints=CA:FALSE"
     ));
     let config = "[ca]\ndefault_ca=own\n[own]\ndatabase=index\ncrlnumber=number\ndefault_md=sha256\ndefault_crl_days=1";
     for (name, text) in [("ca.cnf", config), ("index", ""), ("number", "01")] {
@@ -83,7 +84,8 @@ fn curl_passes_in_both_versions_of_tls_until_its_certificate_is_revoked() {
         proxy.reload(changes);
         for version in ["1.2", "1.3"] {
             let status = proxy.run(&format!(
-                "curl -qsk --noproxy * -o /dev/null -w %{{http_code}} --tls-max {version} --cert ann.crt --key ann.key --connect-to ::{} https://test/",
+                "curl -qsk --noproxy * -o /dev/null -w %{{http_code}} --tls-max {version} --cert \
+                 ann.crt --key ann.key --connect-to ::{} https://test/",
                 proxy.address
             ));
             assert_eq!(status, expected, "{version}");

@@ -171,7 +171,8 @@ impl Handshake {
     }
 }
 
-/// Tells whether `shown` is one record that rustls has failed to decrypt without reporting an error.
+/// Tells whether `shown` is one record that rustls has failed to decrypt without reporting an
+/// error.
 ///
 /// A server skips up to 16 KiB of early data in that way (RFC 8446 §4.2.10). rustls leaves such a
 /// record in the input, and would count it against the limit again at every step. aws-lc zeroes

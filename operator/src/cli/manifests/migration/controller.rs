@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::resources::Key;
@@ -30,38 +30,38 @@ impl<'a> Controller<'a> {
     /// Finds the controller of one of `classes`. Without its workload, every object that has
     /// ingress-nginx's label counts as its own.
     pub fn find(objects: &'a [Value], classes: &[String]) -> Result<Self> {
-        let workloads = objects.iter().filter(|object| {
-            has_label(object) && matches!(object["kind"].as_str(), Some("Deployment" | "DaemonSet"))
-        });
-        let controllers = workloads.filter_map(|workload| {
+        let controllers = objects.iter().filter_map(|workload| {
             Some(Self {
                 objects,
                 workload: Some(workload),
                 flags: flags_of(workload)?,
             })
         });
-        let mut serving = controllers.filter(|it| classes.iter().any(|class| it.serves(class)));
-        match (serving.next(), serving.next()) {
-            (
-                Some(Self {
-                    workload: Some(first),
-                    ..
-                }),
-                Some(Self {
-                    workload: Some(second),
-                    ..
-                }),
-            ) => bail!(
-                "the controllers {} and {} both serve these classes: migrate one at a time, with \
-                 --ingress-class or -f",
-                key_of(first),
-                key_of(second)
-            ),
-            (only, _) => Ok(only.unwrap_or(Self {
-                objects,
-                ..Self::default()
-            })),
-        }
+        let (mut serving, others): (Vec<_>, Vec<_>) =
+            controllers.partition(|it| classes.iter().any(|class| it.serves(class)));
+        let names = |controllers: &[Self]| {
+            let keys = controllers
+                .iter()
+                .flat_map(|it| it.workload)
+                .map(|it| key_of(it).to_string());
+            Vec::from_iter(keys).join(", ")
+        };
+        let classes = classes.join(" or ");
+        ensure!(
+            serving.len() <= 1,
+            "the controllers {} all serve the class {classes}: migrate one at a time, with \
+             --ingress-class or -f",
+            names(&serving)
+        );
+        ensure!(
+            !serving.is_empty() || others.is_empty(),
+            "the class {classes} is not that of {}: name the right one with --ingress-class",
+            names(&others)
+        );
+        Ok(serving.pop().unwrap_or(Self {
+            objects,
+            ..Self::default()
+        }))
     }
 
     fn serves(&self, class: &str) -> bool {
@@ -97,7 +97,8 @@ impl<'a> Controller<'a> {
             .find(|object| key_of(object) == key)
     }
 
-    /// Returns the ConfigMap of `flag`, or without a workload the labelled one whose name has `part`.
+    /// Returns the ConfigMap of `flag`, or without a workload the labelled one whose name has
+    /// `part`.
     fn config_map(&self, flag: &str, part: &str) -> Option<&'a Value> {
         if self.workload.is_some() {
             return self.named(self.flag(flag)?);
@@ -126,22 +127,49 @@ impl<'a> Controller<'a> {
         self.config_map("udp-services-configmap", "udp")
     }
 
-    /// Returns the Service that clients reach it through.
-    pub fn service(&self) -> Option<&'a Value> {
+    /// Returns the Services that clients reach it through, with the published one first.
+    pub fn services(&self) -> Vec<&'a Value> {
         let published = self.flag("publish-service").and_then(parse_key);
-        let is_own = |service: &&Value| match (&published, self.workload) {
-            (Some(key), _) => key_of(service) == *key,
-            (None, workload) => {
-                has_label(service)
-                    && matches!(
-                        service["spec"]["type"].as_str(),
-                        Some("LoadBalancer" | "NodePort")
-                    )
-                    && workload.is_none_or(|it| key_of(it).namespace == key_of(service).namespace)
-            }
+        let selects = |service: &Value, workload: &Value| {
+            let labels = &workload["spec"]["template"]["metadata"]["labels"];
+            let selector = service["spec"]["selector"].as_object();
+            key_of(service).namespace == key_of(workload).namespace
+                && selector.is_some_and(|it| it.iter().all(|(name, value)| labels[name] == *value))
         };
-        self.of_kind("Service").find(is_own)
+        let is_own = |service: &&Value| {
+            matches!(
+                service["spec"]["type"].as_str(),
+                Some("LoadBalancer" | "NodePort")
+            ) && self
+                .workload
+                .map_or(has_label(service), |workload| selects(service, workload))
+        };
+        let (mut services, others): (Vec<_>, Vec<_>) = self
+            .of_kind("Service")
+            .partition(|it| Some(key_of(it)) == published);
+        services.extend(others.into_iter().filter(is_own));
+        services
     }
+
+    /// Whether its pods take clients on their nodes' own ports.
+    pub fn has_host_ports(&self) -> bool {
+        let Some(pod) = self.workload.map(|it| &it["spec"]["template"]["spec"]) else {
+            return false;
+        };
+        let mut ports = items(&pod["containers"])
+            .iter()
+            .flat_map(|it| items(&it["ports"]));
+        pod["hostNetwork"] == true || ports.any(|port| port["hostPort"].is_number())
+    }
+}
+
+pub(super) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Whether an object is a workload that runs ingress-nginx's controller.
+pub fn is_controller(object: &Value) -> bool {
+    flags_of(object).is_some()
 }
 
 /// Lists the ConfigMaps that the controller of `classes` and the Ingresses name. Those may name
@@ -210,8 +238,11 @@ pub(super) fn data_of(config_map: Option<&Value>) -> Data {
         .collect()
 }
 
-/// Returns `None` for a workload that does not run the controller, such as the default backend.
+/// Returns `None` for an object that does not run the controller.
 fn flags_of(workload: &Value) -> Option<Data> {
+    if !matches!(workload["kind"].as_str(), Some("Deployment" | "DaemonSet")) {
+        return None;
+    }
     let containers = workload["spec"]["template"]["spec"]["containers"].as_array()?;
     let namespace = key_of(workload).namespace;
     containers.iter().find_map(|container| {

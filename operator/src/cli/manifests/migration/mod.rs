@@ -6,6 +6,7 @@
 
 mod controller;
 mod plan;
+mod service;
 mod settings;
 mod values;
 mod verdict;
@@ -14,7 +15,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-pub use self::controller::{LABEL, has_label, named_config_maps};
+pub use self::controller::{LABEL, has_label, is_controller, named_config_maps};
 pub use self::plan::{Plan, plan};
 pub use self::verdict::{Outcome, Verdict};
 use super::Messages;

@@ -74,15 +74,19 @@ pub fn plan(mut documents: Vec<Document>, classes: &[String]) -> Result<Plan> {
     let mut verdicts = Vec::from_iter(
         reports.map(|(key, report)| Verdict::new(key, report, Some(fleet), &catalog)),
     );
-    if controller.workload.is_none()
-        || controller.flag("watch-ingress-without-class") == Some("true")
-    {
-        verdicts.extend(without_class(&catalog));
-    }
-
     if controller.workload.is_none() {
-        let note = "the controller's Deployment or DaemonSet was not found, so its flags are not carried over";
-        messages.notes.push(note.into());
+        let error = "the controller's Deployment or DaemonSet was not found, so its flags are not \
+            carried over";
+        messages.errors.push(error.into());
+    }
+    let classless = Vec::from_iter(without_class(&catalog));
+    if controller.flag("watch-ingress-without-class") == Some("true") {
+        verdicts.extend(classless);
+    } else if !classless.is_empty() {
+        let count = classless.len();
+        messages.notes.push(format!(
+            "Ingresses without a class, which neither controller serves: {count}"
+        ));
     }
     catalog.controller_configs = controller
         .settings()

@@ -7,8 +7,8 @@ use crate::cli::manifests::catalog::Catalog;
 use crate::resources::{FleetSpec, IngressSettings, Key};
 use crate::sources::ingress::{ANNOTATION_PREFIX, parse_size};
 
-/// Keys, each with the value that matches Rota's behaviour. For any other key, that value is `false`
-/// or `off`.
+/// Keys, each with the value that matches Rota's behaviour. For any other key, that value is
+/// `false` or `off`.
 const DEFAULTS: [(&str, &str); 23] = [
     ("forwarded-for-header", "X-Forwarded-For"),
     ("generate-request-id", "true"),
@@ -44,7 +44,6 @@ const HARMLESS: &[&str] = &[
     "brotli-",
     "client-body-",
     "client-header-",
-    "compute-full-forwarded-for",
     "disable-ipv6",
     "enable-aio-write",
     "enable-multi-accept",
@@ -166,7 +165,7 @@ fn effect_of(
         );
     }
     if restricts_access(name) {
-        let reason = "it restricts access to every Ingress, and Rota does not read it: they would \
+        let reason = "it restricts access, or may, and Rota does not read it: Ingresses would \
                       all be served without it";
         return Effect::Differs(reason.into());
     }
@@ -175,6 +174,8 @@ fn effect_of(
     }
     if name.parse::<u16>().is_ok() {
         Effect::Differs("Rota does not read it: set a TCP service in the chart's value tcp".into())
+    } else if let Some(advice) = advice_for(name, value) {
+        Effect::Differs(format!("Rota does not read it: {advice}"))
     } else if is_harmless(name) {
         Effect::Harmless
     } else {
@@ -226,6 +227,25 @@ fn effect_of_fleet_setting(
         ),
         _ => None,
     }
+}
+
+/// Says what Rota does in place of a setting that many clusters have.
+fn advice_for(name: &str, value: &str) -> Option<&'static str> {
+    Some(match name {
+        "use-gzip" | "enable-brotli" => {
+            "an Ingress's responses are not compressed, and a ProxyRoute has compression"
+        }
+        "ssl-protocols" | "ssl-ciphers" => "it offers TLS 1.2 and 1.3, with AEAD ciphers only",
+        "hsts" | "hsts-include-subdomains" | "hsts-max-age" | "hsts-preload" => {
+            "a host that redirects to HTTPS sends max-age=31536000, unless a snippet sets the \
+             header"
+        }
+        "compute-full-forwarded-for" => "backends find the whole chain in X-Original-Forwarded-For",
+        "proxy-buffer-size" if parse_size(value).is_ok_and(|size| size.bytes() > 128 << 10) => {
+            "raise maxResponseHeadSize in a HeaderBufferPolicy"
+        }
+        _ => return None,
+    })
 }
 
 fn restricts_access(name: &str) -> bool {

@@ -1,39 +1,20 @@
 //! Writes the Helm values of a fleet that has the old controller's settings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use anyhow::Result;
+use rota_protocol::config::check_host;
 use rota_protocol::yaml;
 use serde_json::{Value, json};
 
-use super::controller::{Controller, Data, HEADER_KEYS, data_of, key_of, parse_key};
+use super::controller::{Controller, Data, HEADER_KEYS, data_of, parse_key};
 use crate::cli::manifests::Messages;
 use crate::resources::IngressSettings;
 use crate::sources::ingress::parse_size;
 
 /// The values that the chart ships for a fleet on ports 80 and 443.
 const BASE: &str = include_str!("../../../../../charts/rota/values-ingress.yaml");
-
-/// Parts of the names of Service annotations that claim an address, a name or the object itself.
-/// Two Services cannot share those.
-const EXCLUSIVE_ANNOTATIONS: [&str; 16] = [
-    "argocd.argoproj.io/",
-    "dns-label",
-    "eip-allocations",
-    "external-dns.",
-    "kubectl.kubernetes.io/",
-    "lbipam.cilium.io/ips",
-    "load-balancer-id",
-    "load-balancer-ipv",
-    "load-balancer-name",
-    "load-balancer.hetzner.cloud/name",
-    "loadbalancer-name",
-    "loadbalancerips",
-    "meta.helm.sh/",
-    "pip-name",
-    "private-ipv4-addresses",
-    "/neg-status",
-];
 
 /// The controller's flags that change behaviour and have no equivalent, each with what to do.
 const LOST_FLAGS: [(&str, &str); 4] = [
@@ -60,8 +41,8 @@ pub(super) struct Values<'a> {
     pub all: Value,
     /// The settings of the controller's ConfigMap that the values do not have.
     pub left: Data,
-    controller: &'a Controller<'a>,
-    messages: &'a mut Messages,
+    pub controller: &'a Controller<'a>,
+    pub messages: &'a mut Messages,
 }
 
 impl<'a> Values<'a> {
@@ -84,6 +65,7 @@ impl<'a> Values<'a> {
         values.copy_service();
         values.copy_client_addresses();
         values.copy_body_size();
+        values.copy_access_log();
         values.copy_tracing();
         values.copy_headers();
         values.copy_annotation_defaults();
@@ -91,11 +73,11 @@ impl<'a> Values<'a> {
         Ok(values)
     }
 
-    fn spec(&mut self) -> &mut Value {
+    pub fn spec(&mut self) -> &mut Value {
         &mut self.all["fleet"]["spec"]
     }
 
-    fn https_listener(&mut self) -> &mut Value {
+    pub fn https_listener(&mut self) -> &mut Value {
         &mut self.spec()["listeners"][1]
     }
 
@@ -141,70 +123,20 @@ impl<'a> Values<'a> {
         }
     }
 
-    fn copy_service(&mut self) {
-        let Some(service) = self.controller.service() else {
-            let note = "the controller's Service was not found, so the fleet gets a LoadBalancer";
-            return self.messages.notes.push(note.into());
-        };
-        let old = &service["spec"];
-        let mut new = json!({"type": old["type"].as_str().unwrap_or("ClusterIP"), "externalTrafficPolicy": "Cluster"});
-        for field in [
-            "externalTrafficPolicy",
-            "ipFamilies",
-            "ipFamilyPolicy",
-            "loadBalancerClass",
-            "loadBalancerSourceRanges",
-        ] {
-            if !old[field].is_null() {
-                new[field] = old[field].clone();
-            }
-        }
-        let mut exclusive = Vec::from_iter(
-            old["loadBalancerIP"]
-                .is_string()
-                .then_some("loadBalancerIP"),
-        );
-        for (name, value) in service["metadata"]["annotations"]
-            .as_object()
-            .into_iter()
-            .flatten()
-        {
-            if EXCLUSIVE_ANNOTATIONS
-                .iter()
-                .any(|part| name.to_lowercase().contains(part))
-            {
-                exclusive.push(name);
-            } else {
-                new["annotations"][name] = value.clone();
-            }
-        }
-        self.spec()["service"] = new;
-        if !exclusive.is_empty() {
-            self.messages.notes.push(format!(
-                "Service {}: not carried over, since two Services cannot share them: {}",
-                key_of(service),
-                exclusive.join(", ")
-            ));
-        }
-
-        let mut ports = old["ports"].as_array().into_iter().flatten();
-        if ports.any(|port| {
-            port["port"] == 443 && (port["targetPort"] == "http" || port["targetPort"] == 80)
-        }) {
-            // The load balancer terminates TLS.
-            *self.https_listener() = json!({"name": "https", "port": 8443, "servicePort": 443});
-        }
-    }
-
     fn copy_client_addresses(&mut self) {
         let ranges = self.take("proxy-real-ip-cidr");
-        let list = Vec::from_iter(
-            ranges
-                .as_deref()
-                .unwrap_or("0.0.0.0/0")
-                .split(',')
-                .map(str::trim),
-        );
+        let listed = ranges
+            .as_deref()
+            .unwrap_or("0.0.0.0/0,::/0")
+            .split(',')
+            .map(str::trim);
+        let list = Vec::from_iter(listed.filter(|it| !it.is_empty()).map(
+            |range| match range.parse() {
+                Ok(IpAddr::V4(_)) => format!("{range}/32"),
+                Ok(IpAddr::V6(_)) => format!("{range}/128"),
+                Err(_) => range.to_owned(),
+            },
+        ));
         let flags = ["use-forwarded-headers", "enable-real-ip"].map(|key| self.take_flag(key));
         if flags.contains(&Some(true)) {
             self.spec()["trustedProxies"] = json!(list);
@@ -235,6 +167,14 @@ impl<'a> Values<'a> {
         if let Ok(size) = parse_size(value.map_or("1m", String::as_str)) {
             self.spec()["defaultMaxBodySize"] = json!(size);
             self.take("proxy-body-size");
+        }
+    }
+
+    fn copy_access_log(&mut self) {
+        let flags =
+            ["disable-access-log", "disable-http-access-log"].map(|key| self.take_flag(key));
+        if flags.contains(&Some(true)) {
+            self.spec()["accessLog"] = json!({"format": "None"});
         }
     }
 
@@ -308,22 +248,11 @@ impl<'a> Values<'a> {
         }
     }
 
-    fn copy_tcp_services(&mut self) {
-        for (port, target) in data_of(self.controller.tcp_services()) {
-            self.all["tcp"][port] = target.into();
-        }
-        for port in data_of(self.controller.udp_services()).keys() {
-            self.messages.errors.push(format!(
-                "the UDP service on port {port} is not carried over: Rota serves no UDP"
-            ));
-        }
-    }
-
     /// Gives each host to the namespace that has it today, so that the order in which the operator
     /// sees the Ingresses does not matter. Hosts that namespaces share stay shared.
     pub fn assign_hosts<'h>(&mut self, hosts: impl Iterator<Item = (&'h str, &'h str)>) {
         let mut users = BTreeMap::<_, BTreeSet<_>>::new();
-        for (namespace, host) in hosts.filter(|(_, host)| !host.is_empty()) {
+        for (namespace, host) in hosts.filter(|(_, host)| check_host(host).is_ok()) {
             users.entry(host).or_default().insert(namespace);
         }
         let shared = Vec::from_iter(

@@ -1,5 +1,5 @@
-//! Every annotation of ingress-nginx 1.15, and what Rota does with it. The table in docs/ingress.md is
-//! generated from this one.
+//! Every annotation of ingress-nginx 1.15, and what Rota does with it. The table in docs/ingress.md
+//! is generated from this one.
 
 use std::fmt::Write;
 
@@ -26,7 +26,8 @@ const CATALOG: &[(&str, Support, &str)] = &[
     (
         "rewrite-target",
         Served,
-        "Supports `$1` to `$9`, but no other variables. A final `?` drops the query, and a full URL gives a 302.",
+        "Supports `$1` to `$9`, but no other variables. A final `?` drops the query, and a full \
+         URL gives a 302.",
     ),
     (
         "x-forwarded-prefix",
@@ -37,7 +38,8 @@ const CATALOG: &[(&str, Support, &str)] = &[
     (
         "permanent-redirect permanent-redirect-code temporal-redirect temporal-redirect-code",
         Served,
-        "The only variable is `$request_uri`, directly after the host. The redirect comes before access control and before the 308 to HTTPS.",
+        "The only variable is `$request_uri`, directly after the host. The redirect comes before \
+         access control and before the 308 to HTTPS.",
     ),
     (
         "from-to-www-redirect",
@@ -47,17 +49,21 @@ const CATALOG: &[(&str, Support, &str)] = &[
     (
         "server-alias",
         Served,
-        "More names for the whole host, except those that an Ingress has. An alias cannot be a regex.",
+        "More names for the whole host, except those that an Ingress has. An alias cannot be a \
+         regex.",
     ),
     (
         "ssl-redirect force-ssl-redirect",
         Served,
-        "The first can turn the 308 to HTTPS off. The second turns it on even for a host without TLS.",
+        "The first can turn the 308 to HTTPS off. The second turns it on even for a host without \
+         TLS.",
     ),
     (
         "ssl-passthrough",
         Served,
-        "The host's TLS connections go to the backend of the path `/`, and its cleartext requests get a 308. Source ranges and limits apply. With authentication, the Ingress is not served.",
+        "The host's TLS connections go to the backend of the path `/`, and its cleartext requests \
+         get a 308. Source ranges and limits apply. With authentication, the Ingress is not \
+         served.",
     ),
     (
         "allowlist-source-range whitelist-source-range denylist-source-range",
@@ -67,7 +73,8 @@ const CATALOG: &[(&str, Support, &str)] = &[
     (
         "satisfy",
         Served,
-        "With `any`, the allowlist or one authentication is enough. The denylist applies all the same.",
+        "With `any`, the allowlist or one authentication is enough. The denylist applies all the \
+         same.",
     ),
     (
         "auth-type auth-secret auth-secret-type auth-realm",
@@ -75,9 +82,11 @@ const CATALOG: &[(&str, Support, &str)] = &[
         "[Basic authentication](policies.md#passwords). With `digest`, the Ingress is not served.",
     ),
     (
-        "auth-url auth-method auth-request-redirect auth-proxy-set-headers auth-snippet auth-response-headers auth-always-set-cookie",
+        "auth-url auth-method auth-request-redirect auth-proxy-set-headers auth-snippet \
+         auth-response-headers auth-always-set-cookie",
         Served,
-        "[External authentication](policies.md#an-auth-service). The URL's host may be `$host`, but not for a wildcard. The service's certificate is not verified.",
+        "[External authentication](policies.md#an-auth-service). The URL's host may be `$host`, \
+         but not for a wildcard. The service's certificate is not verified.",
     ),
     (
         "auth-signin auth-signin-redirect-param",
@@ -95,14 +104,17 @@ const CATALOG: &[(&str, Support, &str)] = &[
         "With `\"false\"`, the fleet's `global-auth-url` does not apply.",
     ),
     (
-        "auth-tls-secret auth-tls-verify-client auth-tls-verify-depth auth-tls-match-cn auth-tls-error-page auth-tls-pass-certificate-to-upstream",
+        "auth-tls-secret auth-tls-verify-client auth-tls-verify-depth auth-tls-match-cn \
+         auth-tls-error-page auth-tls-pass-certificate-to-upstream",
         Served,
         "[Client certificates](policies.md#client-certificates), for every Ingress of the host",
     ),
     (
-        "limit-rps limit-rpm limit-burst-multiplier limit-connections limit-allowlist limit-whitelist",
+        "limit-rps limit-rpm limit-burst-multiplier limit-connections limit-allowlist \
+         limit-whitelist",
         Served,
-        "[Limits](policies.md#limits) for each client in each pod, over all paths of the Ingress. The status is 503.",
+        "[Limits](policies.md#limits) for each client in each pod, over all paths of the Ingress. \
+         The status is 503.",
     ),
     (
         "limit-rate limit-rate-after",
@@ -110,14 +122,19 @@ const CATALOG: &[(&str, Support, &str)] = &[
         "As in nginx, only with `proxy-buffering: \"on\"`",
     ),
     (
-        "enable-cors cors-allow-origin cors-allow-methods cors-allow-headers cors-expose-headers cors-allow-credentials cors-max-age",
+        "enable-cors cors-allow-origin cors-allow-methods cors-allow-headers cors-expose-headers \
+         cors-allow-credentials cors-max-age",
         Served,
         "[CORS](policies.md#cors)",
     ),
     (
-        "affinity affinity-mode affinity-canary-behavior session-cookie-name session-cookie-path session-cookie-domain session-cookie-expires session-cookie-max-age session-cookie-secure session-cookie-samesite session-cookie-conditional-samesite-none session-cookie-change-on-failure",
+        "affinity affinity-mode affinity-canary-behavior session-cookie-name session-cookie-path \
+         session-cookie-domain session-cookie-expires session-cookie-max-age \
+         session-cookie-secure session-cookie-samesite session-cookie-conditional-samesite-none \
+         session-cookie-change-on-failure",
         Served,
-        "[A sticky cookie](policies.md#affinity). One that ingress-nginx has issued is replaced, so each session may move once.",
+        "[A sticky cookie](policies.md#affinity). One that ingress-nginx has issued is replaced, \
+         so each session may move once.",
     ),
     (
         "upstream-hash-by upstream-hash-by-subset upstream-hash-by-subset-size",
@@ -131,9 +148,12 @@ const CATALOG: &[(&str, Support, &str)] = &[
     ),
     ("service-upstream", Served, "The pool's `useClusterIP`"),
     (
-        "canary canary-weight canary-weight-total canary-by-header canary-by-header-value canary-by-header-pattern canary-by-cookie",
+        "canary canary-weight canary-weight-total canary-by-header canary-by-header-value \
+         canary-by-header-pattern canary-by-cookie",
         Served,
-        "The canary is merged into the main Ingress: the one in its namespace with the same host, path and path type. It uses the main Ingress's other settings. A total under 100 counts as 100. While the canary has no endpoints, the main Ingress gets its requests.",
+        "The canary is merged into the main Ingress: the one in its namespace with the same host, \
+         path and path type. It uses the main Ingress's other settings. A total under 100 counts \
+         as 100. While the canary has no endpoints, the main Ingress gets its requests.",
     ),
     (
         "configuration-snippet server-snippet",
@@ -148,7 +168,8 @@ const CATALOG: &[(&str, Support, &str)] = &[
     (
         "custom-http-errors disable-proxy-intercept-errors",
         Served,
-        "[Error pages](policies.md#error-pages) from the `default-backend`, or else the proxy's plain ones",
+        "[Error pages](policies.md#error-pages) from the `default-backend`, or else the proxy's \
+         plain ones",
     ),
     (
         "default-backend",
@@ -183,22 +204,27 @@ const CATALOG: &[(&str, Support, &str)] = &[
     (
         "proxy-read-timeout proxy-send-timeout",
         Served,
-        "The longer of the two sets both `timeouts.response` and `timeouts.tunnel`, so it also limits an idle gRPC stream or WebSocket. If neither is set, `timeouts.response` is 60 s.",
+        "The longer of the two sets both `timeouts.response` and `timeouts.tunnel`, so it also \
+         limits an idle gRPC stream or WebSocket. If neither is set, `timeouts.response` is 60 s.",
     ),
     (
         "proxy-next-upstream proxy-next-upstream-tries proxy-next-upstream-timeout",
         Served,
-        "The pool's [retries](pools.md), at most 100. `\"off\"` means none. A list of conditions must include `error`.",
+        "The pool's [retries](pools.md), at most 100. `\"off\"` means none. A list of conditions \
+         must include `error`.",
     ),
     (
         "backend-protocol",
         Served,
-        "`HTTP`, `HTTPS`, `GRPC` or `GRPCS`. Without `proxy-ssl-verify`, the backend's certificate is not verified, and a body that ends without a TLS `close_notify` alert counts as complete.",
+        "`HTTP`, `HTTPS`, `GRPC` or `GRPCS`. Without `proxy-ssl-verify`, the backend's \
+         certificate is not verified, and a body that ends without a TLS `close_notify` alert \
+         counts as complete.",
     ),
     (
         "proxy-ssl-secret proxy-ssl-verify proxy-ssl-name",
         Served,
-        "The pool's [TLS](tls.md). The name defaults to `SERVICE.NAMESPACE.svc`. Another Ingress of the host with a TLS backend needs a `proxy-ssl-secret` of its own.",
+        "The pool's [TLS](tls.md). The name defaults to `SERVICE.NAMESPACE.svc`. Another Ingress \
+         of the host with a TLS backend needs a `proxy-ssl-secret` of its own.",
     ),
     ("upstream-vhost", Served, "The `Host` that the backend gets"),
     (
@@ -212,7 +238,8 @@ const CATALOG: &[(&str, Support, &str)] = &[
         "Override the fleet's [tracing](observability.md#traces).",
     ),
     (
-        "client-body-buffer-size proxy-buffering proxy-buffers-number proxy-busy-buffers-size proxy-max-temp-file-size enable-rewrite-log http2-push-preload ssl-prefer-server-ciphers",
+        "client-body-buffer-size proxy-buffering proxy-buffers-number proxy-busy-buffers-size \
+         proxy-max-temp-file-size enable-rewrite-log http2-push-preload ssl-prefer-server-ciphers",
         Harmless,
         "These tune nginx itself.",
     ),
@@ -229,7 +256,8 @@ const CATALOG: &[(&str, Support, &str)] = &[
     (
         "proxy-ssl-server-name proxy-ssl-protocols proxy-ssl-ciphers proxy-ssl-verify-depth",
         Harmless,
-        "Rota always sends SNI, and offers TLS 1.2 and 1.3 with AEAD ciphers only. Protocols without `TLSv1.2` get a warning.",
+        "Rota always sends SNI, and offers TLS 1.2 and 1.3 with AEAD ciphers only. Protocols \
+         without `TLSv1.2` get a warning.",
     ),
     (
         "preserve-trailing-slash relative-redirects use-port-in-redirects",

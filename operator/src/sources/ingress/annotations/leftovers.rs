@@ -1,5 +1,5 @@
-//! Classifies the annotations that no reader has taken: each one restricts access, changes behaviour,
-//! or is harmless.
+//! Classifies the annotations that no reader has taken: each one restricts access, changes
+//! behaviour, or is harmless.
 
 use std::collections::BTreeMap;
 

@@ -47,24 +47,35 @@ impl Snippet {
 
     fn add(&mut self, directive: &str, arguments: &[&str]) -> Result<(), String> {
         match (directive, arguments) {
-            ("proxy_set_header", [name, _]) if FOR_UPGRADES.iter().any(|it| name.eq_ignore_ascii_case(it)) => {}
+            ("proxy_set_header", [name, _])
+                if FOR_UPGRADES.iter().any(|it| name.eq_ignore_ascii_case(it)) => {}
             ("proxy_set_header", [name, value]) => self.rules.request.push(rule(name, value)?),
             ("proxy_hide_header", [name]) => self.hidden.push(rule(name, "")?.name),
             ("add_header", [name, value, rest @ ..]) if matches!(rest, [] | ["always"]) => {
                 let statuses = HeaderRule::SUCCESSES.iter().filter(|_| rest.is_empty());
                 self.rules.response.push(HeaderRule {
                     append: true,
-                    statuses: statuses.map(|status| Count::new((*status).into())).collect(),
+                    statuses: statuses
+                        .map(|status| Count::new((*status).into()))
+                        .collect(),
                     ..rule(name, value)?
                 });
             }
             ("more_set_headers" | "more_clear_headers", [_, ..]) => {
                 self.add_more_headers(arguments, directive == "more_set_headers")?;
             }
-            ("proxy_set_header" | "proxy_hide_header" | "add_header" | "more_set_headers" | "more_clear_headers", _) => {
+            (
+                "proxy_set_header" | "proxy_hide_header" | "add_header" | "more_set_headers"
+                | "more_clear_headers",
+                _,
+            ) => {
                 return Err("with the wrong number of arguments".into());
             }
-            _ => return Err("and Rota supports only add_header, more_set_headers, more_clear_headers, proxy_set_header and proxy_hide_header".into()),
+            _ => {
+                return Err("and Rota supports only add_header, more_set_headers, \
+                more_clear_headers, proxy_set_header and proxy_hide_header"
+                    .into());
+            }
         }
         let Snippet { rules, .. } = self;
         let latest = HeaderRules {

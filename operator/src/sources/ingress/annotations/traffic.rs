@@ -10,7 +10,8 @@ use crate::resources::Reason;
 
 const DEFAULT_BURST_MULTIPLIER: u32 = 5;
 const DEFAULT_CORS_METHODS: &str = "GET, PUT, POST, DELETE, PATCH, OPTIONS";
-const DEFAULT_CORS_HEADERS: &str = "DNT, Keep-Alive, User-Agent, X-Requested-With, If-Modified-Since, Cache-Control, Content-Type, Range, Authorization";
+const DEFAULT_CORS_HEADERS: &str = "DNT, Keep-Alive, User-Agent, X-Requested-With, \
+    If-Modified-Since, Cache-Control, Content-Type, Range, Authorization";
 const DEFAULT_CORS_MAX_AGE: u32 = 1_728_000;
 
 impl Reader<'_> {

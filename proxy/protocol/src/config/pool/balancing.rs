@@ -35,7 +35,8 @@ pub enum Algorithm {
 /// request without the cookie or the header is balanced by LeastRequests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.cookie), has(self.header), has(self.key), has(self.clientIP) && self.clientIP]\
+    "rule": "[has(self.cookie), has(self.header), has(self.key), has(self.clientIP) && \
+        self.clientIP]\
              .exists_one(given, given)",
     "message": "set exactly one of cookie, header, key and clientIP: true",
 }]))]
@@ -54,7 +55,8 @@ pub struct HashOn {
     /// Hashes text with variables, such as $host$request_uri.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<Template>,
-    /// Spreads the requests with one value over up to this many endpoints, which are always the same.
+    /// Spreads the requests with one value over up to this many endpoints, which are always the
+    /// same.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spread: Option<Count<1, 1024>>,
 }

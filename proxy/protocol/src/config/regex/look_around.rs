@@ -36,7 +36,8 @@ impl LookAround {
         let count = count_in(pattern);
         if pattern.len() > MAX_PATTERN || count > MAX_LOOK_AROUNDS {
             return Err(format!(
-                "with look-around, it may have {MAX_PATTERN} bytes and {MAX_LOOK_AROUNDS} look-arounds"
+                "with look-around, it may have {MAX_PATTERN} bytes and {MAX_LOOK_AROUNDS} \
+                 look-arounds"
             ));
         }
         // An unbalanced parenthesis in the pattern could escape the anchors.

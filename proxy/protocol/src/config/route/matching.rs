@@ -28,7 +28,8 @@ pub struct Match {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096), extend("x-kubernetes-validations" = path_rules()))]
     pub path_prefix: Option<String>,
-    /// A regular expression in RE2 syntax, with look-around. It must match the whole path, after percent-decoding.
+    /// A regular expression in RE2 syntax, with look-around. It must match the whole path, after
+    /// percent-decoding.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 4096))]
     pub path_regex: Option<String>,

@@ -41,10 +41,10 @@ pub struct Route {
     pub rules: Vec<Rule>,
 }
 
-/// What a route's clients speak. With HTTP, each request is routed by itself. With TLS, a connection
-/// to an HTTPS listener is chosen by its server name, and passed to a backend without being
-/// decrypted. With TCP, every connection of a TCP listener is passed on. A TLS or TCP route has one
-/// rule, with only pools, allowClients, denyClients and limits.
+/// What a route's clients speak. With HTTP, each request is routed by itself. With TLS, a
+/// connection to an HTTPS listener is chosen by its server name, and passed to a backend without
+/// being decrypted. With TCP, every connection of a TCP listener is passed on. A TLS or TCP route
+/// has one rule, with only pools, allowClients, denyClients and limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum RouteProtocol {

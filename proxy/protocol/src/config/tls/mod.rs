@@ -133,7 +133,8 @@ pub struct RouteTls {
     /// sends its own.
     #[serde(skip_serializing_if = "super::sparse::is_default")]
     pub hsts: bool,
-    /// Makes the handshakes for the route's hosts ask for a certificate, which its rules then check.
+    /// Makes the handshakes for the route's hosts ask for a certificate, which its rules then
+    /// check.
     #[serde(rename = "clientCertificates", skip_serializing_if = "Option::is_none")]
     pub client_certificates: Option<Box<ClientCertificates>>,
 }

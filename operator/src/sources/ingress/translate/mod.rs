@@ -1,93 +1,28 @@
 //! Translates the Ingresses of one fleet to routes: one for each Ingress and host, and a second one
 //! for the rules that are never redirected to HTTPS.
 
+mod output;
+mod routes;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_protocol::config::{self, RouteProtocol, Rule};
-use rota_protocol::units::Count;
+use rota_protocol::config::Rule;
 
+pub use self::output::{Entry, Translation};
 use super::backends::Backends;
 use super::host::{Host, IngressRef, Location};
 use super::matching::{self, Matched};
-use super::names::{part_key, route_name};
 use super::rules::{self, Action};
 use super::spec::wildcard_over;
 use super::whole_host::WholeHost;
 use super::{Ingress, policies};
-use crate::model::{
-    Backend, Certificate, CoreObjects, Fleet, Kind, Model, Origin, Route, RouteTls,
-    unavailable_rules,
-};
+use crate::model::{CoreObjects, Fleet, Kind, Model, Origin};
 use crate::resources::{Key, Problem, Reason};
 
 /// A CA has to reach these paths in cleartext.
 const ACME_CHALLENGES: &str = "/.well-known/acme-challenge";
-/// Each problem of an Ingress becomes an Event.
-const MAX_PROBLEMS_PER_REASON: usize = 8;
-
-#[derive(Default)]
-pub struct Translation {
-    pub entries: BTreeMap<Key, Entry>,
-    /// These have not been validated yet.
-    pub routes: BTreeMap<Key, Route>,
-    /// The routes that only respond with 503, and so need no validation.
-    pub refused: BTreeSet<Key>,
-    pub backends: BTreeMap<Key, Backend>,
-}
-
-impl Translation {
-    pub fn extend(&mut self, other: Self) {
-        self.entries.extend(other.entries);
-        self.routes.extend(other.routes);
-        self.refused.extend(other.refused);
-        self.backends.extend(other.backends);
-    }
-}
-
-/// What is known of an Ingress of one of Rota's classes, or of one that has just left them.
-#[derive(PartialEq)]
-pub struct Entry {
-    pub source: Arc<Ingress>,
-    /// `None` from when the Ingress leaves Rota's classes until its addresses are removed, or for as
-    /// long as its class is missing.
-    pub fleet: Option<String>,
-    /// The keys of its routes and backends in the model, sorted.
-    pub routes: Vec<Key>,
-    pub backends: Vec<Key>,
-    /// The problems that parsing and translation found.
-    pub problems: Vec<Problem>,
-    /// A canary that was merged into another Ingress is served without routes of its own.
-    pub is_merged_canary: bool,
-    /// How Rota deliberately serves it differently from ingress-nginx.
-    pub differences: Vec<String>,
-}
-
-impl Entry {
-    pub fn without_fleet(source: &Arc<Ingress>) -> Self {
-        Self {
-            source: source.clone(),
-            fleet: None,
-            routes: Vec::new(),
-            backends: Vec::new(),
-            problems: Vec::new(),
-            is_merged_canary: false,
-            differences: Vec::new(),
-        }
-    }
-
-    fn add_problem(&mut self, problem: Problem) {
-        let same_reason = self
-            .problems
-            .iter()
-            .filter(|other| other.reason == problem.reason);
-        if same_reason.count() < MAX_PROBLEMS_PER_REASON && !self.problems.contains(&problem) {
-            self.problems.push(problem);
-        }
-    }
-}
-
 /// The namespace that a host belongs to, or `None` if namespaces share the host.
 type Scope<'a> = Option<&'a str>;
 
@@ -329,137 +264,6 @@ impl<'a> Translator<'a> {
         }
         self.backends
             .attach_only(policies::for_connections(location), location)
-    }
-
-    /// Returns a route of `ingress` with `rules`, for any host and without TLS.
-    fn route(&self, ingress: IngressRef, rules: Arc<[Rule]>) -> Route {
-        let secret = ingress
-            .spec
-            .annotations
-            .policies
-            .as_ref()
-            .and_then(|it| it.users.as_ref());
-        let with_passwords = rules
-            .iter()
-            .enumerate()
-            .filter(|(_, rule)| rule.basic_auth.is_some());
-        Route {
-            origin: ingress.origin.clone(),
-            name: route_name(ingress.key),
-            parents: self.parents.clone(),
-            listeners: Arc::default(),
-            hosts: Arc::default(),
-            single_label_wildcards: true,
-            protocol: RouteProtocol::Http,
-            sends_proxy_protocol: false,
-            tls: None,
-            users: with_passwords
-                .filter_map(|(index, _)| Some((index, secret?.clone())))
-                .collect(),
-            rules,
-            regex_stand_ins: Box::default(),
-            backend_kind: "UpstreamPool",
-            status_lists_hosts: false,
-            error: None,
-        }
-    }
-
-    fn add_routes(&mut self, ingress: IngressRef, whole: &WholeHost, own: HostRules, hsts: bool) {
-        let host = whole.name;
-        if ingress.spec.annotations.routing.is_passthrough
-            && own.refusal.is_none()
-            && !own.rules.is_empty()
-        {
-            let route = Route {
-                hosts: whole.names.clone(),
-                protocol: RouteProtocol::Tls,
-                ..self.route(ingress, own.rules.into())
-            };
-            self.output
-                .routes
-                .insert(part_key(ingress.key, host), route);
-            return;
-        }
-        let main = RouteTls {
-            certificate: self.certificate(ingress, host),
-            redirect: own.redirects_to_https,
-            hsts,
-            clients: whole.clients.clone(),
-        };
-        let paths = ingress
-            .spec
-            .paths_on(host)
-            .filter(|path| !path.is_literal());
-        let stand_ins: Box<[_]> = paths.map(|path| (path.regex(""), path.cover())).collect();
-        let mut add = |part: &str, tls: RouteTls, rules: Vec<Rule>| {
-            let key = part_key(ingress.key, part);
-            let rules = match &own.refusal {
-                Some(refusal) => {
-                    self.output.refused.insert(key.clone());
-                    unavailable_rules(&rules, &refusal.message)
-                }
-                None => rules.into(),
-            };
-            let has_tls = hsts || own.has_tls || tls.certificate.is_some() || tls.clients.is_some();
-            let route = Route {
-                hosts: whole.names.clone(),
-                tls: has_tls.then_some(tls),
-                regex_stand_ins: stand_ins.clone(),
-                ..self.route(ingress, rules)
-            };
-            self.output.routes.insert(key, route);
-        };
-        add(host, main, own.rules);
-        if !own.cleartext_rules.is_empty() {
-            let tls = RouteTls {
-                certificate: None,
-                redirect: false,
-                hsts,
-                clients: None,
-            };
-            add(&format!("{host}:cleartext"), tls, own.cleartext_rules);
-        }
-    }
-
-    fn add_www_redirect(&mut self, ingress: IngressRef, from: &str, to: &str) {
-        let redirect = config::Redirect {
-            host: Some(to.to_owned()),
-            status: Count::new(308),
-            ..Default::default()
-        };
-        let rule = Rule {
-            redirect: Some(redirect),
-            ..Rule::default()
-        };
-        let certificate = self.certificate(ingress, from);
-        let route = Route {
-            hosts: [from.to_owned()].into(),
-            tls: certificate.is_some().then_some(RouteTls {
-                certificate,
-                redirect: false,
-                hsts: false,
-                clients: None,
-            }),
-            ..self.route(ingress, [rule].into())
-        };
-        self.output
-            .routes
-            .insert(part_key(ingress.key, &format!("{from}:redirect")), route);
-    }
-
-    fn certificate(&self, ingress: IngressRef, host: &str) -> Option<Certificate> {
-        let secret_key = |name: &str| Key::new(&ingress.key.namespace, name);
-        let is_valid_for_host = |name: &str| {
-            self.core
-                .tls_secret(&secret_key(name))
-                .is_some_and(|secret| secret.covers(host))
-        };
-        let name = ingress.spec.secret_for(host, is_valid_for_host)?;
-        Some(Certificate {
-            origin: ingress.origin.clone(),
-            field: "spec.tls".into(),
-            secret: secret_key(name),
-        })
     }
 
     /// Reports a canary that gets no requests, or fewer than under ingress-nginx.
