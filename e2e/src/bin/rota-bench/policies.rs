@@ -22,7 +22,7 @@ pub fn report(bench: &Bench) -> Result<()> {
         has_password: true,
         ..KEEP_ALIVE
     };
-    let auth = |cache| json!({"pool": "origin", "cache": cache});
+    let auth = |cache| json!({"pool": "origin", "path": "/", "cache": cache});
     let cache = json!({"key": "$http_authorization", "durations": [{"duration": "1m"}]});
     let rate = json!({"requests": 1_000_000, "burst": 1_000_000});
     let tracing =
