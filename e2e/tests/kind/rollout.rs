@@ -20,12 +20,15 @@ const WORKERS: usize = 3;
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// Applies the demo, which upgrades one node at a time, with more workers and in restricted pods.
+/// The tests share their CPUs, so a drain can outlast the default `drainTimeout`, after which a
+/// worker rightly lingers beside its replacement. How fast a drain is belongs in the benchmark.
 fn demo_env() -> Result<TestEnv> {
     let env = TestEnv::empty()?;
     let demo = env.example("demo.yaml")?;
     env.apply(
         &demo
             .replace("count: 2", &format!("count: {WORKERS}"))
+            .replace("pause: 2s", "pause: 2s\n    drainTimeout: 30s")
             .replace("pinning: Cgroup", "pinning: Auto"),
     )?;
     env.fleet().wait_until_serving()?;
