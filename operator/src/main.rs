@@ -104,8 +104,7 @@ fn render(
     } else if manifests::has_secrets(&config) {
         eprintln!(
             "note: the config holds private keys or passwords: keep it as you keep their Secrets, \
-             or use \
-             --hide-keys"
+             or use --hide-keys"
         );
     }
     print(&yaml::to_string(&config)?)?;

@@ -1085,7 +1085,7 @@ spec:
                 format: int64
                 type: integer
               oldestOperator:
-                description: The oldest release of the operator that knows every restriction of the cluster's routes, if not all do. A rollback to an older operator is refused.
+                description: Set while some route has a restriction that an older operator would ignore. It is the oldest release that enforces them all, and a rollback below it is refused.
                 maxLength: 64
                 type: string
               podSettings:

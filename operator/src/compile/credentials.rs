@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rota_protocol::config::{ClientCertificates, PasswordHash};
 
-use crate::model::{ClientAuth, CoreObjects};
+use crate::model::{ClientAuth, CoreObjects, DataEntry, DataError};
 use crate::resources::{CaKind, CaRef, Key, Reason, UsersFormat, UsersRef};
 
 const HTPASSWD_KEY: &str = "auth";
@@ -32,21 +32,22 @@ fn error(field: &'static str, reason: Reason, message: String) -> CredentialErro
     }
 }
 
+fn unusable(cause: DataError, if_missing: Reason, if_unreadable: Reason) -> CredentialError {
+    let reason = if cause.is_missing {
+        if_missing
+    } else {
+        if_unreadable
+    };
+    error("name", reason, cause.message)
+}
+
 /// Returns the CAs, in PEM.
 pub fn find_ca(core: &CoreObjects, namespace: &str, ca: &CaRef) -> Result<String, CredentialError> {
     let CaRef { kind, key, .. } = ca;
     let object = Key::new(namespace, &ca.name);
-    let entries = core.data(*kind, &object).map_err(|it| {
-        error(
-            "name",
-            if it.is_missing {
-                Reason::CaNotFound
-            } else {
-                Reason::CaInvalid
-            },
-            it.message,
-        )
-    })?;
+    let entries = core
+        .data(*kind, &object)
+        .map_err(|it| unusable(it, Reason::CaNotFound, Reason::CaInvalid))?;
     let message = match entries.get(key).map(|entry| &entry.ca) {
         Some(Ok(pem)) => return Ok(pem.clone()),
         Some(Err(why)) => format!("{key} of the {kind:?} {object} is bad: {why}"),
@@ -99,21 +100,10 @@ pub fn find_users(
     room: &mut usize,
 ) -> Result<Users, CredentialError> {
     let object = Key::new(namespace, &secret.name);
-    let entries = core.data(CaKind::Secret, &object).map_err(|it| {
-        error(
-            "name",
-            if it.is_missing {
-                Reason::UsersNotFound
-            } else {
-                Reason::UsersInvalid
-            },
-            it.message,
-        )
-    })?;
-    let size = entries
-        .iter()
-        .map(|(name, entry)| name.len() + entry.text.len())
-        .sum();
+    let entries = core
+        .data(CaKind::Secret, &object)
+        .map_err(|it| unusable(it, Reason::UsersNotFound, Reason::UsersInvalid))?;
+    let size = DataEntry::total_size(entries);
     *room = room.checked_sub(size).ok_or_else(|| {
         let message =
             format!("with the Secret {object}, the route's rules have over 8 MiB of users");

@@ -23,8 +23,8 @@ use std::sync::Arc;
 pub use self::backend::{Backend, BackendSpec};
 pub use self::certificate::{Certificate, KeyPair};
 pub use self::core_objects::{
-    CoreObjects, DataObject, DataSource, NamespaceLabels, NodeAddresses, ServicePort, ServicePorts,
-    Slice, TLS_SECRET_TYPE, TlsSecret, is_api_service,
+    CoreObjects, DataEntry, DataError, DataObject, DataSource, NamespaceLabels, NodeAddresses,
+    ServicePort, ServicePorts, Slice, TLS_SECRET_TYPE, TlsSecret, is_api_service,
 };
 pub use self::diagnostic::Diagnostic;
 pub use self::fleet::{Fleet, FleetSettings, Listener};

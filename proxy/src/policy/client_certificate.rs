@@ -38,7 +38,7 @@ pub struct CertificateCheck {
     roots: RootCertStore,
     revoked: Vec<CertRevocationList<'static>>,
     subject: Option<PathRegex>,
-    /// Tells a connection's result for these settings from that for any other.
+    /// Identifies these settings, so that a connection's cached result is not used for other ones.
     id: u64,
 }
 
@@ -143,8 +143,8 @@ impl CertificateCheck {
                 .map(|der| CertificateDer::from(&der[..])),
         );
         let (leaf, intermediates) = chain.split_first()?;
-        // The time to search for a path grows exponentially with their number. A client may send
-        // its root and one unused certificate too.
+        // The time to verify a chain grows exponentially with its number of intermediates. A client
+        // may send its root and one unused certificate too.
         let useful = self.settings.max_intermediates.get() as usize + 2;
         let intermediates = &intermediates[..intermediates.len().min(useful)];
         let mut cached = identity.verified.lock();

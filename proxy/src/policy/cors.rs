@@ -58,19 +58,22 @@ fn allowed_origin<'a>(cors: &Cors, request: &'a RequestHead) -> Option<&'a [u8]>
 }
 
 fn matches(pattern: &str, origin: &[u8]) -> bool {
-    let origin = String::from_utf8_lossy(origin).to_ascii_lowercase();
-    let pattern = pattern.to_ascii_lowercase();
     let Some((start, end)) = pattern.split_once('*').filter(|_| pattern != "*") else {
-        return pattern == origin;
+        return origin.eq_ignore_ascii_case(pattern.as_bytes());
     };
     let label = origin
-        .strip_prefix(start)
-        .and_then(|rest| rest.strip_suffix(end));
+        .split_at_checked(start.len())
+        .and_then(|(first, rest)| {
+            let (label, last) = rest.split_at(rest.len().checked_sub(end.len())?);
+            (first.eq_ignore_ascii_case(start.as_bytes())
+                && last.eq_ignore_ascii_case(end.as_bytes()))
+            .then_some(label)
+        });
     label.is_some_and(|label| {
         !label.is_empty()
             && label
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+                .iter()
+                .all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-')
     })
 }
 

@@ -92,6 +92,7 @@ impl Connection {
     )]
     pub fn serve(mut self, guard: ConnectionGuard) -> impl Future<Output = ()> {
         async move {
+            // `guard.0` gets no name of its own, which would add a word to every idle task.
             let listener = self.context.listener.clone();
             'listener_state: loop {
                 // One poll registers this task for the next change. Until then, comparing the state

@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::comparison::Bench;
-use crate::configs;
 use crate::report::Table;
+use crate::throughput::cost_of;
 use crate::workload::{KEEP_ALIVE, Workload};
 
 /// A bcrypt hash of `pw`.
@@ -43,16 +43,11 @@ pub fn report(bench: &Bench) -> Result<()> {
         ("tracing, 1% sampled", "tracing", tracing(1)),
         ("tracing, all sampled", "tracing", tracing(100)),
     ] {
-        let mut both = [configs::rota(&workload), configs::rota(&workload)];
-        match field {
-            "tracing" => both[1][field] = value,
-            _ => both[1]["routes"][0]["rules"][0][field] = value,
-        }
-        let comparison = bench.between(
-            both.map(|config| (&bench.subject, config.to_string())),
-            workload,
-        )?;
-        POLICIES.row(&[&name, &comparison.requests_per_cpu_second()?.ratio()]);
+        let ratio = cost_of(bench, workload, |config| match field {
+            "tracing" => config[field] = value,
+            _ => config["routes"][0]["rules"][0][field] = value,
+        })?;
+        POLICIES.row(&[&name, &ratio]);
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use crate::comparison::Bench;
 use crate::configs;
 use crate::report::{Table, target_status};
 use crate::server::Program;
+use crate::spread::Spread;
 use crate::workload::{KEEP_ALIVE, Workload};
 
 const MANY: usize = 5000;
@@ -123,13 +124,7 @@ fn against_plain(
     [with, against]: [&str; 2],
     target: f64,
 ) -> Result<()> {
-    let mut both = [configs::rota(&workload), configs::rota(&workload)];
-    both[1][field] = value;
-    let comparison = bench.between(
-        both.map(|config| (&bench.subject, config.to_string())),
-        workload,
-    )?;
-    let ratio = comparison.requests_per_cpu_second()?.ratio();
+    let ratio = cost_of(bench, workload, |config| config[field] = value)?;
     FEATURES.row(&[
         &with,
         &against,
@@ -137,4 +132,19 @@ fn against_plain(
         &target_status(format_args!("at most {target}"), ratio.median <= target),
     ]);
     Ok(())
+}
+
+/// Returns the CPU time per request with a change to the config, as a ratio to that without it.
+pub fn cost_of(
+    bench: &Bench,
+    workload: Workload,
+    change: impl FnOnce(&mut Value),
+) -> Result<Spread> {
+    let mut both = [configs::rota(&workload), configs::rota(&workload)];
+    change(&mut both[1]);
+    let comparison = bench.between(
+        both.map(|config| (&bench.subject, config.to_string())),
+        workload,
+    )?;
+    Ok(comparison.requests_per_cpu_second()?.ratio())
 }

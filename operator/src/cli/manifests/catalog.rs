@@ -23,7 +23,7 @@ use crate::sources::ingress::Class;
 pub struct Catalog {
     pub store: Store,
     /// The `data` of ingress-nginx's ConfigMaps, for the migration check.
-    pub controller_configs: BTreeMap<Key, Value>,
+    pub controller_configs: BTreeMap<Key, migration::Data>,
     /// The names of each Ingress's annotations, also for the migration check.
     pub ingress_annotations: BTreeMap<Key, BTreeSet<String>>,
     /// One for each of Rota's own kinds.
@@ -157,7 +157,7 @@ impl Catalog {
     fn keep_for_migration(&mut self, kind: &str, key: &Key, object: &Value) {
         if kind == "ConfigMap" && migration::has_label(object) {
             self.controller_configs
-                .insert(key.clone(), object["data"].clone());
+                .insert(key.clone(), migration::data_of(Some(object)));
         } else if kind == "Ingress"
             && let Some(annotations) = object["metadata"]["annotations"].as_object()
         {

@@ -153,9 +153,9 @@ pub fn list_name(namespace: &str, service: &ServiceRef) -> String {
     format!("{namespace}/{}:{}", service.name, service.port)
 }
 
-/// Returns a list with only the Service's cluster IP, to use in place of its `endpoints`. That
-/// address would hide an endpoint that a user has written from the fleet's address rules, so a
-/// Service that has one gets no such list.
+/// Returns a list with only the Service's cluster IP, to use in place of its `endpoints`. Returns
+/// `None` if a user has written any endpoint, since the cluster IP would hide it from the fleet's
+/// address rules.
 pub fn cluster_ip_list(
     core: &CoreObjects,
     namespace: &str,

@@ -72,6 +72,16 @@ pub struct DataEntry {
     pub ca: Result<String, String>,
 }
 
+impl DataEntry {
+    /// Returns the bytes of all keys and values.
+    pub fn total_size(entries: &BTreeMap<String, Self>) -> usize {
+        entries
+            .iter()
+            .map(|(key, entry)| key.len() + entry.text.len())
+            .sum()
+    }
+}
+
 impl fmt::Debug for DataEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("(hidden)")

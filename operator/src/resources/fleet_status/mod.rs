@@ -38,8 +38,8 @@ pub struct FleetStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     pub config_revision: Option<String>,
-    /// The oldest release of the operator that knows every restriction of the cluster's routes, if
-    /// not all do. A rollback to an older operator is refused.
+    /// Set while some route has a restriction that an older operator would ignore. It is the oldest
+    /// release that enforces them all, and a rollback below it is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub oldest_operator: Option<String>,

@@ -8,7 +8,7 @@ use super::annotations::{Policies, Snippet, template};
 use super::backends::Backends;
 use super::host::{IngressRef, Location};
 use super::whole_host::WholeHost;
-use crate::model::CoreObjects;
+use crate::model::{CoreObjects, DataEntry};
 use crate::resources::{CaKind, Key};
 
 /// Each path of an Ingress gets a copy of its ConfigMap's headers.
@@ -61,11 +61,7 @@ fn headers_in(
     let entries = core
         .data(CaKind::ConfigMap, &key)
         .map_err(|error| error.message)?;
-    let size: usize = entries
-        .iter()
-        .map(|(name, entry)| name.len() + entry.text.len())
-        .sum();
-    if size > MAX_HEADERS_SIZE {
+    if DataEntry::total_size(entries) > MAX_HEADERS_SIZE {
         return Err(format!("the ConfigMap {key} has over 32 KiB of headers"));
     }
     let rule = |name: &String, text: &str| {

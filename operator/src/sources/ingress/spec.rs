@@ -193,7 +193,7 @@ impl Spec {
         hosts
     }
 
-    /// Returns those hosts, and the names that its annotations add unless an Ingress has them.
+    /// Returns the served hosts, and the aliases and `www.` names that the annotations may add.
     pub fn possible_hosts(&self) -> impl Iterator<Item = String> {
         let routing = &self.annotations.routing;
         let redirected = self.hosts.iter().filter(|_| routing.redirects_www);

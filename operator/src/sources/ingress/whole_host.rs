@@ -121,7 +121,8 @@ impl<'a> WholeHost<'a> {
         })
     }
 
-    /// ingress-nginx would ignore the Ingress's own settings, which may be the stricter ones.
+    /// Refuses an Ingress whose client certificate settings differ from the host's. ingress-nginx
+    /// would ignore them, though they may be stricter.
     fn certificate_conflict(&self, ingress: IngressRef) -> Option<String> {
         let own = ingress
             .spec

@@ -1,5 +1,6 @@
 //! Translates a ProxyFleet and its policies to a fleet of the model.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rota_protocol::config::{self, Config, HeaderBuffers};
@@ -43,15 +44,15 @@ pub fn translate(
         is_deleting: object.deleting,
         settings,
         tenancy,
-        ingress: ingress_settings(object),
+        ingress: ingress_settings(object).into_owned(),
     };
     (fleet, policy)
 }
 
-pub fn ingress_settings(object: &StoredFleet) -> IngressSettings {
+pub fn ingress_settings(object: &StoredFleet) -> Cow<'_, IngressSettings> {
     match &object.spec {
-        Ok(spec) => spec.ingress.clone(),
-        Err(malformed) => IngressSettings::read_leniently(&malformed.spec["ingress"]),
+        Ok(spec) => Cow::Borrowed(&spec.ingress),
+        Err(malformed) => Cow::Owned(IngressSettings::read_leniently(&malformed.spec["ingress"])),
     }
 }
 

@@ -76,8 +76,9 @@ impl Objects {
     pub fn adopted_classes(&self) -> BTreeMap<String, String> {
         let mut adopted = BTreeMap::new();
         for (key, object) in self.fleets.iter().rev() {
-            let classes = fleet::ingress_settings(object).classes.into_iter();
-            adopted.extend(classes.map(|class| (class, key.name.clone())));
+            for class in &fleet::ingress_settings(object).classes {
+                adopted.insert(class.clone(), key.name.clone());
+            }
         }
         adopted
     }

@@ -131,7 +131,8 @@ impl Lower for Route {
         let protocol = take(&mut self.protocol);
         must_close |= withheld.record("TLS and TCP routes", protocol != RouteProtocol::Http);
         if protocol == RouteProtocol::Tcp {
-            // Its listeners are gone, and without a host it would take requests on all others.
+            // The TCP listeners have been removed. With no listener and no host, the route would
+            // match every request, so it gets a host that nobody has.
             self.listeners.clear();
             self.hosts = vec!["tcp.invalid".into()];
         }

@@ -114,7 +114,7 @@ impl Access {
                 return Err(LocalResponse::redirect(StatusCode::FOUND, url));
             }
             (Err(error), _) => {
-                // Only a new connection can do better.
+                // After a 421, the client has to open a new connection.
                 request.keep_alive &= !matches!(error, CertificateError::Misdirected);
                 return Err(Failure::from(error).into());
             }
@@ -154,7 +154,8 @@ impl Authorization {
             .is_some_and(|it| !it.response_headers.is_empty())
     }
 
-    /// Prepares a request that may pass for its backend. The error is the response to any other.
+    /// Waits for the decision. An allowed request is prepared for its backend, and for a refused
+    /// one the error is its response.
     pub fn poll(
         &mut self,
         cx: &mut Context,

@@ -16,7 +16,7 @@ use crate::policy::trace::Span;
 use crate::upstream::pool::{Pool, Registry};
 
 pub struct Policies {
-    /// Has only those policies.
+    /// A copy of the rule with only the policies that apply after admission.
     pub rule: config::Rule,
     /// The same in JSON. A request takes it along to another worker, whose config may no longer
     /// have the rule.

@@ -60,7 +60,7 @@ pub struct Routed {
     pub target: Option<Arc<RuleTarget>>,
     /// Set if the request goes to no backend.
     pub response: Option<Box<LocalResponse>>,
-    /// Has to succeed before the request goes on, or gets that response.
+    /// The authentication that has to succeed before the request is forwarded or gets `response`.
     pub authorization: Option<Box<Authorization>>,
     pub state: Option<Box<PolicyState>>,
 }
@@ -218,7 +218,8 @@ impl Rule {
         peer: Option<Peer>,
         routed: &mut Routed,
     ) -> Result<(), Box<LocalResponse>> {
-        // An error page's request has the client's headers too, so those come before any refusal.
+        // The forwarded headers are set before any refusal, since the request for an error page
+        // copies them.
         let has_policies = self.access.is_some() || self.policies.is_some();
         if has_policies || matches!(self.action, Action::Forward { .. }) {
             let random = fastrand::u128(..);

@@ -76,7 +76,8 @@ impl External {
         Question::Open(Box::new(request), key)
     }
 
-    /// Clients without the key's credential would share one decision, though they may have another.
+    /// Returns `None` if every variable of the key is empty. Otherwise all clients that
+    /// authenticate in another way would share one decision.
     fn cache_key(&self, variables: &Variables) -> Option<Digest> {
         let values = variables.values(&self.settings.cache.as_ref()?.key);
         if values.iter().all(Vec::is_empty) {

@@ -110,7 +110,7 @@ fn run(jobs: mpsc::Receiver<Job>) {
     }
 }
 
-/// Forgets a job whose requests have all ended.
+/// Whether some request still waits for the job. If none does, the job leaves the queue.
 fn is_wanted(job: &Job) -> bool {
     let mut waiting = WAITING.lock();
     let has_requests = job.result.receiver_count() > 1;

@@ -97,9 +97,9 @@ pub fn admit(
         )
     });
     // A request that one rate refuses must not use up another.
-    for takes in [false, true] {
+    for consumes in [false, true] {
         for (status, rate) in rates.clone() {
-            let result = rate.check(memory.rates(), now.as_nanos() as u64, takes);
+            let result = rate.check(memory.rates(), now.as_nanos() as u64, consumes);
             result.map_err(|wait| exceeded(status.get(), Some(Duration::from_nanos(wait))))?;
         }
     }
@@ -119,14 +119,14 @@ fn client_key(
         .header
         .as_ref()
         .and_then(|name| request.fields.value(name));
+    let mut add = |kind: &[u8], bytes: &[u8]| {
+        hasher.update(kind);
+        hasher.update(bytes);
+    };
     match (value.filter(|value| !value.is_empty()), client_of(client)) {
-        (Some(value), _) => [b"\0h", value].iter().for_each(|part| hasher.update(part)),
-        (None, IpAddr::V4(ip)) => [&b"\0a"[..], &ip.octets()]
-            .iter()
-            .for_each(|part| hasher.update(part)),
-        (None, IpAddr::V6(ip)) => [&b"\0a"[..], &ip.octets()]
-            .iter()
-            .for_each(|part| hasher.update(part)),
+        (Some(value), _) => add(b"\0h", value),
+        (None, IpAddr::V4(ip)) => add(b"\0a", &ip.octets()),
+        (None, IpAddr::V6(ip)) => add(b"\0a", &ip.octets()),
     }
     hasher.digest()
 }

@@ -17,13 +17,14 @@ pub struct Rate {
 }
 
 impl Rate {
-    /// Fails with how long the client has to wait. Otherwise the request is counted if it `takes`.
-    pub fn check(&self, table: &[AtomicU64], now: u64, takes: bool) -> Result<(), u64> {
+    /// Checks one request, and counts it if `consumes` is set. The error is how long the client has
+    /// to wait.
+    pub fn check(&self, table: &[AtomicU64], now: u64, consumes: bool) -> Result<(), u64> {
         let allowance = self.burst.saturating_mul(self.interval);
         let advance = |time: u64| {
             let next = time
                 .max(now)
-                .saturating_add(if takes { self.interval } else { 0 });
+                .saturating_add(if consumes { self.interval } else { 0 });
             (time.saturating_sub(now) <= allowance).then_some(next)
         };
         let updated = self.time_in(table).fetch_update(Relaxed, Relaxed, advance);

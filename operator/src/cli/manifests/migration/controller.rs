@@ -14,7 +14,7 @@ pub const LABEL: (&str, &str) = ("app.kubernetes.io/name", "ingress-nginx");
 /// The keys of the controller's ConfigMap whose value names another ConfigMap.
 pub(super) const HEADER_KEYS: [&str; 2] = ["add-headers", "proxy-set-headers"];
 
-pub(super) type Data = BTreeMap<String, String>;
+pub type Data = BTreeMap<String, String>;
 
 /// What the objects say about the controller that Rota replaces.
 #[derive(Default)]
@@ -225,7 +225,7 @@ pub(super) fn parse_key(text: &str) -> Option<Key> {
 }
 
 /// Returns the entries of a ConfigMap as text, also those that a file has without quotes.
-pub(super) fn data_of(config_map: Option<&Value>) -> Data {
+pub fn data_of(config_map: Option<&Value>) -> Data {
     let data = config_map.and_then(|object| object["data"].as_object());
     let as_text = |value: &Value| match value {
         Value::String(text) => text.trim().to_owned(),

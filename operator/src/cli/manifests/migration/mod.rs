@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-pub use self::controller::{LABEL, has_label, is_controller, named_config_maps};
+pub use self::controller::{Data, LABEL, data_of, has_label, is_controller, named_config_maps};
 pub use self::plan::{Plan, plan};
 pub use self::verdict::{Outcome, Verdict};
 use super::Messages;

@@ -2,7 +2,7 @@
 //! a cluster, and judges each Ingress under the fleet that those values describe.
 
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::controller::{Controller, key_of};
 use super::values::Values;
@@ -90,7 +90,7 @@ pub fn plan(mut documents: Vec<Document>, classes: &[String]) -> Result<Plan> {
     }
     catalog.controller_configs = controller
         .settings()
-        .map(|it| (key_of(it), json!(left)))
+        .map(|it| (key_of(it), left))
         .into_iter()
         .collect();
     let keys = Vec::from_iter(output.reports.ingresses.keys());

@@ -1,6 +1,8 @@
 //! Checks the keys of ingress-nginx's ConfigMap, which apply to every Ingress. The operator never
 //! reads that ConfigMap.
 
+use rota_protocol::config::HeaderBuffers;
+
 use super::LABEL;
 use crate::cli::manifests::Messages;
 use crate::cli::manifests::catalog::Catalog;
@@ -119,11 +121,8 @@ pub(super) fn check(
     for (key, data) in &catalog.controller_configs {
         let location = catalog.location("ConfigMap", key);
         let mut harmless = Vec::new();
-        for (name, value) in data.as_object().into_iter().flatten() {
-            let value = value
-                .as_str()
-                .map_or_else(|| value.to_string(), |text| text.trim().to_owned());
-            match effect_of(name, &value, fleet, without_annotation(name)) {
+        for (name, value) in data {
+            match effect_of(name, value, fleet, without_annotation(name)) {
                 Effect::Same => {}
                 Effect::Harmless => harmless.push(name.as_str()),
                 Effect::Differs(reason) => messages
@@ -231,6 +230,7 @@ fn effect_of_fleet_setting(
 
 /// Says what Rota does in place of a setting that many clusters have.
 fn advice_for(name: &str, value: &str) -> Option<&'static str> {
+    let largest_head = HeaderBuffers::default().max_response_head_size.bytes();
     Some(match name {
         "use-gzip" | "enable-brotli" => {
             "an Ingress's responses are not compressed, and a ProxyRoute has compression"
@@ -241,7 +241,7 @@ fn advice_for(name: &str, value: &str) -> Option<&'static str> {
              header"
         }
         "compute-full-forwarded-for" => "backends find the whole chain in X-Original-Forwarded-For",
-        "proxy-buffer-size" if parse_size(value).is_ok_and(|size| size.bytes() > 128 << 10) => {
+        "proxy-buffer-size" if parse_size(value).is_ok_and(|size| size.bytes() > largest_head) => {
             "raise maxResponseHeadSize in a HeaderBufferPolicy"
         }
         _ => return None,

@@ -108,8 +108,7 @@ impl Reader<'_> {
             request_headers,
             response_headers: response_headers.unwrap_or_default(),
             sign_in: self.read_sign_in(),
-            always_set_cookie: self.optional("auth-always-set-cookie", values::boolean)
-                == Some(true),
+            always_set_cookie: self.is_on("auth-always-set-cookie"),
             cache: self.read_auth_cache(),
         };
         self.policies.rule.external_auth = Some(Box::new(auth));
@@ -175,9 +174,7 @@ impl Reader<'_> {
             mode,
             max_intermediates: Count::new(depth.unwrap_or(1).min(8)),
             subject_regex: self.required("auth-tls-match-cn", values::search_regex),
-            pass_certificate: self
-                .optional("auth-tls-pass-certificate-to-upstream", values::boolean)
-                == Some(true),
+            pass_certificate: self.is_on("auth-tls-pass-certificate-to-upstream"),
             error_page: self.optional("auth-tls-error-page", values::request_template),
         };
         match self

@@ -78,8 +78,7 @@ impl Reader<'_> {
         let hash_on = self
             .optional("upstream-hash-by", values::request_template)
             .map(|key| {
-                let has_subsets =
-                    self.optional("upstream-hash-by-subset", values::boolean) == Some(true);
+                let has_subsets = self.is_on("upstream-hash-by-subset");
                 let size = self
                     .optional("upstream-hash-by-subset-size", values::count)
                     .filter(|size| *size > 0);
@@ -95,8 +94,7 @@ impl Reader<'_> {
             None => Algorithm::default(),
         };
         self.result.backend.load_balancing = LoadBalancing { algorithm, hash_on };
-        self.result.backend.uses_cluster_ip =
-            self.optional("service-upstream", values::boolean) == Some(true);
+        self.result.backend.uses_cluster_ip = self.is_on("service-upstream");
     }
 
     /// Rota has one timeout for both reading and sending, and uses the longer of the two. If the

@@ -3,13 +3,13 @@
 
 use std::collections::BTreeMap;
 
+use rota_protocol::config::HeaderBuffers;
+
 use super::catalog::{Support, support_for};
 use super::values::{boolean, size};
 use super::{ALLOWLISTS, PREFIX, Reader};
 use crate::resources::Reason;
 
-/// The largest response head that a fleet accepts by default.
-const DEFAULT_RESPONSE_HEAD: usize = 128 << 10;
 /// ingress-nginx no longer has these, and ignores them too.
 const RETIRED: [&str; 4] = [
     "add-base-url",
@@ -124,10 +124,12 @@ fn is_nginx_name(name: &str) -> bool {
         .is_none_or(|rest| known.contains(&rest) || rest.starts_with("tls-"))
 }
 
-/// Whether a harmless annotation has a value with which it is.
+/// Whether Rota already behaves as this value of a normally harmless annotation asks.
 fn is_usual(name: &str, value: &str) -> bool {
     match name {
-        "proxy-buffer-size" => size(value).is_ok_and(|size| size.bytes() <= DEFAULT_RESPONSE_HEAD),
+        "proxy-buffer-size" => size(value).is_ok_and(|size| {
+            size.bytes() <= HeaderBuffers::default().max_response_head_size.bytes()
+        }),
         "connection-proxy-header" => value.eq_ignore_ascii_case("keep-alive"),
         "proxy-http-version" => value == "1.1",
         "proxy-ssl-protocols" => value.contains("TLSv1.2"),

@@ -214,7 +214,7 @@ impl Reader<'_> {
             aliases: self
                 .optional("server-alias", values::host_names)
                 .unwrap_or_default(),
-            redirects_www: self.optional("from-to-www-redirect", values::boolean) == Some(true),
+            redirects_www: self.is_on("from-to-www-redirect"),
             is_passthrough: self.required("ssl-passthrough", values::boolean) == Some(true),
         };
     }

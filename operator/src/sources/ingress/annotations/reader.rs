@@ -83,7 +83,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn inherit(&mut self, name: &'a str, key: &'a str) {
+    pub fn inherit(&mut self, name: &'a str, key: &'a str) {
         if let Some(value) = self.setting(key) {
             self.unread.insert(name, value);
             self.inherited.insert(name, key);
@@ -114,6 +114,11 @@ impl<'a> Reader<'a> {
         parse(value)
             .map_err(|why| self.warn(Reason::InvalidAnnotation, name, &message(why)))
             .ok()
+    }
+
+    /// Reads a boolean annotation whose default is false.
+    pub fn is_on(&mut self, name: &str) -> bool {
+        self.optional(name, values::boolean) == Some(true)
     }
 
     /// Like `optional`, but reports a value with an nginx variable or a URL fragment as

@@ -13,10 +13,8 @@ impl Reader<'_> {
         self.policies.snippet = self
             .required("configuration-snippet", snippet::parse)
             .unwrap_or_default();
-        if let Some(text) = self.setting("location-snippet") {
-            self.unread.insert("location-snippet", text);
-            self.inherited
-                .insert("location-snippet", "location-snippet");
+        if self.setting("location-snippet").is_some() {
+            self.inherit("location-snippet", "location-snippet");
             let of_fleet = self.required("location-snippet", snippet::parse);
             self.policies.snippet.extend(of_fleet.unwrap_or_default());
         }
@@ -80,8 +78,7 @@ impl Reader<'_> {
             request_headers: headers
                 .map(|(name, value)| HeaderRule::set(name, value))
                 .into(),
-            only_own_errors: self.optional("disable-proxy-intercept-errors", values::boolean)
-                == Some(true),
+            only_own_errors: self.is_on("disable-proxy-intercept-errors"),
         }));
     }
 

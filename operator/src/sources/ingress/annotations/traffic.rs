@@ -56,7 +56,8 @@ impl Reader<'_> {
         }
     }
 
-    /// 0 means that there is no limit, and a mistake must not.
+    /// Reads a limit, where 0 means none. An invalid value closes the Ingress, so that a typo does
+    /// not lift the limit.
     fn limit(&mut self, name: &str) -> Option<u32> {
         self.required(name, values::count)
             .filter(|number| *number > 0)
@@ -120,9 +121,7 @@ impl Reader<'_> {
         {
             return;
         }
-        let is_conditional = self
-            .optional("session-cookie-conditional-samesite-none", values::boolean)
-            == Some(true);
+        let is_conditional = self.is_on("session-cookie-conditional-samesite-none");
         let same_site = self.optional(
             "session-cookie-samesite",
             values::one_of(["Strict", "Lax", "None"]),
@@ -138,8 +137,7 @@ impl Reader<'_> {
                 _ => AffinityMode::Balanced,
             },
             keep_pool: true,
-            change_on_failure: self.optional("session-cookie-change-on-failure", values::boolean)
-                == Some(true),
+            change_on_failure: self.is_on("session-cookie-change-on-failure"),
             path: self
                 .optional("session-cookie-path", values::cookie_attribute)
                 .unwrap_or_default(),
@@ -151,7 +149,7 @@ impl Reader<'_> {
                 _ if is_conditional => SameSite::NoneIfKnown,
                 _ => SameSite::None,
             }),
-            secure: self.optional("session-cookie-secure", values::boolean) == Some(true),
+            secure: self.is_on("session-cookie-secure"),
         };
         self.policies.rule.affinity = Some(Box::new(affinity));
     }

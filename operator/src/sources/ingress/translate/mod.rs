@@ -73,18 +73,16 @@ pub fn translate(
         .iter()
         .map(|(key, source)| Origin::new(Kind::Ingress, key, source))
         .collect();
-    let settings = model
-        .fleets()
-        .get(fleet)
-        .map(|fleet| fleet.ingress.settings.clone())
-        .unwrap_or_default();
+    let own_fleet = model.fleets().get(fleet);
+    let no_settings = BTreeMap::new();
+    let settings = own_fleet.map_or(&no_settings, |fleet| &fleet.ingress.settings);
     let specs = Vec::from_iter(objects.iter().map(|(key, source)| {
         Some(
             source
                 .spec
                 .as_ref()
                 .ok()?
-                .with_settings(&key.namespace, &settings),
+                .with_settings(&key.namespace, settings),
         )
     }));
     let mut output = Translation::default();
@@ -121,7 +119,7 @@ pub fn translate(
     }
     let mut translator = Translator {
         core,
-        fleet: model.fleets().get(fleet),
+        fleet: own_fleet,
         parents: [fleet.to_owned()].into(),
         tls_hosts,
         named_hosts: hosts.keys().copied().collect(),
