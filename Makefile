@@ -93,7 +93,7 @@ lint: check-tools
 	actionlint .github/workflows/*.yaml
 	release/version.sh >/dev/null
 	deno lint --quiet $(JAVASCRIPT) && deno check --quiet $(JAVASCRIPT)
-	helm lint --strict charts/rota --set fleet.enabled=true,ingressClass.enabled=true \
+	helm lint --strict charts/rota --set fleet.enabled=true,ingressClass.enabled=true,gatewayClass.enabled=true \
 		--set monitoring.podMonitor.enabled=true,monitoring.rules.enabled=true,monitoring.dashboard.enabled=true
 	promtool check rules --lint-fatal charts/rota/monitoring/alerts.yaml
 	promtool test rules e2e/tests/alerts.yaml

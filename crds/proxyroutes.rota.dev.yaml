@@ -72,7 +72,7 @@ spec:
                 x-kubernetes-list-type: set
               protocol:
                 default: HTTP
-                description: What a route's clients speak. With HTTP, each request is routed by itself. With TLS, a connection to an HTTPS listener is chosen by its server name, and passed to a backend without being decrypted. With TCP, every connection of a TCP listener is passed on. A TLS or TCP route has one rule, with only pools, allowClients, denyClients and limits.
+                description: What a route's clients speak. With HTTP, each request is routed by itself. With TLS, a connection to an HTTPS listener is chosen by its server name and passed to a backend. It is decrypted on the way only if the route has tls. With TCP, every connection of a TCP listener is passed on. A TLS or TCP route has one rule, with only pools, allowClients, denyClients and limits.
                 enum:
                 - HTTP
                 - TLS
@@ -233,7 +233,7 @@ spec:
                           description: Origins such as https://shop.example.com or https://*.example.com:8443, where * is one label. A * alone allows every origin, and browsers then send no credentials.
                           items:
                             maxLength: 300
-                            pattern: ^(\*|null|[a-zA-Z][-+.a-zA-Z0-9]*://(\*\.)?[-._:\[\]a-zA-Z0-9]+)$
+                            pattern: ^(\*|null|[a-zA-Z][-+.a-zA-Z0-9]*://((\*\.)?[-._:\[\]a-zA-Z0-9]+|\*(:[0-9]+)?))$
                             type: string
                           maxItems: 1024
                           type: array
@@ -251,6 +251,12 @@ spec:
                           maximum: 2000000000
                           minimum: 0
                           type: integer
+                        mode:
+                          description: Whose rules apply. With GatewayAPI, the * in an origin is any number of labels, and the proxy responds to the preflights of every origin but to no other OPTIONS request. Together with allowCredentials, a * as an origin, a method or a header then allows what the browser asks for, so the origin * lets every site use the user's cookies.
+                          enum:
+                          - IngressNginx
+                          - GatewayAPI
+                          type: string
                       required:
                       - allowOrigins
                       type: object
@@ -671,7 +677,7 @@ spec:
                           type: array
                       type: object
                     match:
-                      description: The conditions that a request must all meet to match the rule. If unset, every request matches. When several rules match, an exact path wins over a pathRegex, a pathRegex over any prefix, and a longer prefix over a shorter one. Ties go to the higher priority, then to a rule with methods, then to the rule with the most headers, and then to the one with the most cookies.
+                      description: The conditions that a request must all meet to match the rule. If unset, every request matches. When several rules match, an exact path wins over a pathRegex, a pathRegex over any prefix, and a longer prefix over a shorter one. Ties go to the higher priority, then to a rule with methods, then to the rule with the most headers, then the most cookies, and then the most query parameters.
                       properties:
                         cookies:
                           description: The request must have all of these cookies.
@@ -760,6 +766,29 @@ spec:
                           maximum: 32767
                           minimum: -32768
                           type: integer
+                        queryParams:
+                          description: The request's query must have all of these parameters.
+                          items:
+                            description: A parameter that a request's query must have. Its name and value are compared after percent-decoding, and a + counts as a space.
+                            properties:
+                              name:
+                                description: The parameter's name. It is case-sensitive.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              regex:
+                                description: Whether value is a regular expression in RE2 syntax, which must match the whole value.
+                                type: boolean
+                              value:
+                                description: The exact value. If the parameter is repeated, its first value counts.
+                                maxLength: 4096
+                                type: string
+                            required:
+                            - name
+                            - value
+                            type: object
+                          maxItems: 64
+                          type: array
                       type: object
                       x-kubernetes-validations:
                       - message: set only one of path, pathPrefix and pathRegex
@@ -779,6 +808,25 @@ spec:
                       items:
                         description: Sends a copy of each request to another pool, and drops the response. The client never waits for it.
                         properties:
+                          fraction:
+                            description: The share of requests that are copied, chosen at random. If unset, all are.
+                            properties:
+                              denominator:
+                                default: 100
+                                description: Defaults to 100, which makes numerator a percentage.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 1
+                                type: integer
+                              numerator:
+                                description: How many requests are copied, out of each denominator.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                            required:
+                            - numerator
+                            type: object
                           path:
                             description: The path and query of the copy, with variables. Defaults to those that the backend gets.
                             maxLength: 65536
@@ -835,6 +883,74 @@ spec:
                       items:
                         description: A pool, and its share of a rule's requests.
                         properties:
+                          headerRules:
+                            description: Changes to the headers of this pool's requests and responses, after the rule's own.
+                            properties:
+                              request:
+                                description: Changes to the headers that the backend gets.
+                                items:
+                                  description: Sets, adds or removes one header.
+                                  properties:
+                                    append:
+                                      description: Whether headers of the same name are kept.
+                                      type: boolean
+                                    name:
+                                      description: The header's name. To remove every header that starts alike, end it with *.
+                                      maxLength: 256
+                                      pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                                      type: string
+                                    statuses:
+                                      description: Limits the change to responses with these statuses.
+                                      items:
+                                        format: int32
+                                        maximum: 999
+                                        minimum: 100
+                                        type: integer
+                                      maxItems: 64
+                                      type: array
+                                    value:
+                                      description: The value, with variables. If it is empty, the header is only removed.
+                                      maxLength: 65536
+                                      pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                maxItems: 128
+                                type: array
+                              response:
+                                description: Changes to the headers that the client gets.
+                                items:
+                                  description: Sets, adds or removes one header.
+                                  properties:
+                                    append:
+                                      description: Whether headers of the same name are kept.
+                                      type: boolean
+                                    name:
+                                      description: The header's name. To remove every header that starts alike, end it with *.
+                                      maxLength: 256
+                                      pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                                      type: string
+                                    statuses:
+                                      description: Limits the change to responses with these statuses.
+                                      items:
+                                        format: int32
+                                        maximum: 999
+                                        minimum: 100
+                                        type: integer
+                                      maxItems: 64
+                                      type: array
+                                    value:
+                                      description: The value, with variables. If it is empty, the header is only removed.
+                                      maxLength: 65536
+                                      pattern: ^[^\x00-\x08\x0a-\x1f\x7f]*$
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                maxItems: 128
+                                type: array
+                            type: object
                           name:
                             description: The name of an UpstreamPool in the route's namespace.
                             maxLength: 253
@@ -1127,6 +1243,24 @@ spec:
                       default: false
                       description: Whether the rule's requests are left out of the access log.
                       type: boolean
+                    timeouts:
+                      description: Deadlines for a whole request. Past one, the client gets a 504, or a response that has begun is cut. If either is set, the pool's timeouts.response does not apply. 0s means no limit.
+                      properties:
+                        backendRequest:
+                          description: The time from the start of one attempt to the end of its response. An attempt that takes longer is not retried.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration from 0ms to 720h, written like 250ms, 30s or 1m30s
+                            rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('0ms') && duration(self) <= duration('2592000000ms')
+                        request:
+                          description: The time from the request's head to the end of the backend's response, with all retries.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration from 0ms to 720h, written like 250ms, 30s or 1m30s
+                            rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('0ms') && duration(self) <= duration('2592000000ms')
+                      type: object
                     tracing:
                       description: Overrides the fleet's tracing for a rule. It has an effect only while the fleet has tracing.
                       properties:
@@ -1166,7 +1300,7 @@ spec:
                 description: Whether the backend of a TLS or TCP route first gets a PROXY header of version 1, which names the client.
                 type: boolean
               tls:
-                description: How the route's hosts are served over HTTPS.
+                description: How the route's hosts are served over HTTPS. On a TLS route, it makes the proxy decrypt the connections.
                 properties:
                   clientCertificates:
                     description: Asks the clients of the route's hosts for a certificate, and checks it for each of the route's requests. A client that fails gets a 400, and one whose connection was made for another host a 421. While the CAs are missing, every request gets a 503.

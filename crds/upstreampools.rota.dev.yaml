@@ -464,6 +464,14 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a DNS name or an IP address, without a port
                       rule: self.matches('(?i)^(((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])|([0-9a-f]{0,4}:){2,8}[0-9a-f.]*)$') || self.matches('(?i)^([a-z0-9_]([-a-z0-9_]{0,61}[a-z0-9_])?[.])*[a-z0-9_]([-a-z0-9_]{0,61}[a-z0-9_])?[.]?$') && !self.matches('(^|[.])[0-9]+[.]?$')
+                  subjectAltNames:
+                    description: If set, a backend's certificate must have one of these DNS names or URIs instead of the serverName, such as spiffe://example.com/shop.
+                    items:
+                      maxLength: 2048
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .insecureSkipVerify

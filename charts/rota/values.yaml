@@ -56,6 +56,13 @@ ingressClass:
   # Makes this the default class, which also serves Ingresses that have no class.
   default: false
 
+# A GatewayClass whose Gateways a fleet serves. Install the CRDs of Gateway API first.
+gatewayClass:
+  enabled: false
+  name: rota
+  # The fleet that serves the class. Defaults to fleet.name.
+  fleet: ""
+
 # Set each object's labels to match the selectors of your Prometheus or Grafana.
 monitoring:
   # podMonitor and rules need the CRDs of the Prometheus operator.

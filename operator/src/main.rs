@@ -46,6 +46,9 @@ enum Command {
         /// Print the table of Ingress annotations instead, in Markdown
         #[arg(long, conflicts_with_all = ["dir", "apply", "reference"])]
         annotations: bool,
+        /// Print stand-ins for the CRDs of Gateway API instead, for tests
+        #[arg(long, hide = true, exclusive = true)]
+        gateway_api: bool,
     },
 }
 
@@ -81,6 +84,9 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Crds {
             annotations: true, ..
         } => print(&crds::annotation_table())?,
+        Command::Crds {
+            gateway_api: true, ..
+        } => print(&crds::gateway_api_stand_ins()?)?,
         Command::Crds { .. } => print(&crds::to_yaml()?)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -99,6 +99,20 @@ spec:
                 x-kubernetes-validations:
                 - message: 'must be a whole number of bytes, Ki, Mi or Gi: for nginx''s 10m, write 10Mi'
                   rule: '!string(self).endsWith(''k'') && !string(self).endsWith(''K'') && !string(self).endsWith(''m'') && !string(self).endsWith(''M'') && !string(self).endsWith(''g'') && !string(self).endsWith(''G'') && !string(self).endsWith(''B'')'
+              gateways:
+                description: How the fleet serves the Gateways of the classes that name it. Each Gateway gets a Service like the fleet's own. Its ports take idleTimeout, headerBufferPolicy and proxyProtocol from the fleet's first listener that is not a forward proxy.
+                properties:
+                  serviceAnnotations:
+                    additionalProperties:
+                      maxLength: 262144
+                      type: string
+                    description: Annotations of each Gateway's Service, which the Gateway cannot override. Defaults to service.annotations. Set this if those name an address or a DNS record.
+                    maxProperties: 256
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key must be up to 63 letters and digits, with -, _ or . between them, after an optional DNS name and /, such as example.com/tier
+                      rule: self.all(key, key.matches('(?i)^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') && key.indexOf('/') <= 253)
+                type: object
               headerBufferPolicy:
                 description: The name of the HeaderBufferPolicy for listeners that do not name their own. If unset, the defaults of a HeaderBufferPolicy apply.
                 maxLength: 253
@@ -384,6 +398,13 @@ spec:
                     format: int32
                     maximum: 1000000000
                     minimum: 1
+                    type: integer
+                  gatewayPorts:
+                    default: 128
+                    description: The number of ports, summed over the namespace's Gateways. A listener on a further port is not accepted.
+                    format: int32
+                    maximum: 1024
+                    minimum: 0
                     type: integer
                   healthChecksPerSecond:
                     default: 2000

@@ -38,8 +38,8 @@ spec:
                 maxItems: 64
                 type: array
               listener:
-                description: The name of the listener that gets the request. Defaults to the one for the URL's scheme and port.
-                maxLength: 63
+                description: The name of the listener that gets the request. Defaults to the one for the URL's scheme and port. A port of a Gateway has the name NAMESPACE/NAME:PORT.
+                maxLength: 323
                 type: string
               method:
                 description: The request's method. Defaults to GET.

@@ -5,7 +5,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "rota.labels" . | nindent 4 }}
 ---
-# Outside its own namespace, the operator only reads objects and writes status and Events.
+# Outside its own namespace, the operator reads objects, and writes status, Events and the Services
+# of Gateways.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -13,10 +14,10 @@ metadata:
   labels: {{- include "rota.labels" . | nindent 4 }}
 rules:
   - apiGroups: [rota.dev]
-    resources: [proxyfleets, headerbufferpolicies, rolloutpolicies, upstreampools, proxyroutes, routequeries]
+    resources: [proxyfleets, headerbufferpolicies, rolloutpolicies, upstreampools, proxyroutes, routepolicies, routequeries]
     verbs: [list, watch]
   - apiGroups: [rota.dev]
-    resources: [proxyfleets/status, headerbufferpolicies/status, rolloutpolicies/status, upstreampools/status, proxyroutes/status, routequeries/status]
+    resources: [proxyfleets/status, headerbufferpolicies/status, rolloutpolicies/status, upstreampools/status, proxyroutes/status, routepolicies/status, routequeries/status]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
@@ -39,6 +40,23 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [ingresses/status]
     verbs: [patch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, referencegrants, backendtlspolicies]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses/status, gateways/status, listenersets/status, httproutes/status, grpcroutes/status, tlsroutes/status, tcproutes/status, backendtlspolicies/status]
+    verbs: [patch]
+  # To notice when Gateway API is installed or removed.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  # A Gateway's Service is in the Gateway's namespace, where no selector reaches the fleet's pods.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, patch, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -53,9 +71,6 @@ rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [services]
-    verbs: [create, patch, delete]
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create, patch]

@@ -9,7 +9,7 @@ metadata:
   labels: {{- include "rota.labels" . | nindent 4 }}
 rules:
   - apiGroups: [rota.dev]
-    resources: [proxyfleets, headerbufferpolicies, rolloutpolicies, upstreampools, proxyroutes, routequeries]
+    resources: [proxyfleets, headerbufferpolicies, rolloutpolicies, upstreampools, proxyroutes, routepolicies, routequeries]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # For an application team, in its namespace.
@@ -25,7 +25,7 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [rota.dev]
-    resources: [upstreampools, proxyroutes, routequeries]
+    resources: [upstreampools, proxyroutes, routepolicies, routequeries]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # Read access. Fleets and policies are readable only if the role is bound cluster-wide.
@@ -40,7 +40,7 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [rota.dev]
-    resources: [proxyfleets, headerbufferpolicies, rolloutpolicies, upstreampools, proxyroutes]
+    resources: [proxyfleets, headerbufferpolicies, rolloutpolicies, upstreampools, proxyroutes, routepolicies]
     verbs: [get, list, watch]
 ---
 # For `kubectl rota rollout`, cluster-wide.

@@ -92,6 +92,9 @@ struct Explain {
     /// The listener that gets the request; by default, the one for the URL's scheme and port
     #[arg(long, value_name = "NAME")]
     listener: Option<String>,
+    /// The Gateway that gets the request, on the URL's port
+    #[arg(long, value_name = "[NAMESPACE/]NAME", conflicts_with = "listener")]
+    gateway: Option<String>,
     /// The client's address; by default, 192.0.2.1
     #[arg(long, value_name = "IP")]
     client: Option<IpAddr>,
@@ -196,11 +199,14 @@ async fn execute(Arguments { command, flags }: Arguments) -> Result<()> {
         }
         Command::Config { fleet, node } => plugin.config(fleet.as_deref(), node).await,
         Command::Explain(explain) => {
+            let port = explain
+                .gateway
+                .map(|gateway| plugin.gateway_port(&gateway, &explain.url));
             let request = ExplainRequest {
                 url: explain.url,
                 method: Some(explain.method),
                 headers: explain.headers,
-                listener: explain.listener,
+                listener: port.transpose()?.or(explain.listener),
                 client: explain.client,
             };
             plugin.explain(&explain.fleet, request, explain.node).await

@@ -1,4 +1,4 @@
-//! Writes the status of routes, pools, policies and Ingresses. It looks only at the objects that
+//! Writes the status of every kind of object but fleets. It looks only at the objects that
 //! are queued, and writes only where the status differs.
 
 use std::collections::BTreeSet;
@@ -6,24 +6,19 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::networking::v1::Ingress;
 use kube::Client;
-use kube::api::ApiResource;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep_until};
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::ingress_events::IngressEvents;
 use super::pool_health::{self, PoolHealth};
-use super::write_status;
+use super::writes::{patch_shared_status, write_status};
 use crate::model::{Kind, ObjectId};
-use crate::resources::{
-    HeaderBufferPolicy, Key, Observation, PoolStatus, ProxyFleet, ProxyRoute, RolloutPolicy,
-    UpstreamPool,
-};
+use crate::resources::{Key, Observation, PoolStatus};
 use crate::sources::ingress::IngressReport;
 use crate::sources::native::PoolReport;
 use crate::sources::{Report, ingress};
@@ -132,14 +127,19 @@ impl StatusWriter {
         let (kind, key) = &object;
         let report = lock(reports).report(&object);
         let mut succeeded = true;
-        if let Some(status) = report.and_then(|report| changed_status(key, report, health)) {
-            debug!(?kind, %key, "writing a status");
-            if let Err(error) =
-                write_status(client.clone(), &api_resource(*kind), key, status).await
-            {
-                warn!(?kind, %key, %error, "cannot write a status");
-                succeeded = false;
+        let resource = kind.api_resource();
+        let result = match report.and_then(|report| changed_status(key, report, health)) {
+            Some(Write::Whole(status)) => {
+                write_status(client.clone(), &resource, key, status).await
             }
+            Some(Write::Shared(patch)) => {
+                patch_shared_status(client.clone(), &resource, key, patch).await
+            }
+            None => Ok(()),
+        };
+        if let Err(error) = result {
+            warn!(?kind, %key, %error, "cannot write a status");
+            succeeded = false;
         }
         if *kind == Kind::Ingress {
             let report = match lock(reports).report(&object) {
@@ -179,10 +179,17 @@ fn pools_with_new_health(
     }
 }
 
+enum Write {
+    /// A status that only the operator writes.
+    Whole(Value),
+    /// A patch for a status that other controllers write too.
+    Shared(Value),
+}
+
 /// Returns the status that an object should have, or `None` if it has that already.
-fn changed_status(key: &Key, report: Report, health: Option<&PoolHealth>) -> Option<Value> {
-    fn if_changed<S: PartialEq + Serialize>(new: S, current: &S) -> Option<Value> {
-        (new != *current).then(|| json!(new))
+fn changed_status(key: &Key, report: Report, health: Option<&PoolHealth>) -> Option<Write> {
+    fn if_changed<S: PartialEq + Serialize>(new: S, current: &S) -> Option<Write> {
+        (new != *current).then(|| Write::Whole(json!(new)))
     }
     match report {
         Report::Policy(policy) => if_changed(policy.status(), &policy.current_status),
@@ -190,8 +197,10 @@ fn changed_status(key: &Key, report: Report, health: Option<&PoolHealth>) -> Opt
         Report::Pool(pool) => if_changed(pool_status(key, &pool, health), &pool.source.status),
         Report::Ingress(ingress) => {
             let addresses = ingress.addresses?;
-            (addresses != ingress.source.status).then(|| ingress::status_with(&addresses))
+            (addresses != ingress.source.status)
+                .then(|| Write::Whole(ingress::status_with(&addresses)))
         }
+        Report::GatewayApi(report) => report.patch().map(Write::Shared),
     }
 }
 
@@ -214,15 +223,4 @@ fn pool_status(key: &Key, pool: &PoolReport, health: Option<&PoolHealth>) -> Poo
         None => Vec::new(),
     });
     pool.status(observation, conditions)
-}
-
-fn api_resource(kind: Kind) -> ApiResource {
-    match kind {
-        Kind::ProxyFleet => ApiResource::erase::<ProxyFleet>(&()),
-        Kind::HeaderBufferPolicy => ApiResource::erase::<HeaderBufferPolicy>(&()),
-        Kind::RolloutPolicy => ApiResource::erase::<RolloutPolicy>(&()),
-        Kind::ProxyRoute => ApiResource::erase::<ProxyRoute>(&()),
-        Kind::UpstreamPool => ApiResource::erase::<UpstreamPool>(&()),
-        Kind::Ingress => ApiResource::erase::<Ingress>(&()),
-    }
 }

@@ -25,15 +25,44 @@ pub async fn write_status(
     key: &Key,
     status: Value,
 ) -> kube::Result<()> {
+    let patch = json!({"apiVersion": kind.api_version, "kind": kind.kind, "status": status});
+    let parameters = PatchParams::apply(FIELD_MANAGER).force();
+    patch_status(client, kind, key, parameters, Patch::Apply(patch)).await
+}
+
+/// Applies a merge patch that names a `resourceVersion`. Succeeds if the object has changed in the
+/// meantime, since the watch then has its status written again.
+pub async fn patch_shared_status(
+    client: Client,
+    kind: &ApiResource,
+    key: &Key,
+    patch: Value,
+) -> kube::Result<()> {
+    let parameters = PatchParams {
+        field_manager: Some(FIELD_MANAGER.into()),
+        ..PatchParams::default()
+    };
+    patch_status(client, kind, key, parameters, Patch::Merge(patch)).await
+}
+
+async fn patch_status(
+    client: Client,
+    kind: &ApiResource,
+    key: &Key,
+    parameters: PatchParams,
+    patch: Patch<Value>,
+) -> kube::Result<()> {
+    tracing::debug!(kind.kind, %key, "writing a status");
     let api: Api<DynamicObject> = match key.namespace.as_str() {
         "" => Api::all_with(client, kind),
         namespace => Api::namespaced_with(client, namespace, kind),
     };
-    let patch =
-        Patch::Apply(json!({"apiVersion": kind.api_version, "kind": kind.kind, "status": status}));
-    let parameters = PatchParams::apply(FIELD_MANAGER).force();
-    let request = api.patch_status(&key.name, &parameters, &patch);
-    let result = ignore_not_found(with_write_timeout(request).await);
+    let result = match with_write_timeout(api.patch_status(&key.name, &parameters, &patch)).await {
+        Err(kube::Error::Api(status)) if status.code == 409 && matches!(patch, Patch::Merge(_)) => {
+            Ok(())
+        }
+        result => ignore_not_found(result),
+    };
     metrics::record_status_write(&kind.kind, result.is_ok());
     result
 }

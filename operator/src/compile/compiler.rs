@@ -7,6 +7,7 @@
 //! | a node's or the API server's address | swap one list, and check users' addresses again |
 //! | a backend's settings | resolve that backend, and swap its pool |
 //! | a route's rules, but not which backends and regexes they have | swap that route |
+//! | a new route that affects no other | add that route and its pools |
 //! | anything else, or a deadline passed | attach every route again, to the same backends |
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,8 +21,8 @@ use super::backends::Backends;
 use super::fleet::{FleetState, Previous, Shared};
 use super::routes::{Candidates, HostOwners, RegexSizes};
 use crate::model::{
-    BackendResult, Changes, CoreObjects, Fleet, Model, ObjectId, Results, RouteResult,
-    StatusHistory, is_api_service,
+    BackendResult, Changes, CoreObjects, Fleet, Model, ObjectId, ParentResult, Results,
+    RouteResult, StatusHistory, is_api_service,
 };
 use crate::resources::{Key, Reason};
 
@@ -74,7 +75,13 @@ impl Compiler {
             || !changes.credentials.is_empty()
             || pools_differ
             || deadline_passed;
-        if must_attach || !self.update_in_place(input.model, &backends, &changes.edited_routes) {
+        let is_updated = !must_attach
+            && changes
+                .added_routes
+                .iter()
+                .all(|key| self.add_route(input, key))
+            && self.update_in_place(input.model, &backends, &changes.edited_routes);
+        if !is_updated {
             debug!(
                 changes.routing,
                 pools_differ, deadline_passed, "attaching every route"
@@ -114,9 +121,13 @@ impl Compiler {
             keys.extend(model.references().backends_of_credential(object));
         }
         let mut pools_differ = false;
+        let mut has_new = false;
         for key in &keys {
+            has_new |= self.backends.get(key).is_none();
             pools_differ |= self.backends.resolve(model, core, key);
         }
+        let mut diagnostics = self.routes.values().flat_map(|result| &result.diagnostics);
+        pools_differ |= has_new && diagnostics.any(|it| it.reason == Reason::PoolNotFound);
         if changes.nodes || changes.services.iter().any(is_api_service) {
             keys.extend(self.backends.update_cluster_addresses(core));
             // Updating endpoints can replace the list of the cluster's addresses, but not remove
@@ -136,6 +147,40 @@ impl Compiler {
         let mut fleets = self.fleets.values_mut();
         fleets.all(|fleet| fleet.update_backends(&self.backends, backends))
             && routes.iter().all(|key| self.update_route(model, key))
+    }
+
+    fn add_route(&mut self, input: Input, key: &Key) -> bool {
+        let Some(route) = input
+            .model
+            .routes()
+            .get(key)
+            .filter(|route| route.is_independent())
+        else {
+            return false;
+        };
+        let [name] = &*route.parents else {
+            return false;
+        };
+        let shared = Shared::new(input, &self.backends, &self.self_signed, &self.regex_sizes);
+        let fleet = input
+            .model
+            .fleets()
+            .get(name)
+            .zip(self.fleets.get_mut(name));
+        if !fleet.is_some_and(|(fleet, state)| state.add_route(fleet, (key, route), shared)) {
+            return false;
+        }
+        let parent = ParentResult {
+            name: name.clone(),
+            owned_hosts: Vec::new(),
+        };
+        let result = RouteResult {
+            route: route.clone(),
+            parents: vec![parent],
+            diagnostics: Vec::new(),
+        };
+        self.routes.insert(key.clone(), result);
+        true
     }
 
     fn update_route(&mut self, model: &Model, key: &Key) -> bool {
@@ -212,13 +257,7 @@ impl Compiler {
             owners: &owners,
             served: &served,
         };
-        let shared = Shared {
-            core: input.core,
-            backends: &self.backends,
-            self_signed: &self.self_signed,
-            regex_sizes: &self.regex_sizes,
-            now: input.now,
-        };
+        let shared = Shared::new(input, &self.backends, &self.self_signed, &self.regex_sizes);
         FleetState::compile(fleet, candidates, shared, &previous)
     }
 
@@ -233,6 +272,24 @@ impl Compiler {
             .values()
             .filter_map(|fleet| fleet.deadline)
             .min()
+    }
+}
+
+impl<'a> Shared<'a> {
+    fn new(
+        input: Input<'a>,
+        backends: &'a Backends,
+        self_signed: &'a Certificate,
+        regex_sizes: &'a RegexSizes,
+    ) -> Self {
+        Self {
+            model: input.model,
+            core: input.core,
+            backends,
+            self_signed,
+            regex_sizes,
+            now: input.now,
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rota_protocol::config::{ClientCertificates, PasswordHash};
 
-use crate::model::{ClientAuth, CoreObjects, DataEntry, DataError};
+use crate::model::{CaError, ClientAuth, CoreObjects, DataEntry, DataError};
 use crate::resources::{CaKind, CaRef, Key, Reason, UsersFormat, UsersRef};
 
 const HTPASSWD_KEY: &str = "auth";
@@ -43,45 +43,35 @@ fn unusable(cause: DataError, if_missing: Reason, if_unreadable: Reason) -> Cred
 
 /// Returns the CAs, in PEM.
 pub fn find_ca(core: &CoreObjects, namespace: &str, ca: &CaRef) -> Result<String, CredentialError> {
-    let CaRef { kind, key, .. } = ca;
-    let object = Key::new(namespace, &ca.name);
-    let entries = core
-        .data(*kind, &object)
-        .map_err(|it| unusable(it, Reason::CaNotFound, Reason::CaInvalid))?;
-    let message = match entries.get(key).map(|entry| &entry.ca) {
-        Some(Ok(pem)) => return Ok(pem.clone()),
-        Some(Err(why)) => format!("{key} of the {kind:?} {object} is bad: {why}"),
-        None => format!("the {kind:?} {object} has no key {key}"),
-    };
-    Err(error("key", Reason::CaInvalid, message))
+    let pem = core.ca(namespace, ca).map_err(|cause| match cause {
+        CaError::Object(cause) => unusable(cause, Reason::CaNotFound, Reason::CaInvalid),
+        CaError::Key(message) => error("key", Reason::CaInvalid, message),
+    })?;
+    Ok(pem.to_owned())
 }
 
 pub fn find_client_certificates(
     core: &CoreObjects,
-    ClientAuth {
-        namespace,
-        ca,
-        settings,
-    }: &ClientAuth,
+    ClientAuth { cas, settings }: &ClientAuth,
 ) -> Result<ClientCertificates, CredentialError> {
-    let pem = find_ca(core, namespace, ca)?;
-    let object = Key::new(namespace, &ca.name);
-    let crl = core
-        .data(ca.kind, &object)
-        .ok()
-        .and_then(|entries| entries.get(CRL_KEY));
-    let crl = crl
-        .map(|entry| entry.text.clone())
-        .filter(|text| !text.trim().is_empty());
-    if let Some(Err(why)) = crl.as_deref().map(ClientCertificates::parse_crl) {
-        let message = format!("{CRL_KEY} of the {:?} {object} is bad: {why}", ca.kind);
-        return Err(error("name", Reason::CaInvalid, message));
+    let mut found = settings.clone();
+    for (namespace, ca) in cas {
+        found.ca += &find_ca(core, namespace, ca)?;
+        let object = Key::new(namespace, &ca.name);
+        let crl = core
+            .data(ca.kind, &object)
+            .ok()
+            .and_then(|entries| entries.get(CRL_KEY));
+        let Some(crl) = crl.filter(|entry| !entry.text.trim().is_empty()) else {
+            continue;
+        };
+        if let Err(why) = ClientCertificates::parse_crl(&crl.text) {
+            let message = format!("{CRL_KEY} of the {:?} {object} is bad: {why}", ca.kind);
+            return Err(error("name", Reason::CaInvalid, message));
+        }
+        *found.crl.get_or_insert_default() += &only_lists(&crl.text);
     }
-    Ok(ClientCertificates {
-        ca: pem,
-        crl: crl.as_deref().map(only_lists),
-        ..settings.clone()
-    })
+    Ok(found)
 }
 
 /// Leaves out any other PEM block, such as the CA's key.

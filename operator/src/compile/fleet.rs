@@ -1,5 +1,5 @@
 //! One fleet's config. It is built again when its routes may have changed, and updated in place
-//! when only endpoints, a pool's settings or a route's rules have.
+//! when only endpoints, a pool's settings or a route's rules have, or an independent route is new.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,15 +9,16 @@ use rota_protocol::config::{BackendAddresses, Certificate, Config};
 use rota_protocol::control::MAX_MESSAGE_SIZE;
 use tracing::debug;
 
-use super::backends::Backends;
+use super::backends::{Backends, ResolvedBackend};
 use super::certificates::self_signed::SELF_SIGNED;
 use super::certificates::{Certificates, secret_of};
 use super::encoded::{EncodedConfig, EncodedPool, EndpointLists, RawJson, encoded_size};
+use super::gateway_ports;
 use super::pools::Pools;
 use super::routes::{
     self, Candidates, Cost, Cuts, HostOwner, HostOwners, HostRegistry, RegexSizes, Target, Usage,
 };
-use crate::model::{CoreObjects, Diagnostic, Fleet, FleetSettings, Listener, Origin, Route};
+use crate::model::{CoreObjects, Diagnostic, Fleet, FleetSettings, Listener, Model, Origin, Route};
 use crate::resources::Key;
 
 /// The bytes of a config that are kept free for the cluster's own addresses, the self-signed
@@ -52,6 +53,7 @@ pub struct FleetState {
 /// What all fleets are compiled from.
 #[derive(Clone, Copy)]
 pub struct Shared<'a> {
+    pub model: &'a Model,
     pub core: &'a CoreObjects,
     pub backends: &'a Backends,
     pub self_signed: &'a Certificate,
@@ -85,6 +87,19 @@ impl FleetState {
             .settings
             .clone()
             .or_else(|| running_settings(fleet, previous));
+        if let Some(settings) = &mut settings {
+            let gateways = shared.model.gateways().values();
+            let running = || {
+                (previous.running_config)()
+                    .map(|it| it.listeners)
+                    .unwrap_or_default()
+            };
+            gateway_ports::add_listeners(
+                settings,
+                gateways.filter(|it| it.fleet == fleet.name()),
+                running,
+            );
+        }
         let running_certificates = || {
             let config = (previous.running_config)();
             config.map(|config| config.certificates).unwrap_or_default()
@@ -268,6 +283,73 @@ impl FleetState {
             .map(|json| config.set_route(index, json))
             .is_some()
     }
+
+    /// Adds a new route that [affects no other](Route::is_independent), with its pools. Returns false
+    /// if the routes must be attached again. The state is then only good for that.
+    pub(super) fn add_route(
+        &mut self,
+        fleet: &Fleet,
+        (key, route): (&Key, &Route),
+        shared: Shared,
+    ) -> bool {
+        let Shared {
+            model, backends, ..
+        } = shared;
+        let Some(config) = self.config.as_mut().filter(|_| self.usage.serves_all()) else {
+            return false;
+        };
+        let listeners = &config.outline.settings.listeners;
+        let Some((json, mut cost, used)) =
+            routes::build_alone((key, route), fleet, listeners, shared.core, backends)
+        else {
+            return false;
+        };
+        let rules = backends.address_rules(&self.ranges);
+        let new_pools = Vec::from_iter(used.iter().filter(|key| self.pools.cost_of(key).is_none()));
+        for &pool in &new_pools {
+            // A list of endpoints in another namespace may count for several.
+            let is_simple =
+                |it: &&ResolvedBackend| !it.has_address && it.backend.namespace() == pool.namespace;
+            let Some(backend) = backends.get(pool).filter(is_simple) else {
+                return false;
+            };
+            let Some((name, json)) = backend.pool().filter(|_| self.pools.add(pool, backend))
+            else {
+                return false;
+            };
+            config.set_pool(name, json);
+            cost = cost + Cost::of_pool(backend);
+            for list in backend.lists() {
+                if self.counted_lists.get(&list.name).is_none() {
+                    cost.bytes += list.size();
+                    self.counted_lists.update(list.clone());
+                    config.endpoints.update(rules.filter(list));
+                }
+            }
+        }
+        if !self.usage.resize(route.namespace(), Cost::default(), cost) {
+            return false;
+        }
+        self.refusals
+            .extend(backends.refusals(fleet.name(), rules, new_pools.into_iter()));
+
+        let age = (route.origin.age_order(), key);
+        let is_older = |other: &Key| {
+            model
+                .routes()
+                .get(other)
+                .is_some_and(|it| (it.origin.age_order(), other) < age)
+        };
+        let mut served = Vec::from_iter(&mut self.route_indexes);
+        served.sort_unstable_by_key(|(_, index)| **index);
+        let position = served.partition_point(|(other, _)| is_older(other));
+        served[position..]
+            .iter_mut()
+            .for_each(|(_, index)| **index += 1);
+        self.route_indexes.insert(key.clone(), position);
+        config.insert_route(position, json);
+        true
+    }
 }
 
 /// Returns the settings that a fleet runs with, for when those in its spec cannot be used.
@@ -276,12 +358,17 @@ fn running_settings(fleet: &Fleet, previous: &Previous) -> Option<FleetSettings>
     let mut listeners = Vec::new();
     for (index, listener) in std::mem::take(&mut config.listeners)
         .into_iter()
+        .filter(|listener| !listener.gateway)
         .enumerate()
     {
         let secret = listener.default_certificate.as_deref().and_then(secret_of);
         listeners.push(Listener::of_fleet(&fleet.origin, index, listener, secret));
     }
-    Some(FleetSettings { config, listeners })
+    Some(FleetSettings {
+        config,
+        listeners,
+        other_ports: Vec::new(),
+    })
 }
 
 fn size_of_settings(settings: &FleetSettings) -> usize {

@@ -2,7 +2,7 @@
 //! backend. There is no I/O here, so the controller and `rota-operator render` agree.
 //!
 //! [`Compiler`] decides how much work a change needs. `backends` resolves Services and CAs once for
-//! all fleets. For each fleet, `fleet` has `routes` attach the routes, `certificates` choose
+//! all fleets. For each fleet, `fleet` has `gateway_ports` add listeners, `routes` attach the routes, `certificates` choose
 //! what they are served with, and `pools` cap their pools' settings. `encoded` holds the result.
 
 mod backends;
@@ -11,6 +11,7 @@ mod compiler;
 mod credentials;
 mod encoded;
 mod fleet;
+mod gateway_ports;
 mod pools;
 mod routes;
 

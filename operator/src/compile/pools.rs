@@ -103,6 +103,19 @@ impl Pools {
         Some(self.counted.get(key)?.cost)
     }
 
+    /// Counts a new pool. Returns false if that may change what is capped.
+    pub fn add(&mut self, key: &Key, backend: &ResolvedBackend) -> bool {
+        let Some(counted) =
+            Counted::of(backend).filter(|_| !buffers_too_much(backend, &self.limits))
+        else {
+            return false;
+        };
+        let total = self.totals.entry(key.namespace.clone()).or_default();
+        total.replace(Demand::default(), counted.demand);
+        self.counted.insert(key.clone(), counted);
+        total.is_within(&self.limits)
+    }
+
     /// Counts a pool again after its settings or endpoints have changed. Returns false if that may
     /// change what is capped, so that the pools must be built again.
     pub fn recount(&mut self, key: &Key, backend: &ResolvedBackend) -> bool {

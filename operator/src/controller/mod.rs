@@ -4,6 +4,7 @@
 mod election;
 mod health;
 mod host_records;
+mod optional_kinds;
 mod other_secrets;
 pub(crate) mod pipeline;
 mod publish;

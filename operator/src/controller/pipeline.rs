@@ -11,10 +11,12 @@ use rota_protocol::config::{Certificate, Config};
 use crate::cluster::Reports;
 use crate::compile::{Compiler, EncodedConfig, HostOwners, Input};
 use crate::fleet::CompiledFleet;
-use crate::model::{Diagnostic, Model, ObjectId};
+use crate::fleet::gateways::Wanted;
+use crate::model::{Diagnostic, Kind, Model, ObjectId};
 use crate::resources::Key;
+use crate::sources::gateway::StatusReport;
 use crate::sources::ingress::IngressReport;
-use crate::sources::native::{PoolReport, RouteReport};
+use crate::sources::native::{PolicyReport, PoolReport, RouteReport};
 use crate::sources::{Report, Sources, Store};
 
 /// By fleet: its uid, and the owners of its hosts.
@@ -57,6 +59,7 @@ impl Pipeline {
             now,
         };
         self.compiler.compile(input, &changes, &mut stale);
+        self.sources.pass_on_results(&mut stale);
         stale
     }
 
@@ -82,6 +85,32 @@ impl Pipeline {
             };
             Some((name, fleet))
         })
+    }
+
+    /// Returns each Gateway with its ports in its fleet.
+    pub fn gateways(&self) -> Vec<Wanted> {
+        let mut all = Vec::new();
+        for (name, state) in self.compiler.fleets() {
+            let mut gateways = self
+                .model
+                .gateways()
+                .values()
+                .filter(|it| it.fleet == *name)
+                .peekable();
+            if let Some(fleet) = self
+                .sources
+                .native
+                .fleet(name)
+                .filter(|_| gateways.peek().is_some())
+            {
+                all.extend(Wanted::of_fleet(
+                    gateways,
+                    &fleet.source,
+                    state.config.as_ref(),
+                ));
+            }
+        }
+        all
     }
 
     pub fn host_owners(&self) -> OwnersByFleet {
@@ -111,7 +140,7 @@ impl Pipeline {
         }
         for object in store.object_ids() {
             if let Some(report) = self.report(&object) {
-                output.reports.insert(object.1, report);
+                output.reports.insert(object, report);
             }
         }
         output
@@ -141,11 +170,20 @@ pub struct ReportsByKind {
     pub pools: BTreeMap<Key, PoolReport>,
     /// Only the Ingresses of a class that names a fleet.
     pub ingresses: BTreeMap<Key, IngressReport>,
+    pub route_policies: BTreeMap<Key, PolicyReport>,
+    /// Without the classes and Gateways of other controllers.
+    pub gateway_api: BTreeMap<ObjectId, StatusReport>,
 }
 
 impl ReportsByKind {
-    fn insert(&mut self, key: Key, report: Report) {
+    fn insert(&mut self, (kind, key): ObjectId, report: Report) {
         match report {
+            Report::GatewayApi(status) => {
+                self.gateway_api.insert((kind, key), status);
+            }
+            Report::Policy(policy) if kind == Kind::RoutePolicy => {
+                self.route_policies.insert(key, policy);
+            }
             // A fleet reports what is wrong with the policies that it names.
             Report::Policy(_) => {}
             Report::Route(route) => {

@@ -21,7 +21,7 @@ use super::pipeline::{OwnersByFleet, Pipeline};
 use super::references::ReferenceWatcher;
 use crate::cluster::{StatusWriter, metrics};
 use crate::compile::self_signed;
-use crate::fleet::{self, Context};
+use crate::fleet::{self, Context, gateways};
 use crate::sources::Store;
 
 /// Deadlines are wall-clock times, so the loop wakes at least this often in case the clock has been
@@ -36,7 +36,7 @@ const SLOW_COMPILE: Duration = Duration::from_millis(2);
 /// all.
 pub async fn run(
     context: Arc<Context>,
-    store: Receiver<Store>,
+    store: Sender<Store>,
     references: &mut ReferenceWatcher,
 ) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
@@ -52,20 +52,27 @@ pub async fn run(
     let statuses = StatusWriter::new();
     let pool_health = Sender::new(None);
     let host_owners = Sender::new(None);
+    let gateways = Sender::new(None);
     let write_statuses = statuses.run(client, &pipeline, pool_health.subscribe());
     tasks.spawn(records.write_changes(host_owners.subscribe()));
     tasks.spawn(context.pool_health.clone().publish(pool_health));
+    tasks.spawn(gateways::run(
+        context.clone(),
+        gateways.subscribe(),
+        store.clone(),
+    ));
     let compile_loop = CompileLoop {
         context,
         pipeline: &pipeline,
         statuses: &statuses,
         host_owners,
+        gateways,
         fleets: BTreeMap::new(),
         fleet_tasks: JoinSet::new(),
     };
     tokio::select! {
         biased;
-        result = compile_loop.run(store, references) => result,
+        result = compile_loop.run(store.subscribe(), references) => result,
         () = write_statuses => bail!("statuses are no longer written"),
         ended = tasks.join_next() => bail!("a task that should run for ever ended: {ended:?}"),
     }
@@ -76,6 +83,7 @@ struct CompileLoop<'a> {
     pipeline: &'a Mutex<Pipeline>,
     statuses: &'a StatusWriter,
     host_owners: Sender<Option<OwnersByFleet>>,
+    gateways: Sender<Option<Vec<gateways::Wanted>>>,
     /// By uid, so that a fleet that is deleted and created again gets a new task.
     fleets: BTreeMap<String, fleet::Handle>,
     fleet_tasks: JoinSet<()>,
@@ -93,8 +101,9 @@ impl<'a> CompileLoop<'a> {
             let elapsed = references
                 .when_read(&mut store, |store| self.compile(store))
                 .await;
-            self.publish_host_owners();
             self.publish_fleets();
+            publish(&self.host_owners, self.pipeline().host_owners());
+            publish(&self.gateways, self.pipeline().gateways());
             pause_after(elapsed).await;
             let timeout = self.pipeline().deadline().map(time_until);
             tokio::select! {
@@ -125,12 +134,6 @@ impl<'a> CompileLoop<'a> {
         elapsed
     }
 
-    fn publish_host_owners(&self) {
-        let owners = Some(self.pipeline().host_owners());
-        self.host_owners
-            .send_if_modified(|last| std::mem::replace(last, owners) != *last);
-    }
-
     /// Hands each fleet to its task. Starts tasks for new fleets, and ends those of deleted ones.
     fn publish_fleets(&mut self) {
         let mut previous = std::mem::take(&mut self.fleets);
@@ -147,6 +150,11 @@ impl<'a> CompileLoop<'a> {
             self.fleets.insert(uid.clone(), handle);
         }
     }
+}
+
+/// Wakes the receivers only if the value differs.
+fn publish<T: PartialEq>(sender: &Sender<Option<T>>, value: T) {
+    sender.send_if_modified(|last| last.replace(value) != *last);
 }
 
 /// Lets other tasks run after a compile that took `elapsed`.

@@ -96,9 +96,10 @@ impl Replica {
             ca: ca.clone(),
             owned: self.owned.clone(),
             pool_health: Arc::default(),
+            bound_ports: Sender::default(),
         });
         let queries = queries::respond(context.clone(), self.store.subscribe());
-        let publish = publish::run(context, self.store.subscribe(), &mut self.references);
+        let publish = publish::run(context, self.store.clone(), &mut self.references);
         tokio::select! {
             result = publish => result,
             never = ca.maintain(&secrets, owners) => never,

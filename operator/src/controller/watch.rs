@@ -17,15 +17,21 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
 
+use super::optional_kinds;
 use super::watch_events::watch_events;
+use crate::fleet::gateways::GATEWAY_LABEL;
 use crate::fleet::{FLEET_LABEL, Owned};
 use crate::model::{
-    NamespaceLabels, NodeAddresses, ServicePorts, Slice, TLS_SECRET_TYPE, TlsSecret,
+    Kind, NamespaceLabels, NodeAddresses, ServicePorts, Slice, TLS_SECRET_TYPE, TlsSecret,
+};
+use crate::resources::gateway_api::{
+    BackendTlsSpec, ClassSpec, GatewaySpec, GrantSpec, ListenerSetSpec, RouteSpec,
 };
 use crate::resources::{
     HeaderBufferPolicy, HeaderBufferSpec, Key, ProxyFleet, ProxyRoute, RolloutPolicy, RolloutSpec,
-    Table, UpstreamPool,
+    RoutePolicy, Table, UpstreamPool,
 };
+use crate::sources::gateway::{Spec, StoredRoutePolicy};
 use crate::sources::ingress::{Class, Ingress};
 use crate::sources::native::{StoredFleet, StoredPolicy, StoredPool, StoredRoute};
 use crate::sources::{Store, Watched};
@@ -67,15 +73,54 @@ fn watch_store(client: &Client, tasks: &mut JoinSet<()>) -> Mirror<Store> {
     store.watch_into::<Namespace, NamespaceLabels>(Api::all(client.clone()), tasks);
     store.watch_into::<Service, ServicePorts>(Api::all(client.clone()), tasks);
     store.watch_into::<EndpointSlice, Slice>(Api::all(client.clone()), tasks);
+    store.watch_into::<_, StoredRoutePolicy>(untyped::<RoutePolicy>(client), tasks);
+    let definitions = optional_kinds::watch_definitions(client, tasks);
+    let mut optional = OptionalKinds {
+        mirror: &store,
+        client,
+        definitions,
+        tasks,
+    };
+    optional.watch::<ClassSpec>(Kind::GatewayClass);
+    optional.watch::<GatewaySpec>(Kind::Gateway);
+    optional.watch::<ListenerSetSpec>(Kind::ListenerSet);
+    optional.watch::<GrantSpec>(Kind::ReferenceGrant);
+    optional.watch::<BackendTlsSpec>(Kind::BackendTLSPolicy);
+    for kind in Kind::ROUTES {
+        optional.watch::<RouteSpec>(kind);
+    }
     // The API server does the filtering, so this watch is sent no other Secret.
     store.filter = watcher::Config::default().fields(&format!("type={TLS_SECRET_TYPE}"));
     store.watch_into::<Secret, TlsSecret>(Api::all(client.clone()), tasks);
     store
 }
 
+/// Starts the watches of Gateway API's kinds.
+struct OptionalKinds<'a> {
+    mirror: &'a Mirror<Store>,
+    client: &'a Client,
+    definitions: Receiver<()>,
+    tasks: &'a mut JoinSet<()>,
+}
+
+impl OptionalKinds<'_> {
+    fn watch<S: Spec>(&mut self, kind: Kind) {
+        let handler = self.mirror.handler_with(
+            move |store| S::table(&mut store.gateway, kind),
+            move |store, key, new| store.set_of_kind(kind, key, new),
+        );
+        let api = Api::all_with(self.client.clone(), &kind.api_resource());
+        self.tasks.spawn(optional_kinds::watch(
+            api,
+            self.definitions.clone(),
+            handler,
+        ));
+    }
+}
+
 /// Watches the objects that belong to the fleets.
 fn watch_owned(client: &Client, namespace: &str, tasks: &mut JoinSet<()>) -> Mirror<Owned> {
-    let owned = Mirror::<Owned>::new(watcher::Config::default().labels(FLEET_LABEL));
+    let mut owned = Mirror::<Owned>::new(watcher::Config::default().labels(FLEET_LABEL));
     let daemon_sets = Api::<DaemonSet>::namespaced(client.clone(), namespace);
     owned.watch(daemon_sets, |owned| &mut owned.daemon_sets, tasks);
     let revisions = Api::<ControllerRevision>::namespaced(client.clone(), namespace);
@@ -86,6 +131,17 @@ fn watch_owned(client: &Client, namespace: &str, tasks: &mut JoinSet<()>) -> Mir
     owned.watch(services, |owned| &mut owned.services, tasks);
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
     owned.watch(secrets, |owned| &mut owned.secrets, tasks);
+    owned.filter = watcher::Config::default().labels(GATEWAY_LABEL);
+    owned.watch(
+        Api::<Service>::all(client.clone()),
+        |owned| &mut owned.gateway_services,
+        tasks,
+    );
+    owned.watch(
+        Api::<EndpointSlice>::all(client.clone()),
+        |owned| &mut owned.gateway_slices,
+        tasks,
+    );
     owned
 }
 
@@ -176,7 +232,7 @@ impl<Tables: Default + Send + Sync + 'static> Mirror<Tables> {
     /// removes one object and returns whether anything changed.
     fn handler_with<K, T>(
         &self,
-        table: TableOf<Tables, T>,
+        table: impl Fn(&mut Tables) -> &mut Table<T> + Send + 'static,
         set: impl Fn(&mut Tables, Key, Option<Arc<T>>) -> bool + Send + 'static,
     ) -> EventHandler<K>
     where

@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
-use kube::{Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use rota_protocol::release::fingerprint;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Context;
 use crate::cluster::{ignore_not_found, with_write_timeout};
 use crate::resources::{FIELD_MANAGER, Problem, Reason};
 
@@ -19,7 +18,7 @@ use crate::resources::{FIELD_MANAGER, Problem, Reason};
 /// write, or someone fix the cause of a refusal.
 pub const RETRY_AFTER: Duration = Duration::from_secs(3);
 
-/// A kind of object in the operator's namespace.
+/// A kind of object that has a namespace.
 pub trait Object:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
     + Clone
@@ -55,7 +54,7 @@ struct Write {
 impl Applier {
     pub async fn apply<K: Object>(
         &mut self,
-        context: &Context,
+        api: &Api<K>,
         desired: &Value,
         live: Option<&K>,
     ) -> Result<(), Problem> {
@@ -72,7 +71,7 @@ impl Applier {
             Some(last) => last,
             None => Write {
                 request_digest,
-                result: patch::<K>(context, desired).await,
+                result: patch(api, desired).await,
                 time: Instant::now(),
             },
         };
@@ -83,27 +82,26 @@ impl Applier {
     /// Applies an optional object, or deletes it if `desired` is None.
     pub async fn apply_or_delete<K: Object>(
         &mut self,
-        context: &Context,
+        api: &Api<K>,
         desired: Option<Value>,
         live: Option<&K>,
     ) -> Result<(), Problem> {
         if let Some(desired) = desired {
-            return self.apply(context, &desired, live).await;
+            return self.apply(api, &desired, live).await;
         }
         self.last = None;
         match live {
-            Some(live) if live.meta().deletion_timestamp.is_none() => delete(context, live).await,
+            Some(live) if live.meta().deletion_timestamp.is_none() => delete(api, live).await,
             _ => Ok(()),
         }
     }
 }
 
 /// Applies the object, and returns the [`content_digest`] of the response.
-async fn patch<K: Object>(context: &Context, desired: &Value) -> Result<String, Problem> {
+async fn patch<K: Object>(api: &Api<K>, desired: &Value) -> Result<String, Problem> {
     let kind = K::kind(&());
     let name = desired["metadata"]["name"].as_str().unwrap_or_default();
     tracing::debug!(%kind, name, "applying");
-    let api = context.api::<K>();
     let parameters = PatchParams::apply(FIELD_MANAGER).force();
     match with_write_timeout(api.patch(name, &parameters, &Patch::Apply(desired))).await {
         Ok(object) => Ok(content_digest(&object)),
@@ -111,7 +109,7 @@ async fn patch<K: Object>(context: &Context, desired: &Value) -> Result<String, 
     }
 }
 
-async fn delete<K: Object>(context: &Context, live: &K) -> Result<(), Problem> {
+pub async fn delete<K: Object>(api: &Api<K>, live: &K) -> Result<(), Problem> {
     let kind = K::kind(&());
     let name = live.name_any();
     tracing::info!(%kind, name, "deleting");
@@ -120,7 +118,7 @@ async fn delete<K: Object>(context: &Context, live: &K) -> Result<(), Problem> {
         resource_version: None,
     };
     let parameters = DeleteParams::default().preconditions(same_object);
-    let result = with_write_timeout(context.api::<K>().delete(&name, &parameters)).await;
+    let result = with_write_timeout(api.delete(&name, &parameters)).await;
     ignore_not_found(result)
         .map_err(|error| api_failure(&format!("delete the {kind} {name}"), &error))
 }
@@ -133,6 +131,8 @@ fn content_digest<K: Object>(object: &K) -> String {
     digest(&json!([
         fields["spec"],
         fields["data"],
+        fields["endpoints"],
+        fields["ports"],
         metadata.labels,
         metadata.annotations,
         metadata.owner_references

@@ -128,7 +128,7 @@ impl BootConfig {
         let fields =
             secret_fields(saved, &config, content, level, image).map_err(cannot_compress)?;
         let desired = owner.object::<Secret>(&boot_secret_name(&owner.name), fields);
-        self.applier.apply(context, &desired, live).await?;
+        self.applier.apply(&context.api(), &desired, live).await?;
         apply_parts(context, owner, writes.after).await;
         self.last_write = Some((Instant::now(), pause));
         Ok(())
@@ -177,7 +177,7 @@ async fn apply_parts(context: &Context, owner: &Owner, writes: Vec<(String, Valu
         let desired = owner.object::<Secret>(&name, fields);
         let mut applier = Applier::default();
         if applier
-            .apply::<Secret>(context, &desired, None)
+            .apply::<Secret>(&context.api(), &desired, None)
             .await
             .is_err()
         {

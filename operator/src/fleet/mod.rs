@@ -9,6 +9,7 @@ mod cluster_node;
 mod compiled;
 mod cpus;
 mod daemon_set;
+pub mod gateways;
 mod handle;
 mod owned;
 mod pod_links;
@@ -49,6 +50,7 @@ pub struct Context {
     pub ca: Arc<ControlCa>,
     pub owned: watch::Receiver<Owned>,
     pub pool_health: Arc<HealthTracker>,
+    pub bound_ports: watch::Sender<gateways::BoundPorts>,
 }
 
 impl Context {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet, DaemonSetStatus};
 use k8s_openapi::api::core::v1::{Secret, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
@@ -22,6 +23,9 @@ pub struct Owned {
     pub pods: Table<ProxyPod>,
     pub services: Table<Service>,
     pub secrets: Table<Secret>,
+    /// In every namespace, as are their slices.
+    pub gateway_services: Table<Service>,
+    pub gateway_slices: Table<EndpointSlice>,
     /// Every node of the cluster.
     pub nodes: Table<ClusterNode>,
 }

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use super::{Owner, egress_service_name, object_name};
 use crate::resources::{FleetSpec, FleetStatus, Listener, ServiceType};
 
+const IP_FAMILIES: [&str; 2] = ["ipFamilyPolicy", "ipFamilies"];
+
 /// Builds the Service of the listeners that serve routes, if there are any.
 pub fn public(owner: &Owner, spec: &FleetSpec) -> Option<Value> {
     let listeners = spec
@@ -23,16 +25,22 @@ pub fn public(owner: &Owner, spec: &FleetSpec) -> Option<Value> {
     for (name, value) in &spec.service.labels {
         service["metadata"]["labels"][name] = json!(value);
     }
-    let load_balancer = [
-        "loadBalancerIP",
-        "loadBalancerClass",
-        "loadBalancerSourceRanges",
-    ];
-    copy_fields(&mut service, spec, &load_balancer);
+    copy_fields(&mut service, spec, &["loadBalancerIP"]);
+    copy_shared_fields(&mut service, spec);
+    Some(service)
+}
+
+/// Copies the settings that a Gateway's Service shares with the fleet's public one.
+pub fn copy_shared_fields(service: &mut Value, spec: &FleetSpec) {
+    copy_fields(
+        service,
+        spec,
+        &["loadBalancerClass", "loadBalancerSourceRanges"],
+    );
+    copy_fields(service, spec, &IP_FAMILIES);
     if spec.service.r#type != ServiceType::ClusterIp {
         service["spec"]["externalTrafficPolicy"] = json!(spec.service.external_traffic_policy);
     }
-    Some(service)
 }
 
 /// Builds the Service of the forward proxies, if there are any. It is always a ClusterIP, so that
@@ -71,7 +79,7 @@ fn build<'a>(
     let ports: Vec<_> = ports.collect();
     let mut fields =
         json!({"spec": {"type": r#type, "selector": owner.selector(), "ports": ports}});
-    copy_fields(&mut fields, spec, &["ipFamilyPolicy", "ipFamilies"]);
+    copy_fields(&mut fields, spec, &IP_FAMILIES);
     (!ports.is_empty()).then(|| owner.object::<Service>(name, fields))
 }
 

@@ -46,6 +46,6 @@ impl TlsSecret {
         };
         let fields = json!({"type": "kubernetes.io/tls", "data": self.issued.insert(data)});
         let desired = owner.object::<Secret>(&tls_secret_name(&owner.name), fields);
-        self.applier.apply(context, &desired, live).await
+        self.applier.apply(&context.api(), &desired, live).await
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rota_protocol::config::Pool;
 
-use super::{Diagnostic, Origin};
-use crate::resources::{CaRef, ServiceRef};
+use super::{Diagnostic, Kind, Origin};
+use crate::resources::{CaRef, Key, ServiceRef};
 
 /// One pool of a proxy config, before its Services, CA and client certificate are resolved.
 #[derive(PartialEq)]
@@ -17,7 +17,7 @@ pub struct Backend {
     pub spec: Result<Arc<BackendSpec>, Box<Diagnostic>>,
 }
 
-/// A pool's settings, and the objects that it needs from the backend's own namespace.
+/// A pool's settings, and the objects that it needs from the namespace of the backend's origin.
 #[derive(PartialEq)]
 pub struct BackendSpec {
     /// The pool as a config has it, without what comes from the fields below.
@@ -25,9 +25,26 @@ pub struct BackendSpec {
     /// For each of `pool.backends`, its Service, or `None` if it has an address instead.
     pub services: Vec<Option<ServiceRef>>,
     pub uses_cluster_ip: bool,
-    pub ca: Option<CaRef>,
-    /// The name of the Secret with the certificate that the proxy presents to the backend.
-    pub client_certificate: Option<String>,
+    /// If there are none, the public CAs are trusted.
+    pub cas: Vec<CaRef>,
+    pub client_certificate: Option<SecretName>,
+}
+
+/// The Secret with the certificate that the proxy presents to a backend.
+#[derive(Clone, PartialEq)]
+pub enum SecretName {
+    /// In the backend's namespace.
+    Local(String),
+    Foreign(Key),
+}
+
+impl SecretName {
+    pub fn key(&self, namespace: &str) -> Key {
+        match self {
+            Self::Local(name) => Key::new(namespace, name),
+            Self::Foreign(key) => key.clone(),
+        }
+    }
 }
 
 impl Backend {
@@ -35,17 +52,32 @@ impl Backend {
         &self.origin.key.namespace
     }
 
-    /// Returns the names of the Services that the backend uses.
-    pub fn services(&self) -> impl Iterator<Item = &str> {
+    /// Returns the Services that the backend uses.
+    pub fn services(&self) -> impl Iterator<Item = Key> {
         let services = self.spec.iter().flat_map(|spec| &spec.services);
-        services.flatten().map(|service| service.name.as_str())
+        services
+            .flatten()
+            .map(|service| Key::new(self.namespace(), &service.name))
     }
 
-    /// Returns the names of the Secrets and ConfigMaps that the backend uses.
-    pub fn credentials(&self) -> impl Iterator<Item = &str> {
+    /// Returns the Secrets and ConfigMaps that the backend uses.
+    pub fn credentials(&self) -> impl Iterator<Item = Key> {
         self.spec.iter().flat_map(|spec| {
-            let ca = spec.ca.as_ref().map(|ca| ca.name.as_str());
-            ca.into_iter().chain(spec.client_certificate.as_deref())
+            let cas = spec
+                .cas
+                .iter()
+                .map(|ca| Key::new(self.namespace(), &ca.name));
+            cas.chain(
+                spec.client_certificate
+                    .iter()
+                    .map(|it| it.key(self.namespace())),
+            )
         })
+    }
+
+    /// Whether it has a restriction that the operator of 0.1.0 ignores.
+    pub(super) fn has_new_restrictions(&self) -> bool {
+        let mut tls = self.spec.iter().flat_map(|spec| &spec.pool.tls);
+        self.origin.kind == Kind::UpstreamPool && tls.any(|tls| !tls.subject_alt_names.is_empty())
     }
 }

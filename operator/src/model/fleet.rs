@@ -24,6 +24,8 @@ pub struct FleetSettings {
     /// The listeners, routes, pools, endpoints and certificates in it are ignored.
     pub config: Config,
     pub listeners: Vec<Listener>,
+    /// The ports that the pods open besides their listeners.
+    pub other_ports: Vec<u16>,
 }
 
 /// A port on which a fleet accepts connections.
@@ -62,9 +64,10 @@ impl Listener {
         }
     }
 
-    /// Whether the listener takes routes with hosts, as a forward proxy and a TCP listener do not.
+    /// Whether the listener takes routes with hosts, as a forward proxy and a TCP listener do not. The
+    /// port of a Gateway takes only that Gateway's.
     pub fn takes_routes(&self) -> bool {
-        self.config.takes(config::RouteProtocol::Http)
+        self.config.takes(config::RouteProtocol::Http, false)
     }
 
     pub fn is_https(&self) -> bool {

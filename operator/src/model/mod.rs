@@ -10,6 +10,7 @@ mod certificate;
 mod core_objects;
 mod diagnostic;
 mod fleet;
+mod gateway;
 mod hosts;
 mod origin;
 mod references;
@@ -20,14 +21,15 @@ mod tenancy;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use self::backend::{Backend, BackendSpec};
+pub use self::backend::{Backend, BackendSpec, SecretName};
 pub use self::certificate::{Certificate, KeyPair};
 pub use self::core_objects::{
-    CoreObjects, DataEntry, DataError, DataObject, DataSource, NamespaceLabels, NodeAddresses,
-    ServicePort, ServicePorts, Slice, TLS_SECRET_TYPE, TlsSecret, is_api_service,
+    CaError, CoreObjects, DataEntry, DataError, DataObject, DataSource, NamespaceLabels,
+    NodeAddresses, ServicePort, ServicePorts, Slice, TLS_SECRET_TYPE, TlsSecret, is_api_service,
 };
 pub use self::diagnostic::Diagnostic;
 pub use self::fleet::{Fleet, FleetSettings, Listener};
+pub use self::gateway::{Exposure, Gateway};
 pub use self::hosts::{ANY_HOST, host_and_wildcards, hosts_or_any};
 pub use self::origin::{Kind, ObjectId, Origin};
 pub use self::references::References;
@@ -35,7 +37,8 @@ pub use self::results::{
     BackendResult, NOT_ADMITTED, ParentResult, Results, RouteResult, StatusHistory,
 };
 pub use self::route::{
-    ClientAuth, Route, RouteTls, check_route, unavailable_rule, unavailable_rules,
+    ClientAuth, Route, RouteTls, check_route, short_reason, unavailable_rule, unavailable_rules,
+    usable_match,
 };
 pub use self::tenancy::Tenancy;
 use crate::resources::{Key, Table};
@@ -44,11 +47,14 @@ use crate::resources::{Key, Table};
 #[derive(Default)]
 pub struct Model {
     fleets: BTreeMap<String, Fleet>,
+    gateways: Table<Gateway>,
     routes: Table<Route>,
     backends: Table<Backend>,
     references: References,
     /// The routes that the operator of 0.1.0 would serve without their restrictions.
     guarded: BTreeSet<Key>,
+    /// The same for backends.
+    guarded_backends: BTreeSet<Key>,
     changes: Changes,
 }
 
@@ -57,10 +63,12 @@ pub struct Model {
 pub struct Changes {
     /// Anything may have changed, so the other fields are incomplete.
     pub everything: bool,
-    /// A fleet, a route or the labels of a namespace changed.
+    /// A fleet, a Gateway, a route or the labels of a namespace changed.
     pub routing: bool,
     /// The routes that were edited in a way that affects no other. They do not count as `routing`.
     pub edited_routes: BTreeSet<Key>,
+    /// The new routes that [affect no other](Route::is_independent). They do not count as `routing`.
+    pub added_routes: BTreeSet<Key>,
     pub backends: BTreeSet<Key>,
     /// Services whose ports or EndpointSlices changed.
     pub services: BTreeSet<Key>,
@@ -74,6 +82,10 @@ pub struct Changes {
 impl Model {
     pub fn fleets(&self) -> &BTreeMap<String, Fleet> {
         &self.fleets
+    }
+
+    pub fn gateways(&self) -> &Table<Gateway> {
+        &self.gateways
     }
 
     /// Returns the routes. A key is unique among all sources, and is in the route's namespace.
@@ -92,7 +104,7 @@ impl Model {
 
     /// Whether the operator of 0.1.0 would serve some route without its restrictions.
     pub fn has_new_restrictions(&self) -> bool {
-        !self.guarded.is_empty()
+        !self.guarded.is_empty() || !self.guarded_backends.is_empty()
     }
 
     /// Stores a fleet, or removes it if `fleet` is `None`.
@@ -104,11 +116,19 @@ impl Model {
         self.changes.routing = true;
     }
 
+    pub fn set_gateways(&mut self, gateways: Table<Gateway>) {
+        self.changes.routing |= self.gateways != gateways;
+        self.gateways = gateways;
+    }
+
     /// Stores a route, or removes it if `route` is `None`.
     pub fn set_route(&mut self, key: &Key, route: Option<Route>) {
         match (self.routes.get(key), &route) {
             (Some(old), Some(new)) if new.uses_the_same_as(old) => {
                 self.changes.edited_routes.insert(key.clone());
+            }
+            (None, Some(new)) if new.is_independent() => {
+                self.changes.added_routes.insert(key.clone());
             }
             _ => self.changes.routing = true,
         }
@@ -128,7 +148,11 @@ impl Model {
         if let Some(old) = self.backends.remove(key) {
             self.references.remove(key, &old);
         }
+        self.guarded_backends.remove(key);
         if let Some(backend) = backend {
+            if backend.has_new_restrictions() {
+                self.guarded_backends.insert(key.clone());
+            }
             self.references.add(key, &backend);
             self.backends.insert(key.clone(), Arc::new(backend));
         }

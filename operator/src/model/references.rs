@@ -42,37 +42,34 @@ impl References {
     }
 }
 
-/// For each object, the sorted names of the backends in its namespace that refer to it. Most have
-/// one, for which a `BTreeSet` would take several times the memory.
+/// For each object, the sorted keys of the backends that refer to it. Most have one, for which a
+/// `BTreeSet` would take several times the memory.
 #[derive(Default)]
-struct Index(BTreeMap<Key, Vec<String>>);
+struct Index(BTreeMap<Key, Vec<Key>>);
 
 impl Index {
     fn backends(&self, target: &Key) -> impl Iterator<Item = Key> {
-        let names = self.0.get(target).into_iter().flatten();
-        names.map(|name| Key::new(&target.namespace, name))
+        self.0.get(target).into_iter().flatten().cloned()
     }
 
-    fn add(&mut self, backend: &Key, target: &str) {
-        let target = Key::new(&backend.namespace, target);
-        let names = self
+    fn add(&mut self, backend: &Key, target: Key) {
+        let keys = self
             .0
             .entry(target)
             .or_insert_with(|| Vec::with_capacity(1));
-        if let Err(position) = names.binary_search(&backend.name) {
-            names.insert(position, backend.name.clone());
+        if let Err(position) = keys.binary_search(backend) {
+            keys.insert(position, backend.clone());
         }
     }
 
-    fn remove(&mut self, backend: &Key, target: &str) {
-        let target = Key::new(&backend.namespace, target);
-        let Some(names) = self.0.get_mut(&target) else {
+    fn remove(&mut self, backend: &Key, target: Key) {
+        let Some(keys) = self.0.get_mut(&target) else {
             return;
         };
-        if let Ok(position) = names.binary_search(&backend.name) {
-            names.remove(position);
+        if let Ok(position) = keys.binary_search(backend) {
+            keys.remove(position);
         }
-        if names.is_empty() {
+        if keys.is_empty() {
             self.0.remove(&target);
         }
     }

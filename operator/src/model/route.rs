@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_protocol::config::{self, Match, RouteProtocol, Rule, check_host};
+use rota_protocol::config::{self, GatewayPart, Match, RouteProtocol, Rule, check_host};
 use rota_protocol::decode::FieldError;
 
 use super::{Certificate, Diagnostic, Kind, Origin};
@@ -30,6 +30,9 @@ pub struct Route {
     pub protocol: RouteProtocol,
     pub sends_proxy_protocol: bool,
     pub tls: Option<RouteTls>,
+    /// A part of a Gateway is served on that Gateway's own address, so its hosts have no owner. Where
+    /// one of its backends is missing, only that backend's share of requests fails.
+    pub gateway: Option<GatewayPart>,
     /// Each pool that a rule names is a [`Backend`](super::Backend) in the route's namespace.
     pub rules: Arc<[Rule]>,
     /// By the index of a rule with `basic_auth`: the Secret that its users come from.
@@ -47,7 +50,7 @@ pub struct Route {
 }
 
 /// How a route's hosts are served over HTTPS.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub struct RouteTls {
     pub certificate: Option<Certificate>,
     /// Whether cleartext requests are redirected to HTTPS.
@@ -59,14 +62,36 @@ pub struct RouteTls {
 /// What a route asks of its clients' certificates.
 #[derive(PartialEq)]
 pub struct ClientAuth {
-    /// The namespace of `ca`. It is another than the route's if namespaces share a host.
-    pub namespace: String,
-    pub ca: CaRef,
+    /// Each with its namespace, which need not be the route's.
+    pub cas: Vec<(String, CaRef)>,
     /// Has no CAs yet.
     pub settings: config::ClientCertificates,
 }
 
 impl Route {
+    /// Makes a part of a Gateway, without listeners, hosts or rules.
+    pub fn of_gateway(origin: &Arc<Origin>, name: String, fleet: &str, part: GatewayPart) -> Self {
+        Self {
+            origin: origin.clone(),
+            name,
+            parents: [fleet.to_owned()].into(),
+            listeners: Arc::default(),
+            hosts: Arc::default(),
+            single_label_wildcards: false,
+            protocol: RouteProtocol::Http,
+            sends_proxy_protocol: false,
+            tls: None,
+            gateway: Some(part),
+            rules: Arc::default(),
+            users: BTreeMap::new(),
+            regex_stand_ins: Box::default(),
+            backend_kind: "UpstreamPool",
+            // It owns no hosts.
+            status_lists_hosts: true,
+            error: None,
+        }
+    }
+
     pub fn namespace(&self) -> &str {
         &self.origin.key.namespace
     }
@@ -89,6 +114,7 @@ impl Route {
             protocol,
             sends_proxy_protocol,
             tls,
+            gateway,
             rules: _,
             users,
             regex_stand_ins: _,
@@ -104,6 +130,7 @@ impl Route {
             && self.single_label_wildcards == *single_label_wildcards
             && (self.protocol, self.sends_proxy_protocol) == (*protocol, *sends_proxy_protocol)
             && self.tls == *tls
+            && self.gateway == *gateway
             && self.client_auth().is_none()
             && self.users.is_empty()
             && users.is_empty()
@@ -115,16 +142,27 @@ impl Route {
             && self.restricted_matches().eq(other.restricted_matches())
     }
 
+    /// Whether adding the route can change nothing but its namespace's usage: it claims no host, and
+    /// has no certificate, users, restriction or path regex.
+    pub fn is_independent(&self) -> bool {
+        self.gateway == Some(GatewayPart::Route)
+            && self.users.is_empty()
+            && self.regexes().next().is_none()
+            && self.restricted_rules().next().is_none()
+    }
+
     pub fn client_auth(&self) -> Option<&ClientAuth> {
         self.tls.as_ref()?.clients.as_deref()
     }
 
     /// Whether it has a restriction that the operator of 0.1.0 ignores. That operator closes an
-    /// Ingress with any restriction but a limit.
+    /// Ingress with any restriction but a limit, and serves no Gateway.
     pub(super) fn has_new_restrictions(&self) -> bool {
         let has_limits = |rule: &Rule| rule.limits.as_ref().is_some_and(|it| it.refuses());
-        if self.origin.kind == Kind::Ingress {
-            return self.rules.iter().any(has_limits);
+        match self.origin.kind {
+            Kind::ProxyRoute => {}
+            Kind::Ingress => return self.rules.iter().any(has_limits),
+            _ => return false,
         }
         let is_new = |rule: &Rule| {
             has_limits(rule)
@@ -133,6 +171,8 @@ impl Route {
                 || rule.header_rules.is_some()
                 || !rule.deny_clients.is_empty()
                 || !rule.r#match.cookies.is_empty()
+                || !rule.r#match.query_params.is_empty()
+                || rule.pools.iter().any(|pool| pool.header_rules.is_some())
                 || rule.r#match.headers.iter().any(|header| header.regex)
         };
         self.protocol != RouteProtocol::Http
@@ -199,17 +239,17 @@ pub fn unavailable_rules(rules: &[Rule], reason: &str) -> Arc<[Rule]> {
 
 /// Returns a rule that responds with 503.
 pub fn unavailable_rule(r#match: Match, reason: &str) -> Rule {
-    let reason = &reason[..reason.floor_char_boundary(MAX_REASON_LENGTH)];
-    Rule {
-        r#match,
-        unavailable: Some(reason.to_owned()),
-        ..Rule::default()
-    }
+    Rule::unavailable(r#match, short_reason(reason))
 }
 
-/// Keeps only the broadest of a match's paths, and drops invalid regexes for headers. Returns
+/// Cuts a reason that goes into a config.
+pub fn short_reason(reason: &str) -> &str {
+    &reason[..reason.floor_char_boundary(MAX_REASON_LENGTH)]
+}
+
+/// Keeps only the broadest of a match's paths, and drops invalid regexes for headers and queries. Returns
 /// `None` if the match is still invalid.
-fn usable_match(original: &Match) -> Option<Match> {
+pub fn usable_match(original: &Match) -> Option<Match> {
     let mut r#match = original.clone();
     if r#match.path_prefix.is_some() {
         r#match.path_regex = None;
@@ -219,6 +259,9 @@ fn usable_match(original: &Match) -> Option<Match> {
     }
     r#match
         .headers
+        .retain(|it| !it.regex || config::check_value_regex(&it.value).is_ok());
+    r#match
+        .query_params
         .retain(|it| !it.regex || config::check_value_regex(&it.value).is_ok());
     r#match.check().is_ok().then_some(r#match)
 }

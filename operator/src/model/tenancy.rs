@@ -45,6 +45,11 @@ impl Tenancy {
         (has_owners && (host != ANY_HOST || self.has_tenants())) || self.assignee(host).is_some()
     }
 
+    /// Whether the selector is known to let the namespace use the fleet.
+    pub fn admits(&self, core: &CoreObjects, namespace: &str) -> bool {
+        !self.has_tenants() || self.matches(core, namespace) == Some(true)
+    }
+
     /// Whether the namespace exists and the selector does not match it.
     pub fn excludes(&self, core: &CoreObjects, namespace: &str) -> bool {
         self.matches(core, namespace) == Some(false)

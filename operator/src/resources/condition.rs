@@ -1,5 +1,7 @@
 //! Conditions, and the problems that they report.
 
+use std::fmt::Debug;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use rota_protocol::decode::FieldError;
@@ -184,7 +186,7 @@ impl Observation {
         before: &[Condition],
         name: &str,
         is_true: bool,
-        reason: Reason,
+        reason: impl Debug,
         message: &str,
     ) -> Condition {
         let unchanged = before

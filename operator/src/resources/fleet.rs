@@ -10,9 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BackendRanges, CertificateRef, DNS_LABEL, FleetStatus, HostAssignment, HostAssignments,
-    HostOwnership, IngressSettings, NamespaceLimits, NamespaceSelector, OBJECT_NAME, PodSettings,
-    ServiceSettings, ServiceType,
+    BackendRanges, CertificateRef, DNS_LABEL, FleetStatus, GatewaySettings, HostAssignment,
+    HostAssignments, HostOwnership, IngressSettings, NamespaceLimits, NamespaceSelector,
+    OBJECT_NAME, PodSettings, ServiceSettings, ServiceType,
 };
 
 /// The release that the fleet runs, its workers and its listeners.
@@ -182,6 +182,8 @@ pub struct FleetSpec {
     #[serde(default)]
     pub ingress: IngressSettings,
     #[serde(default)]
+    pub gateways: GatewaySettings,
+    #[serde(default)]
     pub ports: Ports,
     /// How long a pod keeps accepting connections after SIGTERM, while it reports not ready.
     /// Defaults to 35s if the fleet has a LoadBalancer Service, a hostPort or pod.hostNetwork, so
@@ -304,12 +306,7 @@ impl Default for Ports {
 /// Finds the listener that a client outside the pod reaches on the URL's port. A pod cannot know
 /// that, since it does not know its Service's ports. If there is none, the pod chooses.
 pub fn listener_for(url: &str, listeners: &[Listener]) -> Option<String> {
-    let url: Uri = url.parse().ok()?;
-    let (protocol, default_port) = match url.scheme_str()? {
-        "https" => (ListenerProtocol::Https, 443),
-        _ => (ListenerProtocol::Http, 80),
-    };
-    let port = url.port_u16().unwrap_or(default_port);
+    let (protocol, port) = scheme_and_port(url)?;
     let is_reached = |listener: &&Listener| {
         let external_ports = [listener.service_port.unwrap_or(listener.port)]
             .into_iter()
@@ -323,4 +320,13 @@ pub fn listener_for(url: &str, listeners: &[Listener]) -> Option<String> {
         .iter()
         .find(is_reached)
         .map(|listener| listener.name.clone())
+}
+
+pub fn scheme_and_port(url: &str) -> Option<(ListenerProtocol, u16)> {
+    let url: Uri = url.parse().ok()?;
+    let (protocol, default_port) = match url.scheme_str()? {
+        "https" => (ListenerProtocol::Https, 443),
+        _ => (ListenerProtocol::Http, 80),
+    };
+    Some((protocol, url.port_u16().unwrap_or(default_port)))
 }

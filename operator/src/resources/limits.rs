@@ -20,6 +20,9 @@ pub struct NamespaceLimits {
     pub rules: Count<1, 1_000_000_000>,
     /// The number of endpoints, summed over the namespace's pools. A DNS name counts as 8.
     pub endpoints: Count<1, 1_000_000_000>,
+    /// The number of ports, summed over the namespace's Gateways. A listener on a further port is not
+    /// accepted.
+    pub gateway_ports: Count<0, 1024>,
     /// The connections that each pod keeps open in advance: connections.min times the number of
     /// endpoints, summed over the namespace's pools.
     pub warm_connections: Count<0, 1_000_000_000>,
@@ -36,6 +39,7 @@ impl Default for NamespaceLimits {
             regex_memory: Size::new(32 * MI),
             rules: Count::new(250_000),
             endpoints: Count::new(100_000),
+            gateway_ports: Count::new(128),
             warm_connections: Count::new(4096),
             health_checks_per_second: Count::new(2000),
             replay_buffer: Size::new(16 * MI),

@@ -35,8 +35,8 @@ pub struct QuerySpec {
     #[schemars(length(max = 64), inner(length(max = 8192)))]
     pub headers: Vec<String>,
     /// The name of the listener that gets the request. Defaults to the one for the URL's scheme and
-    /// port.
-    #[schemars(length(max = 63))]
+    /// port. A port of a Gateway has the name NAMESPACE/NAME:PORT.
+    #[schemars(length(max = 323))]
     pub listener: Option<String>,
     /// The client's IP address. Defaults to 192.0.2.1.
     #[schemars(with = "Option<String>", length(max = 64))]

@@ -2,8 +2,8 @@ use kube::CustomResource;
 use rota_protocol::config::{
     Affinity, Cidr, Compression, Cors, ErrorPages, ExternalAuth, FilterRef, HeaderEdits,
     HeaderRules, Html, Limits, MAX_LISTENERS, MAX_MIRRORS, Match, MaxBodySize, Mirror, PoolRef,
-    ProxyHeaders, Redirect, Respond, ResponseRewrite, Rewrite, RouteProtocol, RuleTracing, Satisfy,
-    body_size_schema,
+    ProxyHeaders, Redirect, Respond, ResponseRewrite, Rewrite, RouteProtocol, RuleTimeouts,
+    RuleTracing, Satisfy, body_size_schema,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -147,6 +147,7 @@ pub struct RouteRule {
     #[serde(default)]
     pub satisfy: Satisfy,
     pub limits: Option<Box<Limits>>,
+    pub timeouts: Option<Box<RuleTimeouts>>,
     pub cors: Option<Box<Cors>>,
     pub affinity: Option<Box<Affinity>>,
     pub header_rules: Option<Box<HeaderRules>>,

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::{DNS_LABEL, IPV4, OBJECT_NAME};
 
-/// How the route's hosts are served over HTTPS.
+/// How the route's hosts are served over HTTPS. On a TLS route, it makes the proxy decrypt the
+/// connections.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RouteTls {
@@ -88,6 +89,11 @@ pub struct PoolTls {
     /// the host for an address.
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = server_name_rules()))]
     pub server_name: Option<String>,
+    /// If set, a backend's certificate must have one of these DNS names or URIs instead of the
+    /// serverName, such as spiffe://example.com/shop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(min = 1, max = 2048)))]
+    pub subject_alt_names: Vec<String>,
     pub ca_ref: Option<CaRef>,
     /// The Secret with the client certificate that the proxy presents to backends. If unset, it
     /// presents none.
@@ -129,6 +135,17 @@ pub struct CaRef {
 
 fn default_ca_key() -> String {
     "ca.crt".into()
+}
+
+impl CaRef {
+    /// Refers to the usual key of an object.
+    pub fn new(kind: CaKind, name: &str) -> Self {
+        Self {
+            kind,
+            name: name.to_owned(),
+            key: default_ca_key(),
+        }
+    }
 }
 
 #[derive(

@@ -1,6 +1,6 @@
 //! The fields of a Pod and of its Node that a rollout uses.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod, PodSpec, PodStatus};
 use k8s_openapi::jiff::Timestamp;
@@ -73,6 +73,8 @@ pub struct ProxyPod {
     pub revision: String,
     /// The address of the control API, once the pod has an IP.
     pub control: Option<SocketAddr>,
+    /// One for each IP family.
+    pub ips: Vec<IpAddr>,
     pub ready: bool,
     pub terminating: bool,
     /// Why the container is not running, if the cause will not go away by itself.
@@ -212,6 +214,12 @@ impl From<Pod> for ProxyPod {
             annotations: PodAnnotations::of(&metadata),
             revision: revision.unwrap_or_default(),
             control: control_address(&spec, &status),
+            ips: status
+                .pod_ips
+                .iter()
+                .flatten()
+                .filter_map(|it| it.ip.parse().ok())
+                .collect(),
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             terminating: metadata.deletion_timestamp.is_some(),
             failure: container.and_then(failure),

@@ -10,6 +10,8 @@ pub enum Change {
     /// Only the status changed.
     Status(Kind, Key),
     IngressClass,
+    /// The Service of a Gateway, or the pods behind it.
+    Exposure(Key),
     Namespace,
     Node,
     Service(Key),
@@ -26,7 +28,7 @@ impl Change {
     /// directly, and sees all others through the model.
     pub(super) fn add_to(&self, changes: &mut Changes) {
         match self {
-            Self::Spec(..) | Self::Status(..) | Self::IngressClass => {}
+            Self::Spec(..) | Self::Status(..) | Self::IngressClass | Self::Exposure(_) => {}
             Self::Namespace => changes.routing = true,
             Self::Node => changes.nodes = true,
             Self::Service(service) => {

@@ -5,6 +5,7 @@
 //! in [`Sources`] that follows the store's journal.
 
 mod change;
+pub mod gateway;
 pub mod ingress;
 pub mod native;
 mod store;
@@ -14,6 +15,7 @@ use std::collections::BTreeSet;
 use tracing::debug;
 
 pub use self::change::Change;
+use self::gateway::{GatewaySource, StatusReport};
 use self::ingress::{IngressReport, IngressSource};
 use self::native::{NativeSource, PolicyReport, PoolReport, RouteReport};
 pub use self::store::{Cursor, Store, Watched};
@@ -24,6 +26,7 @@ pub struct Sources {
     cursor: Cursor,
     pub native: NativeSource,
     ingress: IngressSource,
+    gateway: GatewaySource,
 }
 
 /// What the operator has to tell one object, in its status or in Events.
@@ -32,6 +35,7 @@ pub enum Report {
     Route(RouteReport),
     Pool(PoolReport),
     Ingress(IngressReport),
+    GatewayApi(StatusReport),
 }
 
 impl Sources {
@@ -52,15 +56,18 @@ impl Sources {
                 }
                 self.native.apply(change, &store.native, model);
                 self.ingress.apply(change, &store.ingress);
+                self.gateway.apply(change, &store.gateway, stale);
             }
         } else {
             debug!("the journal does not reach back far enough; reading every object");
             self.native.resync(&store.native, model, stale);
             self.ingress.resync(&store.ingress, stale);
+            self.gateway.resync(&store.gateway, stale);
         }
         self.ingress
             .set_fleet_addresses(self.native.fleet_addresses(), stale);
-        // Ingresses go last, since their translation reads the model's fleets.
+        // These two go last, since their translations read the model's fleets.
+        self.gateway.translate(&store.core, model, stale);
         self.ingress.translate(
             &store.ingress,
             &store.native.adopted_classes(),
@@ -82,30 +89,41 @@ impl Sources {
     pub fn report(&self, object: &ObjectId, results: &impl Results) -> Option<Report> {
         let (kind, key) = object;
         match kind {
-            Kind::ProxyFleet => None,
+            Kind::ProxyFleet | Kind::ReferenceGrant | Kind::Service => None,
             Kind::HeaderBufferPolicy | Kind::RolloutPolicy => {
                 self.native.policy_report(object).map(Report::Policy)
             }
             Kind::ProxyRoute => self.native.route_report(key, results).map(Report::Route),
             Kind::UpstreamPool => self.native.pool_report(key, results).map(Report::Pool),
             Kind::Ingress => self.ingress.report(key, results).map(Report::Ingress),
+            Kind::RoutePolicy => self.gateway.route_policy_report(key).map(Report::Policy),
+            _ => self.gateway.report(object, results).map(Report::GatewayApi),
         }
     }
 
-    fn history_of(&self, route: &Route) -> &dyn StatusHistory {
+    /// Adds to `stale` the objects whose report shows the results of others in it.
+    pub fn pass_on_results(&self, stale: &mut BTreeSet<ObjectId>) {
+        self.gateway.pass_on_results(stale);
+    }
+
+    /// The routes of Gateways own no hosts, and need no history.
+    fn history_of(&self, route: &Route) -> Option<&dyn StatusHistory> {
         match route.origin.kind {
-            Kind::Ingress => &self.ingress,
-            _ => &self.native,
+            Kind::Ingress => Some(&self.ingress),
+            Kind::ProxyRoute => Some(&self.native),
+            _ => None,
         }
     }
 }
 
 impl StatusHistory for Sources {
     fn served_hosts(&self, route: &Route, fleet: &str) -> Vec<String> {
-        self.history_of(route).served_hosts(route, fleet)
+        self.history_of(route)
+            .map_or(Vec::new(), |it| it.served_hosts(route, fleet))
     }
 
     fn was_admitted(&self, route: &Route, fleet: &str) -> bool {
-        self.history_of(route).was_admitted(route, fleet)
+        self.history_of(route)
+            .is_some_and(|it| it.was_admitted(route, fleet))
     }
 }

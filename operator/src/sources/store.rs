@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, VecDeque, vec_deque};
 use std::sync::Arc;
 
 use super::Change;
+use super::gateway::{self, Object, Spec, StoredRoutePolicy};
 use super::ingress::{self, Class, Ingress};
 use super::native::{self, StoredFleet, StoredPolicy, StoredPool, StoredRoute};
 use crate::model::{
-    CoreObjects, DataObject, DataSource, Kind, NamespaceLabels, NodeAddresses, ObjectId,
+    CoreObjects, DataObject, DataSource, Exposure, Kind, NamespaceLabels, NodeAddresses, ObjectId,
     ServicePorts, Slice, TlsSecret,
 };
 use crate::resources::{HeaderBufferSpec, Key, RolloutSpec, Stored, Table};
@@ -21,6 +22,7 @@ pub struct Store {
     pub core: CoreObjects,
     pub native: native::Objects,
     pub ingress: ingress::Objects,
+    pub gateway: gateway::Objects,
     journal: VecDeque<Change>,
     /// How many changes have been dropped from the front of the journal.
     dropped: u64,
@@ -33,7 +35,36 @@ pub struct Cursor(Option<u64>);
 impl Store {
     /// Stores an object, or removes it if `new` is `None`. Returns whether anything changed.
     pub fn set<T: Watched>(&mut self, key: Key, new: Option<Arc<T>>) -> bool {
-        let table = T::table(self);
+        self.set_in(T::table, T::changes, key, new)
+    }
+
+    /// Like [`Self::set`], for the kinds of Gateway API. Some of them share a type.
+    pub fn set_of_kind<S: Spec>(
+        &mut self,
+        kind: Kind,
+        key: Key,
+        new: Option<Arc<Object<S>>>,
+    ) -> bool {
+        let changes = |key, old: Option<&Object<S>>, new: Option<&Object<S>>| match old.zip(new) {
+            Some((old, new)) if old.has_spec_of(new) => vec![Change::Status(kind, key)],
+            _ => vec![Change::Spec(kind, key)],
+        };
+        self.set_in(
+            |store| S::table(&mut store.gateway, kind),
+            changes,
+            key,
+            new,
+        )
+    }
+
+    fn set_in<T: PartialEq>(
+        &mut self,
+        table: impl FnOnce(&mut Self) -> &mut Table<T>,
+        changes: impl FnOnce(Key, Option<&T>, Option<&T>) -> Vec<Change>,
+        key: Key,
+        new: Option<Arc<T>>,
+    ) -> bool {
+        let table = table(self);
         if table.get(&key) == new.as_ref() {
             return false;
         }
@@ -41,7 +72,7 @@ impl Store {
             Some(new) => table.insert(key.clone(), new.clone()),
             None => table.remove(&key),
         };
-        for change in T::changes(key, old.as_deref(), new.as_deref()) {
+        for change in changes(key, old.as_deref(), new.as_deref()) {
             self.record(change);
         }
         true
@@ -97,6 +128,7 @@ impl Store {
                 .keys()
                 .map(|key| (Kind::Ingress, key.clone())),
         );
+        ids.extend(self.gateway.other_ids().chain(self.gateway.route_ids()));
         ids
     }
 
@@ -105,6 +137,7 @@ impl Store {
     pub fn named_secrets(&self) -> BTreeSet<Key> {
         let mut secrets = self.native.named_secrets();
         secrets.extend(self.ingress.named_secrets(&self.native.adopted_classes()));
+        secrets.extend(self.gateway.named_secrets());
         secrets
     }
 
@@ -112,6 +145,7 @@ impl Store {
     pub fn data_sources(&self) -> BTreeSet<DataSource> {
         let mut sources = self.native.data_sources();
         sources.extend(self.ingress.data_sources(&self.native.adopted_classes()));
+        sources.extend(self.gateway.data_sources());
         sources
     }
 }
@@ -152,6 +186,14 @@ watched!(StoredPool, native.pools, spec_or_status(Kind::UpstreamPool));
 watched!(StoredRoute, native.routes, spec_or_status(Kind::ProxyRoute));
 watched!(Ingress, ingress.ingresses, spec_or_status(Kind::Ingress));
 watched!(Class, ingress.classes, |_, _| vec![Change::IngressClass]);
+watched!(
+    StoredRoutePolicy,
+    gateway.route_policies,
+    spec_or_status(Kind::RoutePolicy)
+);
+watched!(Exposure, gateway.exposures, |key, _| vec![
+    Change::Exposure(key)
+]);
 watched!(NamespaceLabels, core.namespaces, |_, _| vec![
     Change::Namespace
 ]);

@@ -131,6 +131,9 @@ pub struct Status {
     /// Why the latest config was refused, if it was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config_error: Option<String>,
+    /// The listeners for Gateways that the proxy has bound, by name, with their ports.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub gateway_ports: BTreeMap<String, u16>,
     /// The configured number of worker slots.
     pub desired_workers: u32,
     /// The workers, in the order of their slots. A slot has two workers while an old one lingers,

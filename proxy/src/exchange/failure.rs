@@ -48,12 +48,16 @@ pub enum Failure {
     Route(#[from] RouteError),
     #[error("the route {route:?} is unavailable: {reason:?}")]
     Unavailable { route: Arc<str>, reason: Box<str> },
+    #[error("the route {route:?} has no usable backend for this request: {reason:?}")]
+    Unresolved { route: Arc<str>, reason: Box<str> },
     #[error("{client} is not in the allowClients of the route {route:?}")]
     Forbidden { route: Arc<str>, client: IpAddr },
     #[error("{client} is in the denyClients of the route {route:?}")]
     Denied { route: Arc<str>, client: IpAddr },
     #[error("the host's connections are passed to its backend, and this one was made for another")]
     Passthrough,
+    #[error("the host belongs to another listener of the Gateway than the server name does")]
+    OtherListener,
     #[error(transparent)]
     Certificate(#[from] CertificateError),
     #[error(transparent)]
@@ -74,6 +78,8 @@ pub enum Failure {
         "neither side of the stream sent anything for {0:?}: raise the pool's timeouts.response"
     )]
     StreamTimeout(Duration),
+    #[error("the response has not ended within {1:?}: raise the rule's timeouts.{0}")]
+    Deadline(&'static str, Duration),
     #[error(transparent)]
     Filter(#[from] FilterError),
     #[error(
@@ -118,11 +124,17 @@ impl Failure {
             Self::Unavailable { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, "proxy_configuration_error")
             }
+            Self::Unresolved { .. } => (
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "proxy_configuration_error",
+            ),
             Self::Forbidden { .. }
             | Self::Denied { .. }
             | Self::Certificate(CertificateError::WrongSubject)
             | Self::Auth(Refusal::Forbidden) => denied(StatusCode::FORBIDDEN),
-            Self::Passthrough | Self::Certificate(CertificateError::Misdirected) => {
+            Self::Passthrough
+            | Self::OtherListener
+            | Self::Certificate(CertificateError::Misdirected) => {
                 request_error(StatusCode::MISDIRECTED_REQUEST)
             }
             Self::Certificate(_) => denied(StatusCode::BAD_REQUEST),
@@ -139,7 +151,7 @@ impl Failure {
             }
             Self::TooManyClients | Self::OverBudget(_) | Self::Lease(_) => OVERLOADED,
             Self::Backend(error) => backend_status(error),
-            Self::StreamTimeout(_) => RESPONSE_TIMEOUT,
+            Self::StreamTimeout(_) | Self::Deadline(..) => RESPONSE_TIMEOUT,
             Self::Filter(FilterError::BadContentEncoding(_)) => {
                 bad_gateway("http_response_content_coding")
             }

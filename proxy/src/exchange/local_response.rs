@@ -118,8 +118,7 @@ impl LocalResponse {
         if self.cause.is_some() && content_type.is_some_and(is_grpc) {
             let mut head = self.head(StatusCode::OK, 0);
             head.fields.push("Content-Type", b"application/grpc");
-            head.fields
-                .push("Grpc-Status", grpc_code(self.status).as_bytes());
+            head.fields.push("Grpc-Status", self.grpc_code().as_bytes());
             head.fields.push("Grpc-Message", self.body.trim_ascii());
             return (head, &[]);
         }
@@ -143,17 +142,17 @@ impl LocalResponse {
         head.ensure_date(SystemTime::now);
         head
     }
-}
 
-fn grpc_code(status: StatusCode) -> &'static str {
-    match status.as_u16() {
-        401 => "16",            // UNAUTHENTICATED
-        403 => "7",             // PERMISSION_DENIED
-        404 | 501 => "12",      // UNIMPLEMENTED
-        408 => "4",             // DEADLINE_EXCEEDED
-        413 | 429 | 431 => "8", // RESOURCE_EXHAUSTED
-        502..=504 => "14",      // UNAVAILABLE
-        _ => "13",              // INTERNAL
+    fn grpc_code(&self) -> &'static str {
+        match (&self.cause, self.status.as_u16()) {
+            (Some(Failure::Deadline(..)), _) | (_, 408) => "4", // DEADLINE_EXCEEDED
+            (Some(Failure::Unresolved { .. }), _) | (_, 502..=504) => "14", // UNAVAILABLE
+            (_, 401) => "16",                                   // UNAUTHENTICATED
+            (_, 403) => "7",                                    // PERMISSION_DENIED
+            (_, 404 | 501) => "12",                             // UNIMPLEMENTED
+            (_, 413 | 429 | 431) => "8",                        // RESOURCE_EXHAUSTED
+            _ => "13",                                          // INTERNAL
+        }
     }
 }
 

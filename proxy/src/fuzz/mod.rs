@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::routing::{PathRewrite, RouteTable};
+use crate::routing::{FallThrough, PathRewrite, RouteTable};
 use crate::server::proxy_protocol;
 
 type Target = (&'static str, fn(&[u8]));
@@ -188,13 +188,19 @@ fn path(input: &[u8]) {
             .ok()
             .flatten()
     };
-    let rewritten = get(input)
-        .and_then(|mut request| RULES.0.find(&mut request).ok()?.target_for(&request).ok());
+    let rewritten = get(input).and_then(|mut request| {
+        RULES
+            .0
+            .find(&mut request, FallThrough::Never)
+            .ok()?
+            .target_for(&request)
+            .ok()
+    });
     if let Some(target) = rewritten {
         let mut next = get(&target)
             .filter(|next| next.target() == target)
             .expect("a valid target");
-        assert_eq!(RULES.1.find(&mut next), Ok(&()));
+        assert_eq!(RULES.1.find(&mut next, FallThrough::Never), Ok(&()));
     }
 }
 

@@ -28,6 +28,8 @@ pub enum ToWorker<'a> {
     },
     /// The keys for TLS session tickets, newest first.
     TicketKeys(Vec<TicketKey>),
+    /// The listening sockets of these ports, if the next [`Self::Configure`] cannot carry them all.
+    Sockets(Vec<u16>),
     /// A whole config. Its descriptors are the listening sockets of `ports`, in that order.
     Configure {
         published: Cow<'a, PublishedConfig>,

@@ -3,6 +3,7 @@
 //! The handshake only proves that the client has the certificate's key. Trust is decided here, for
 //! each request, so it always follows the route that the request has reached and its current CAs.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -12,8 +13,8 @@ use rota_http::{Fields, RequestHead};
 use rota_protocol::config::{
     BackendTls, ClientCertificateMode, ClientCertificates, PathRegex, crypto_provider,
 };
+use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::{DistinguishedName, RootCertStore};
 use webpki::{
     CertRevocationList, EndEntityCert, KeyUsage, RevocationOptionsBuilder, UnknownStatusPolicy,
     VerifiedPath,
@@ -21,7 +22,7 @@ use webpki::{
 use x509_cert::der::Decode;
 
 use super::variables::host_of;
-use crate::net::tls::{ClientIdentity, Verified};
+use crate::net::tls::{CertificateRequest, ClientIdentity, Trust, Verified};
 
 /// How long a connection's result is used again. A certificate may expire meanwhile.
 const RECHECK_AFTER: Duration = Duration::from_secs(60);
@@ -74,12 +75,15 @@ impl CertificateCheck {
         })
     }
 
-    /// Returns the names of the CAs, by which a client chooses its certificate.
-    pub fn hints(&self) -> Vec<DistinguishedName> {
-        match self.settings.mode {
+    /// With `may_fail`, a handshake fails if it lacks a certificate that is required.
+    pub fn request(self: &Arc<Self>, may_fail: bool) -> CertificateRequest {
+        let mode = self.settings.mode;
+        let hints = match mode {
             ClientCertificateMode::Unverified => Vec::new(),
             _ => self.roots.subjects(),
-        }
+        };
+        let is_required = may_fail && mode == ClientCertificateMode::Required;
+        CertificateRequest::new(hints, is_required.then(|| self.clone() as _))
     }
 
     /// `identity` is `None` unless the connection's handshake has asked for a certificate.
@@ -96,6 +100,14 @@ impl CertificateCheck {
         if is_tls && !identity.is_some_and(is_for_host) {
             return Err(CertificateError::Misdirected);
         }
+        self.check_identity(identity)
+    }
+
+    /// Like [`Self::check`], whichever host the connection was made for.
+    pub fn check_identity(
+        &self,
+        identity: Option<&ClientIdentity>,
+    ) -> Result<CertificateHeaders, CertificateError> {
         let mode = self.settings.mode;
         let verified = identity.and_then(|identity| self.verify_cached(identity));
         let headers = match verified {
@@ -143,10 +155,6 @@ impl CertificateCheck {
                 .map(|der| CertificateDer::from(&der[..])),
         );
         let (leaf, intermediates) = chain.split_first()?;
-        // The time to verify a chain grows exponentially with its number of intermediates. A client
-        // may send its root and one unused certificate too.
-        let useful = self.settings.max_intermediates.get() as usize + 2;
-        let intermediates = &intermediates[..intermediates.len().min(useful)];
         let mut cached = identity.verified.lock();
         cached.take_if(|it| it.check != self.id || it.time.elapsed() > RECHECK_AFTER);
         let verified = cached.get_or_insert_with(|| {
@@ -167,12 +175,18 @@ impl CertificateCheck {
         });
         Some(verified.clone())
     }
+}
 
+impl Trust for CertificateCheck {
     fn verify(
         &self,
         leaf: &CertificateDer,
         intermediates: &[CertificateDer],
     ) -> Result<(), webpki::Error> {
+        // The time to verify a chain grows exponentially with its number of intermediates. A client
+        // may send its root and one unused certificate too.
+        let useful = self.settings.max_intermediates.get() as usize + 2;
+        let intermediates = &intermediates[..intermediates.len().min(useful)];
         let lists = Vec::from_iter(&self.revoked);
         let revocation = RevocationOptionsBuilder::new(&lists).map(|options| {
             options

@@ -1,11 +1,19 @@
 //! Cross-origin resource sharing.
 
 use rota_http::{Fields, RequestHead};
-use rota_protocol::config::Cors;
+use rota_protocol::config::{Cors, CorsMode};
+
+const REQUESTED_METHOD: &str = "access-control-request-method";
+const REQUESTED_HEADERS: &str = "access-control-request-headers";
 
 /// Whether the proxy responds to the request by itself.
 pub fn is_preflight(cors: &Cors, request: &RequestHead) -> bool {
-    request.method() == b"OPTIONS" && allowed_origin(cors, request).is_some()
+    let has = |name| request.fields.value(name).is_some();
+    request.method() == b"OPTIONS"
+        && match cors.mode {
+            CorsMode::IngressNginx => allowed_origin(cors, request).is_some(),
+            CorsMode::GatewayApi => has("origin") && has(REQUESTED_METHOD),
+        }
 }
 
 /// Adds the headers for the request's origin, in place of the backend's.
@@ -14,20 +22,32 @@ pub fn add_headers(cors: &Cors, request: &RequestHead, response: &mut Fields) {
     if origin != Some(b"*") {
         response.push("Vary", b"Origin");
     }
-    let Some(origin) = origin else { return };
+    let Some(origin) = origin else {
+        if cors.mode == CorsMode::GatewayApi {
+            response.remove("access-control-allow-origin");
+        }
+        return;
+    };
     response.remove("access-control-allow-credentials");
     let credentials = if cors.allow_credentials { "true" } else { "" };
     let max_age = cors.max_age_seconds.map(|seconds| seconds.to_string());
+    let allowed = |list: &[String], requested| {
+        if repeats_request(cors) && has_wildcard(list) {
+            Vec::from_iter(request.fields.values(requested)).join(&b", "[..])
+        } else {
+            list.join(", ").into()
+        }
+    };
     for (name, value) in [
         ("Access-Control-Allow-Origin", origin),
         ("Access-Control-Allow-Credentials", credentials.as_bytes()),
         (
             "Access-Control-Allow-Methods",
-            cors.allow_methods.join(", ").as_bytes(),
+            &allowed(&cors.allow_methods, REQUESTED_METHOD),
         ),
         (
             "Access-Control-Allow-Headers",
-            cors.allow_headers.join(", ").as_bytes(),
+            &allowed(&cors.allow_headers, REQUESTED_HEADERS),
         ),
         (
             "Access-Control-Expose-Headers",
@@ -45,19 +65,32 @@ pub fn add_headers(cors: &Cors, request: &RequestHead, response: &mut Fields) {
     }
 }
 
-/// Returns the value for `Access-Control-Allow-Origin`. With `*` the origin is never repeated,
-/// which would let any site make requests with the user's cookies.
-fn allowed_origin<'a>(cors: &Cors, request: &'a RequestHead) -> Option<&'a [u8]> {
-    let origin = request.fields.value("origin");
-    let listed = origin.filter(|origin| cors.allow_origins.iter().any(|it| matches(it, origin)));
-    listed.or(cors
-        .allow_origins
-        .iter()
-        .any(|it| it == "*")
-        .then_some(b"*"))
+/// Whether a `*` is replaced by what the request asks for. With credentials, browsers accept no
+/// `*`.
+fn repeats_request(cors: &Cors) -> bool {
+    cors.mode == CorsMode::GatewayApi && cors.allow_credentials
 }
 
-fn matches(pattern: &str, origin: &[u8]) -> bool {
+fn has_wildcard(list: &[String]) -> bool {
+    list.iter().any(|item| item == "*")
+}
+
+/// Returns the value for `Access-Control-Allow-Origin`.
+fn allowed_origin<'a>(cors: &Cors, request: &'a RequestHead) -> Option<&'a [u8]> {
+    let origin = request.fields.value("origin");
+    let is_listed = |origin: &&[u8]| {
+        cors.allow_origins
+            .iter()
+            .any(|it| matches(it, origin, cors.mode))
+    };
+    match origin.filter(is_listed) {
+        None if has_wildcard(&cors.allow_origins) && repeats_request(cors) => origin,
+        None if has_wildcard(&cors.allow_origins) => Some(b"*"),
+        listed => listed,
+    }
+}
+
+fn matches(pattern: &str, origin: &[u8], mode: CorsMode) -> bool {
     let Some((start, end)) = pattern.split_once('*').filter(|_| pattern != "*") else {
         return origin.eq_ignore_ascii_case(pattern.as_bytes());
     };
@@ -69,12 +102,12 @@ fn matches(pattern: &str, origin: &[u8]) -> bool {
                 && last.eq_ignore_ascii_case(end.as_bytes()))
             .then_some(label)
         });
-    label.is_some_and(|label| {
-        !label.is_empty()
-            && label
-                .iter()
-                .all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-')
-    })
+    let is_allowed = |&byte: &u8| {
+        byte.is_ascii_alphanumeric()
+            || byte == b'-'
+            || (byte == b'.' && mode == CorsMode::GatewayApi)
+    };
+    label.is_some_and(|label| !label.is_empty() && label.iter().all(is_allowed))
 }
 
 #[cfg(test)]
@@ -93,11 +126,15 @@ mod tests {
             ("xhttps://a.example.com", false),
         ] {
             assert_eq!(
-                matches("https://*.example.com", origin.as_bytes()),
+                matches(
+                    "https://*.example.com",
+                    origin.as_bytes(),
+                    CorsMode::IngressNginx
+                ),
                 is_match,
                 "{origin}"
             );
         }
-        assert!(!matches("*", b"null"));
+        assert!(!matches("*", b"null", CorsMode::IngressNginx));
     }
 }

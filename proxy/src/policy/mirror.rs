@@ -20,6 +20,12 @@ const MAX_RESPONSE: usize = 32 << 10;
 
 /// `body` is `None` if the proxy no longer has all of it.
 pub fn send(mirror: &Mirror, pool: &Arc<Pool>, variables: &Variables, body: Option<Bytes>) {
+    if mirror
+        .fraction
+        .is_some_and(|it| fastrand::u32(..it.denominator.get()) >= it.numerator.get())
+    {
+        return;
+    }
     let Some(body) = (if mirror.skip_body {
         Some(Bytes::new())
     } else {

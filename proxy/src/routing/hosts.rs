@@ -74,21 +74,39 @@ impl<T> HostTable<T> {
                 is_multi_label: false,
             });
         }
-        // A `*` covers at least one byte, and no suffix in the table is longer than a DNS name.
-        let tail = host.get(host.len().saturating_sub(MAX_NAME).max(1)..)?;
-        for (index, dot) in memchr_iter(b'.', tail).enumerate() {
-            let is_multi_label = index > 0;
-            if let Some(value) = self.wildcards.get(&tail[dot..])
-                && (!is_multi_label || allows_multi_label(value))
-            {
-                return Some(HostMatch {
+        wildcard_suffixes(&host)
+            .enumerate()
+            .find_map(|(index, suffix)| {
+                let value = self.wildcards.get(suffix)?;
+                let is_multi_label = index > 0;
+                (!is_multi_label || allows_multi_label(value)).then_some(HostMatch {
                     value,
                     is_multi_label,
-                });
-            }
-        }
-        None
+                })
+            })
     }
+
+    /// Tries the wildcards that match `authority`, the most specific first, as far as those whose
+    /// suffix has `shortest` bytes.
+    pub fn try_wildcards<'a, U>(
+        &'a self,
+        authority: &[u8],
+        shortest: usize,
+        attempt: impl FnMut(&'a T) -> Option<U>,
+    ) -> Option<U> {
+        wildcard_suffixes(&normalize(authority))
+            .take_while(|suffix| suffix.len() >= shortest)
+            .filter_map(|suffix| self.wildcards.get(suffix))
+            .find_map(attempt)
+    }
+}
+
+/// Lists the suffixes of the wildcards that could match `host`, the longest first.
+fn wildcard_suffixes(host: &[u8]) -> impl Iterator<Item = &[u8]> {
+    // A `*` covers at least one byte, and no suffix in a table is longer than a DNS name.
+    let start = host.len().saturating_sub(MAX_NAME).max(1);
+    let tail = host.get(start..).unwrap_or_default();
+    memchr_iter(b'.', tail).map(|dot| &tail[dot..])
 }
 
 pub fn without_port(authority: &[u8]) -> &[u8] {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use rota_http::RequestHead;
-use rota_protocol::config::{CookieMatch, HeaderMatch, Match, PathRegex};
+use rota_protocol::config::{CookieMatch, HeaderMatch, Match, PathRegex, QueryMatch};
 
 /// Decides whether a rule matches a request, once the host and path indexes have led to that rule.
 #[derive(Clone)]
@@ -23,6 +23,7 @@ struct Conditions {
     /// Each with its regex, if it is one.
     headers: Box<[(HeaderMatch, Option<PathRegex>)]>,
     cookies: Box<[CookieMatch]>,
+    parameters: Box<[(QueryMatch, Option<PathRegex>)]>,
 }
 
 impl Matcher {
@@ -41,16 +42,15 @@ impl Matcher {
     }
 
     /// Returns the key that sorts rules with the same path: by higher priority, then those that
-    /// name a method, then by more headers, then by more cookies.
+    /// name a method, then by more headers, cookies and query parameters.
     pub fn sort_key(&self) -> impl Ord + use<> {
         let conditions = self.conditions.as_deref();
         let takes_any_method = conditions.is_none_or(|conditions| conditions.methods.is_empty());
-        let headers = conditions.map_or(0, |conditions| conditions.headers.len());
-        let cookies = conditions.map_or(0, |conditions| conditions.cookies.len());
+        let counts = conditions.map(|it| (it.headers.len(), it.cookies.len(), it.parameters.len()));
         (
             Reverse(self.priority),
             takes_any_method,
-            Reverse((headers, cookies)),
+            Reverse(counts.unwrap_or_default()),
         )
     }
 
@@ -89,39 +89,54 @@ impl Conditions {
             methods,
             headers,
             cookies,
+            query_params,
             ..
         } = r#match;
         let path_regex = r#match.compiled_regex();
-        if path_regex.is_none() && methods.is_empty() && headers.is_empty() && cookies.is_empty() {
+        if path_regex.is_none()
+            && methods.is_empty()
+            && headers.is_empty()
+            && cookies.is_empty()
+            && query_params.is_empty()
+        {
             return None;
         }
-        let with_regex = |header: &HeaderMatch| {
-            let regex = header.regex.then(|| PathRegex::new(&header.value).ok());
-            (header.clone(), regex.flatten())
-        };
+        let compile = |is_regex: bool, value: &str| is_regex.then(|| PathRegex::new(value).ok())?;
         Some(Self {
             path_regex,
             methods: methods.as_slice().into(),
-            headers: headers.iter().map(with_regex).collect(),
+            headers: headers
+                .iter()
+                .map(|it| (it.clone(), compile(it.regex, &it.value)))
+                .collect(),
             cookies: cookies.as_slice().into(),
+            parameters: query_params
+                .iter()
+                .map(|it| (it.clone(), compile(it.regex, &it.value)))
+                .collect(),
         })
     }
 
     fn matches(&self, request: &RequestHead, path: &[u8]) -> Option<bool> {
         let has_method = |method: &String| method.as_bytes() == request.method();
-        let has_header = |(header, regex): &(HeaderMatch, Option<PathRegex>)| {
-            request
-                .fields
-                .values(&header.name)
-                .any(|value| match regex {
-                    Some(regex) => regex.is_match(value),
-                    None => value == header.value.as_bytes(),
-                })
+        let is_match = |value: &[u8], expected: &str, regex: &Option<PathRegex>| match regex {
+            Some(regex) => regex.is_match(value),
+            None => value == expected.as_bytes(),
+        };
+        let has_header = |(header, regex): &(HeaderMatch, _)| {
+            let mut values = request.fields.values(&header.name);
+            values.any(|value| is_match(value, &header.value, regex))
+        };
+        let has_parameter = |(parameter, regex): &(QueryMatch, _)| {
+            form_urlencoded::parse(request.query().unwrap_or_default())
+                .find(|(name, _)| *name == parameter.name)
+                .is_some_and(|(_, value)| is_match(value.as_bytes(), &parameter.value, regex))
         };
         let has_cookie = |it: &CookieMatch| request.cookie(&it.name) == Some(it.value.as_bytes());
         let has_the_rest = (self.methods.is_empty() || self.methods.iter().any(has_method))
             && self.headers.iter().all(has_header)
-            && self.cookies.iter().all(has_cookie);
+            && self.cookies.iter().all(has_cookie)
+            && self.parameters.iter().all(has_parameter);
         match &self.path_regex {
             Some(regex) if has_the_rest => regex.try_match(path),
             _ => Some(has_the_rest),

@@ -16,11 +16,12 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use self::hosts::HostTable;
 pub use self::path::has_dot_segment;
 pub use self::redirect::RedirectUrl;
 pub use self::rewrite::PathRewrite;
 pub use self::sni::SniTable;
-pub use self::table::{RouteRules, RouteTable, VirtualHost};
+pub use self::table::{FallThrough, RouteRules, RouteTable, VirtualHost};
 
 /// Why a request cannot be routed or rewritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

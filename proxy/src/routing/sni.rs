@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tracing::debug;
 
 use super::hosts::HostTable;
@@ -10,7 +11,7 @@ use super::hosts::HostTable;
 /// The certificates of one listener. `C` is the TLS library's certificate type.
 #[derive(Clone, Debug)]
 pub struct SniTable<C> {
-    by_host: HostTable<Arc<C>>,
+    by_host: HostTable<SmallVec<[Arc<C>; 1]>>,
     /// The certificates of the routes that name no host.
     hostless: Vec<Arc<C>>,
     /// The listener's default certificate.
@@ -29,20 +30,25 @@ impl<C> Default for SniTable<C> {
 
 impl<C> SniTable<C> {
     /// Takes the certificates of the routes that name `host`, or else no host, in the order of those
-    /// routes. A host gets only the first.
+    /// routes.
     pub fn set_host(&mut self, host: Option<&str>, certificates: impl IntoIterator<Item = Arc<C>>) {
-        let mut certificates = certificates.into_iter();
         let mut seen = HashSet::new();
-        let is_new = |certificate: &Arc<C>| seen.insert(Arc::as_ptr(certificate));
+        let certificates = certificates
+            .into_iter()
+            .filter(|it| seen.insert(Arc::as_ptr(it)));
         match host {
-            Some(host) => self.by_host.set(host, certificates.next()),
-            None => self.hostless = certificates.filter(is_new).collect(),
+            Some(host) => {
+                let list = SmallVec::from_iter(certificates);
+                self.by_host.set(host, (!list.is_empty()).then_some(list));
+            }
+            None => self.hostless = certificates.collect(),
         }
     }
 
     /// Returns the first of these certificates that exists:
     ///
-    /// 1. that of the route whose host best matches `name`
+    /// 1. of those for the host that best matches `name`, the first that `is_valid_for` it, or else
+    ///    the first
     /// 2. that of a route without hosts, if it `is_valid_for` the name
     /// 3. the listener's default
     /// 4. that of the first route without hosts
@@ -52,9 +58,12 @@ impl<C> SniTable<C> {
         is_valid_for: impl Fn(&C, &str) -> bool,
     ) -> Option<&Arc<C>> {
         if let Some(name) = name {
-            if let Some(certificate) = self.by_host.find(name.as_bytes()) {
+            if let Some(list) = self.by_host.find(name.as_bytes()) {
                 debug!(name, "using the certificate of the host's route");
-                return Some(certificate);
+                let mut choices = list.iter();
+                return choices
+                    .find(|it| list.len() == 1 || is_valid_for(it, name))
+                    .or(list.first());
             }
             let mut hostless = self.hostless.iter();
             if let Some(certificate) = hostless.find(|candidate| is_valid_for(candidate, name)) {
@@ -93,6 +102,14 @@ mod tests {
         assert_eq!(find(&table, Some("b.test")), Some("b.test"));
         assert_eq!(find(&table, Some("c.test")), Some("default"));
         assert_eq!(find(&table, None), Some("default"));
+    }
+
+    #[test]
+    fn of_a_hosts_certificates_the_one_for_the_name_is_chosen() {
+        let mut table = SniTable::default();
+        table.set_host(Some("*.test"), ["a.test", "b.test"].map(Arc::new));
+        assert_eq!(find(&table, Some("b.test")), Some("b.test"));
+        assert_eq!(find(&table, Some("c.test")), Some("a.test"));
     }
 
     #[test]

@@ -13,8 +13,7 @@ use super::{RouteError, path};
 
 /// Maps requests to rules, which are the caller's values of type `R`.
 ///
-/// Only the most specific host is searched. A request for a host that a route names never falls
-/// through to the rules of a wildcard, or to those without a host.
+/// Only the most specific host is searched, unless the caller allows a [`FallThrough`].
 ///
 /// A copy shares its hosts with the original, so it is cheap to make and to change.
 #[derive(Clone)]
@@ -22,6 +21,27 @@ pub struct RouteTable<R> {
     hosts: HostTable<VirtualHost<R>>,
     /// The rules of the routes that name no host.
     default_host: VirtualHost<R>,
+}
+
+/// How far a request that matches no rule of its host goes on to the rules of broader hosts.
+#[derive(Clone, Copy)]
+pub enum FallThrough {
+    Never,
+    /// As far as the wildcard whose suffix has this many bytes.
+    ToWildcard(usize),
+    /// Through all wildcards, and then to the routes that name no host.
+    ToAnyHost,
+}
+
+impl FallThrough {
+    /// Falls through as far as the rules of `host`, or else of the routes that name no host.
+    pub fn as_far_as(host: Option<&str>) -> Self {
+        match host.map(|host| host.strip_prefix('*')) {
+            Some(None) => Self::Never,
+            Some(Some(suffix)) => Self::ToWildcard(suffix.len()),
+            None => Self::ToAnyHost,
+        }
+    }
 }
 
 /// The rules of one route.
@@ -121,8 +141,12 @@ impl<R> RouteTable<R> {
     ///
     /// If the rule has `mergeSlashes`, and a backend could take the path with its repeated slashes
     /// for that of another rule, the slashes are merged in `request`.
-    pub fn find(&self, request: &mut RequestHead) -> Result<&R, RouteError> {
-        let search = self.search(request);
+    pub fn find(
+        &self,
+        request: &mut RequestHead,
+        fall_through: FallThrough,
+    ) -> Result<&R, RouteError> {
+        let search = self.search(request, fall_through);
         let mut merged = None;
         let found = if path::is_plain(request.path()) {
             search.find(request.path()).ok_or(RouteError::NoRoute)
@@ -153,11 +177,13 @@ impl<R> RouteTable<R> {
         Some(&host.for_connections.as_ref()?.rule)
     }
 
-    fn search<'r>(&self, request: &'r RequestHead) -> Search<'_, 'r, R> {
+    fn search<'r>(&self, request: &'r RequestHead, fall_through: FallThrough) -> Search<'_, 'r, R> {
         let host = self
             .hosts
             .find_where(request.authority(), |host| host.allows_multi_label);
         Search {
+            table: self,
+            fall_through,
             request,
             is_undecided: Cell::new(false),
             is_multi_label: host.as_ref().is_some_and(|host| host.is_multi_label),
@@ -168,6 +194,8 @@ impl<R> RouteTable<R> {
 
 /// A request and its virtual host, for looking up one or more forms of the request's path.
 struct Search<'t, 'r, R> {
+    table: &'t RouteTable<R>,
+    fall_through: FallThrough,
     request: &'r RequestHead,
     host: &'t VirtualHost<R>,
     is_multi_label: bool,
@@ -178,7 +206,30 @@ struct Search<'t, 'r, R> {
 impl<'t, R> Search<'t, '_, R> {
     /// Finds the rule for a percent-decoded path.
     fn find(&self, path: &[u8]) -> Option<&'t Entry<R>> {
-        self.host.paths.find(path, |matcher| {
+        self.find_in(self.host, path)
+            .or_else(|| self.find_in_broader_hosts(path))
+    }
+
+    #[cold]
+    fn find_in_broader_hosts(&self, path: &[u8]) -> Option<&'t Entry<R>> {
+        let find = |host: &'t VirtualHost<R>| {
+            let is_new = !std::ptr::eq(host, self.host);
+            is_new.then(|| self.find_in(host, path))?
+        };
+        let in_wildcards = |shortest| {
+            self.table
+                .hosts
+                .try_wildcards(self.request.authority(), shortest, find)
+        };
+        match self.fall_through {
+            FallThrough::Never => None,
+            FallThrough::ToWildcard(shortest) => in_wildcards(shortest),
+            FallThrough::ToAnyHost => in_wildcards(0).or_else(|| find(&self.table.default_host)),
+        }
+    }
+
+    fn find_in(&self, host: &'t VirtualHost<R>, path: &[u8]) -> Option<&'t Entry<R>> {
+        host.paths.find(path, |matcher| {
             let is_match = matcher.matches(self.request, path, self.is_multi_label);
             self.is_undecided
                 .update(|before| before || is_match.is_none());

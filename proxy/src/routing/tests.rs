@@ -48,10 +48,10 @@ fn find(
     path: &str,
 ) -> Result<&'static str, RouteError> {
     table
-        .find(&mut request(
-            &format!("GET {path}"),
-            &format!("Host: {authority}\r\n"),
-        ))
+        .find(
+            &mut request(&format!("GET {path}"), &format!("Host: {authority}\r\n")),
+            FallThrough::Never,
+        )
         .copied()
 }
 
@@ -180,7 +180,7 @@ fn rules_rank_by_path_then_method_then_number_of_headers_in_whatever_order_they_
             ("HEAD /x", "b: 2\r\n", 6),
         ] {
             assert_eq!(
-                table.find(&mut request(start, fields)),
+                table.find(&mut request(start, fields), FallThrough::Never),
                 Ok(&rule),
                 "{start} {fields:?}"
             );
@@ -319,7 +319,7 @@ fn merge_slashes_changes_only_an_ambiguous_path_and_refuses_what_nginx_refuses()
         ("//api/v1/../../x", Err(RouteError::AmbiguousPath)),
     ] {
         let mut request = request(&format!("GET {old}"), "");
-        let found = table.find(&mut request).copied();
+        let found = table.find(&mut request, FallThrough::Never).copied();
         assert_eq!(
             found.map(|rule| (rule, str::from_utf8(request.target()).unwrap())),
             expected,
@@ -431,7 +431,7 @@ fn among_many_regexes_the_first_that_matches_wins_also_after_more_are_added() {
     };
     let find = |table: &RouteTable<usize>, path| {
         table
-            .find(&mut request(&format!("GET {path}"), ""))
+            .find(&mut request(&format!("GET {path}"), ""), FallThrough::Never)
             .copied()
     };
     add(&mut table, 0..20);

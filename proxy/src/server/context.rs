@@ -20,7 +20,7 @@ pub struct ClientContext {
     pub address: SocketAddr,
     pub listener: Arc<Listener>,
     pub is_tls: bool,
-    /// Set if the handshake has asked for a certificate.
+    /// Set if the handshake has asked for a certificate, or was with a Gateway.
     pub identity: Option<Arc<ClientIdentity>>,
     pub timer: Timer,
     pub backends: ClientBackends,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use rota_protocol::config;
 use rota_protocol::control::ResponseCounts;
 use rota_protocol::inspect::{ExplainRequest, Explanation};
@@ -78,17 +78,23 @@ impl Listeners {
         listeners: &[config::Listener],
         mut sockets: BTreeMap<u16, OwnedFd>,
     ) -> Result<NewSockets> {
-        listeners
-            .iter()
-            .map(|listener| u16::from(listener.port))
-            .filter(|port| !self.is_draining && !self.by_port.contains_key(port))
-            .map(|port| {
-                let socket = sockets
-                    .remove(&port)
-                    .with_context(|| format!("no socket came for port {port}"))?;
-                Ok((port, sys::watch(socket)?))
-            })
-            .collect()
+        let mut new = NewSockets::new();
+        for listener in listeners.iter().filter(|_| !self.is_draining) {
+            let port = u16::from(listener.port);
+            if self
+                .get(port)
+                .is_some_and(|it| it.config.load().continues_as(listener))
+            {
+                continue;
+            }
+            match sockets.remove(&port) {
+                Some(socket) => _ = new.insert(port, sys::watch(socket)?),
+                // The supervisor has reported that it cannot bind the port.
+                None if listener.gateway => {}
+                None => bail!("no socket came for port {port}"),
+            }
+        }
+        Ok(new)
     }
 
     /// Gives each listener a new snapshot, starts the new listeners, and drains those that the
@@ -113,7 +119,9 @@ impl Listeners {
                 running.as_deref(),
             )
             .with_routes(tables, context.certificates);
-            if let Some(accepting) = previous.remove(&port) {
+            if running.is_some_and(|it| it.continues_as(&tables.listener))
+                && let Some(accepting) = previous.remove(&port)
+            {
                 accepting.listener.config.store(Arc::new(config));
                 self.by_port.insert(port, accepting);
             } else if let Some(socket) = sockets.remove(&port) {
@@ -138,9 +146,11 @@ impl Listeners {
 
     /// Like [`Self::configure`], for a change that leaves the settings as they are.
     pub fn patch(&mut self, change: &RouteChange, context: RouteContext) {
-        self.routes.update(change, context);
-        for tables in self.routes.tables() {
-            if let Some(listener) = self.get(tables.listener.port.into()) {
+        let changed = self.routes.update(change, context);
+        for (index, tables) in self.routes.tables().iter().enumerate() {
+            // Any other listener may have a new default certificate.
+            let is_unchanged = tables.listener.gateway && !changed.contains(&index);
+            if !is_unchanged && let Some(listener) = self.get(tables.listener.port.into()) {
                 let config = ListenerConfig::clone(&listener.config.load());
                 listener
                     .config

@@ -73,9 +73,11 @@ pub async fn advance(connection: Connection) -> Option<Connection> {
 }
 
 enum Opened {
-    Tls(Socket, Option<Arc<ClientIdentity>>),
-    /// The socket still has the ClientHello, with this server name.
-    Passthrough(Socket, Option<String>),
+    Http(Socket, Option<Arc<ClientIdentity>>),
+    /// The connection of a TLS route, with its server name. Unless the socket has TLS, it still has
+    /// the ClientHello.
+    Stream(Socket, Option<String>),
+    Refused(Option<String>),
 }
 
 async fn accept_tls(mut socket: Socket, mut context: ClientContext) -> Option<Connection> {
@@ -98,26 +100,36 @@ async fn accept_tls(mut socket: Socket, mut context: ClientContext) -> Option<Co
             .client_hello()
             .server_name()
             .map(str::to_ascii_lowercase);
-        let hints = match listener.config.load().handshake_for(server_name.as_deref()) {
-            Handshake::Passthrough => return Ok(Opened::Passthrough(socket, server_name)),
-            Handshake::WithCertificate(hints) => Some(hints),
-            Handshake::Plain => None,
+        let config = listener.config.load_full();
+        let options = match config.handshake_for(server_name.as_deref()) {
+            Handshake::Accept(options) => options,
+            Handshake::Passthrough => return Ok(Opened::Stream(socket, server_name)),
+            Handshake::Refuse => return Ok(Opened::Refused(server_name)),
         };
-        let is_asked = hints.is_some();
-        let config = tls::config_for_client(&hello.client_hello(), tls_config, hints);
+        let is_stream = options.is_stream;
+        let has_identity = options.certificate_request.is_some() || config.is_gateway();
+        drop(config);
+        let config = tls::config_for_client(&hello.client_hello(), tls_config, options);
         drop(hello);
         let (socket, chain) = socket.accept_tls(config).await?;
-        let identity = is_asked.then(|| Arc::new(ClientIdentity::new(server_name, chain)));
-        std::io::Result::Ok(Opened::Tls(socket, identity))
+        if is_stream {
+            return Ok(Opened::Stream(socket, server_name));
+        }
+        let identity = has_identity.then(|| Arc::new(ClientIdentity::new(server_name, chain)));
+        std::io::Result::Ok(Opened::Http(socket, identity))
     };
     match context.timer.timeout(timeout, handshake).await {
-        Some(Ok(Opened::Tls(socket, identity))) => {
+        Some(Ok(Opened::Http(socket, identity))) => {
             context.is_tls = true;
             context.identity = identity;
             return Some(Connection::idle(socket, context, Stage::Open));
         }
-        Some(Ok(Opened::Passthrough(socket, name))) => {
+        Some(Ok(Opened::Stream(socket, name))) => {
+            context.is_tls = socket.is_tls();
             return Box::pin(passthrough::connect(socket, context, name.as_deref())).await;
+        }
+        Some(Ok(Opened::Refused(name))) => {
+            info!(%client, name, "closed a connection: nothing on the Gateway's port serves that name");
         }
         // Health checks and scanners hang up all the time.
         Some(Err(error)) if error.kind() != ErrorKind::InvalidData => {}

@@ -78,7 +78,7 @@ fn start(options: Options, mode: StartMode) -> Result<Supervisor> {
     let workers = Workers::new(parts.workers, processes, counters, &options, state_dir)?;
     let api = Api::open(&options, state_dir, &mut sockets)?;
     let config = ConfigStore::new(parts.config, &options, state_dir)?;
-    sockets.set_listeners(options.bind, &config.ports())?;
+    sockets.set_listeners(options.bind, &config.settings().listeners)?;
 
     let mut supervisor = Supervisor {
         operator: options.pod().map(|_| OperatorContact::new(now())),

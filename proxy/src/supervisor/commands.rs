@@ -87,7 +87,7 @@ impl Supervisor {
             .context("a worker runs an older release")?;
         let parsed = self.config.parse(published)?;
         self.sockets
-            .set_listeners(self.options.bind, &parsed.ports())?;
+            .set_listeners(self.options.bind, parsed.listeners())?;
         self.config.replace(parsed);
         self.apply_settings();
         // The whole config carries the results, so they need no message of their own.
@@ -186,6 +186,9 @@ impl Supervisor {
             config_level: self.config_level(),
             staged_levels: self.releases.staged_levels(),
             config_error: refusal.or_else(|| self.workers.config_error()),
+            gateway_ports: self
+                .sockets
+                .gateway_ports(&self.config.settings().listeners),
             desired_workers: self.workers.desired_count(),
             workers: self.workers.statuses(),
             unpinned: pinning.unpinned,

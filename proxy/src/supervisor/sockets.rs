@@ -8,8 +8,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use rota_protocol::config::Listener;
 use socket2::{Domain, Socket, Type};
-use tracing::debug;
+use tracing::{debug, warn};
 
 use crate::net::tcp_options;
 
@@ -48,20 +49,37 @@ impl Sockets {
         Ok(self.0[name].try_clone()?)
     }
 
-    /// Listens on exactly these ports. If one of them cannot be bound, nothing changes.
-    pub fn set_listeners(&mut self, address: Option<IpAddr>, ports: &[u16]) -> Result<()> {
-        let mut listeners = Vec::new();
-        for &port in ports {
-            let name = format!("{LISTENER_PREFIX}{port}");
-            let socket = match self.0.get(&name) {
-                Some(socket) => socket.clone(),
-                None => Arc::new(listen(address, port)?),
-            };
-            listeners.push((name, socket));
+    /// Listens on exactly the ports of `listeners`. A Gateway's port that cannot be bound is left
+    /// out. If any other cannot, nothing changes.
+    pub fn set_listeners(&mut self, address: Option<IpAddr>, listeners: &[Listener]) -> Result<()> {
+        let mut sockets = Vec::new();
+        for listener in listeners {
+            let name = format!("{LISTENER_PREFIX}{}", listener.port);
+            let open = || listen(address, listener.port.into()).map(Arc::new);
+            match self.0.get(&name).cloned().map_or_else(open, Ok) {
+                Ok(socket) => sockets.push((name, socket)),
+                Err(cause) if listener.gateway => {
+                    warn!(
+                        listener = listener.name,
+                        "a Gateway's port is not served: {cause:#}"
+                    );
+                }
+                Err(cause) => return Err(cause),
+            }
         }
         self.close_listeners();
-        self.0.extend(listeners);
+        self.0.extend(sockets);
         Ok(())
+    }
+
+    /// Returns the name and port of each of `listeners` that is a Gateway's and is bound.
+    pub fn gateway_ports(&self, listeners: &[Listener]) -> BTreeMap<String, u16> {
+        let is_bound = |it: &&Listener| {
+            self.0
+                .contains_key(&format!("{LISTENER_PREFIX}{}", it.port))
+        };
+        let bound = listeners.iter().filter(|it| it.gateway).filter(is_bound);
+        bound.map(|it| (it.name.clone(), it.port.into())).collect()
     }
 
     /// Returns each listener's port and socket.

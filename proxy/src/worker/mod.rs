@@ -6,6 +6,7 @@ mod reports;
 #[cfg(test)]
 pub mod tests;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -91,6 +92,8 @@ struct Worker {
     supervisor: Arc<SupervisorChannel>,
     server: Arc<Server>,
     listeners: Listeners,
+    /// Listening sockets that have come ahead of their config, by port.
+    early_sockets: BTreeMap<u16, OwnedFd>,
     pools: Registry,
     certificates: Certificates,
     /// The config without its routes, pools and endpoints, and with only the names of its
@@ -132,6 +135,7 @@ impl Worker {
             pools: Registry::new(slot),
             certificates: Certificates::default(),
             settings: None,
+            early_sockets: BTreeMap::new(),
             moves,
             close_from: None,
             close_websockets_at: None,
@@ -180,12 +184,16 @@ impl Worker {
         match message {
             ToWorker::Start { .. } => {}
             ToWorker::TicketKeys(keys) => self.certificates.set_ticket_keys(&keys),
+            ToWorker::Sockets(ports) => self
+                .early_sockets
+                .extend(ports.into_iter().zip(descriptors)),
             ToWorker::Configure {
                 published,
                 discovered,
                 ports,
             } => {
-                let sockets = ports.into_iter().zip(descriptors).collect();
+                let mut sockets = std::mem::take(&mut self.early_sockets);
+                sockets.extend(ports.into_iter().zip(descriptors));
                 self.configure(published.into_owned(), discovered.into_owned(), sockets)
                     .await;
             }

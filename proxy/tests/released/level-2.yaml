@@ -17,10 +17,13 @@ routes:
         affinity: {cookie: pod}
         responseRewrite: {cookiePath: {from: /, to: /a/}}
         errorPages: {statuses: [404]}
-        mirrors: [{pool: web}]
+        mirrors: [{pool: web, fraction: {numerator: 1}}]
+        timeouts: {request: 1s}
         tracing: {enabled: false}
       - pools: [{name: web}]
         match: {cookies: [{name: a, value: b}], headers: [{name: c, value: d.*, regex: true}]}
+      - pools: [{name: web}]
+        match: {queryParams: [{name: a, value: b}]}
 pools:
   web:
     loadBalancing: {algorithm: ConsistentHash, hashOn: {key: $uri, spread: 2}}

@@ -1,5 +1,6 @@
 //! `rota-operator crds`: the CustomResourceDefinitions, generated from the resource types.
 
+mod gateway_api;
 mod install;
 mod reference;
 #[cfg(test)]
@@ -14,10 +15,11 @@ use rota_protocol::yaml;
 use serde_json::{Value, json};
 
 use crate::resources::{
-    HeaderBufferPolicy, ProxyFleet, ProxyRoute, RolloutPolicy, RouteQuery, UpstreamPool,
-    fleet_name_rule,
+    HeaderBufferPolicy, ProxyFleet, ProxyRoute, RolloutPolicy, RoutePolicy, RouteQuery,
+    UpstreamPool, fleet_name_rule,
 };
 pub use crate::sources::ingress::annotation_table;
+pub use gateway_api::gateway_api_stand_ins;
 pub use install::install;
 pub use reference::reference;
 
@@ -47,7 +49,7 @@ pub fn write(folder: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(crate) fn all() -> [Definition; 6] {
+pub(crate) fn all() -> [Definition; 7] {
     let mut fleet = Definition::of::<ProxyFleet>();
     fleet.schema_mut()["x-kubernetes-validations"] = json!([fleet_name_rule()]);
     [
@@ -56,6 +58,7 @@ pub(crate) fn all() -> [Definition; 6] {
         Definition::of::<RolloutPolicy>(),
         Definition::of::<UpstreamPool>(),
         Definition::of::<ProxyRoute>(),
+        Definition::of::<RoutePolicy>(),
         Definition::of::<RouteQuery>(),
     ]
 }

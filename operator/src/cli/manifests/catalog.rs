@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Namespace, Node, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use kube::api::DynamicObject;
-use rota_protocol::decode::FieldError;
+use rota_protocol::decode::{FieldError, strict};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -15,9 +15,12 @@ use super::files::Document;
 use super::validation::{Validator, drop_nulls};
 use super::{Messages, migration, secrets};
 use crate::cli::crds;
-use crate::model::NamespaceLabels;
-use crate::resources::{API_VERSION, CaKind, GROUP, Key, QuerySpec, QueryStatus, Stored, Table};
+use crate::model::{Kind, NamespaceLabels};
+use crate::resources::{
+    API_VERSION, CaKind, GROUP, Key, QuerySpec, QueryStatus, Stored, Table, gateway_api,
+};
 use crate::sources::Store;
+use crate::sources::gateway::{Object, Spec};
 use crate::sources::ingress::Class;
 
 pub struct Catalog {
@@ -67,9 +70,20 @@ impl Catalog {
             core,
             native,
             ingress,
+            gateway,
             ..
         } = &mut self.store;
-        for Key { namespace, .. } in native.routes.keys().chain(ingress.ingresses.keys()) {
+        let of_gateways = gateway
+            .other_ids()
+            .chain(gateway.route_ids())
+            .map(|(_, key)| key);
+        let keys = native
+            .routes
+            .keys()
+            .chain(ingress.ingresses.keys())
+            .cloned()
+            .chain(of_gateways);
+        for Key { namespace, .. } in &Vec::from_iter(keys.filter(|key| !key.namespace.is_empty())) {
             core.namespaces
                 .entry(Key::global(namespace))
                 .or_insert_with(|| Arc::new(NamespaceLabels::bare(namespace)));
@@ -141,7 +155,7 @@ impl Catalog {
     fn key_of(&self, kind: &str, object: &Value, number: usize) -> Key {
         let is_namespaced = match find_validator(&self.validators, kind) {
             Some(validator) => validator.definition.is_namespaced(),
-            None => !matches!(kind, "Namespace" | "Node" | "IngressClass"),
+            None => !matches!(kind, "Namespace" | "Node" | "IngressClass" | "GatewayClass"),
         };
         let metadata = &object["metadata"];
         let namespace = if is_namespaced {
@@ -208,6 +222,9 @@ impl Catalog {
                 Some(validator) => add_resource(store, validator, key, object),
                 None => Err(vec![unknown_kind(&self.validators)]),
             },
+            _ if version.starts_with(gateway_api::GROUP) => {
+                return add_gateway_object(store, kind, key, object);
+            }
             _ if is_meant_for_rota(version, validator.is_some()) => wrong_version(API_VERSION),
             _ => return None,
         };
@@ -278,6 +295,7 @@ fn add_resource(store: &mut Store, validator: &Validator, key: &Key, object: Val
         ),
         "RolloutPolicy" => add_spec(&mut store.native.rollout_policies, validator, key, object),
         "UpstreamPool" => add_spec(&mut store.native.pools, validator, key, object),
+        "RoutePolicy" => add_spec(&mut store.gateway.route_policies, validator, key, object),
         "RouteQuery" => {
             add_spec::<QuerySpec, QueryStatus>(&mut Table::new(), validator, key, object)
         }
@@ -307,6 +325,37 @@ where
         }
     }
     Ok(Added::Stored)
+}
+
+/// Returns `None` for a kind of Gateway API that Rota does not use.
+fn add_gateway_object(
+    store: &mut Store,
+    kind: &str,
+    key: &Key,
+    mut object: Value,
+) -> Option<AddResult> {
+    fn add<S: Spec>(store: &mut Store, kind: Kind, key: &Key, object: &Value) -> AddResult {
+        strict::<S>(&object["spec"]).map_err(|error| vec![error.within("spec")])?;
+        let new = Object::<S>::from(decode_lenient::<DynamicObject>(object)?);
+        let table = S::table(&mut store.gateway, kind);
+        match table.get(key) {
+            Some(earlier) if earlier.spec != new.spec => return Ok(Added::Conflict),
+            Some(earlier) if earlier.created.is_some() => {}
+            _ => _ = table.insert(key.clone(), Arc::new(new)),
+        }
+        Ok(Added::Stored)
+    }
+    let kind = Kind::GATEWAY_API.into_iter().find(|it| it.name() == kind)?;
+    let add = match kind {
+        Kind::GatewayClass => add::<gateway_api::ClassSpec>,
+        Kind::Gateway => add::<gateway_api::GatewaySpec>,
+        Kind::ListenerSet => add::<gateway_api::ListenerSetSpec>,
+        Kind::ReferenceGrant => add::<gateway_api::GrantSpec>,
+        Kind::BackendTLSPolicy => add::<gateway_api::BackendTlsSpec>,
+        _ => add::<gateway_api::RouteSpec>,
+    };
+    drop_nulls(&mut object);
+    Some(add(store, kind, key, &object))
 }
 
 fn add_built_in<K: DeserializeOwned, T: From<K> + PartialEq>(

@@ -1,10 +1,13 @@
 //! Turns the problems that compiling found into the errors and warnings that `render` prints.
 
 use kube::Resource;
+use serde_json::json;
 
 use super::catalog::Catalog;
 use super::migration;
 use crate::controller::pipeline::Output;
+use crate::model::Kind;
+use crate::resources::gateway_api::GatewayReason;
 use crate::resources::{Key, Problem, ProxyFleet, ProxyRoute, Reason, UpstreamPool};
 
 /// The lines that `render` prints about the manifests. Each names the file, the object, the field
@@ -131,6 +134,57 @@ impl Messages {
             self.warnings.push(format!(
                 "{location}: skipped, since {reason}; see --ingress-class"
             ));
+        }
+    }
+
+    /// Reports the problems of every RoutePolicy, and of every object of Gateway API.
+    pub(super) fn add_gateway_problems(&mut self, output: &Output, catalog: &Catalog) {
+        for (key, policy) in &output.reports.route_policies {
+            if let Some(problem) = &policy.problem {
+                self.add(&catalog.location("RoutePolicy", key), problem);
+            }
+        }
+        let objects = &catalog.store.gateway;
+        for (kind, key) in objects.other_ids().chain(objects.route_ids()) {
+            let location = catalog.location(&kind.name(), &key);
+            let report = output.reports.gateway_api.get(&(kind, key));
+            let why_skipped = match kind {
+                Kind::Gateway if report.is_none() => {
+                    "no GatewayClass of Rota's in the files has its gatewayClassName"
+                }
+                Kind::ListenerSet if report.is_none() => {
+                    "its parent is no Gateway of Rota's in the files"
+                }
+                _ if report.is_some_and(|it| it.status["parents"] == json!([])) => {
+                    "none of its parents is a Gateway of Rota's in the files"
+                }
+                _ => "",
+            };
+            if !why_skipped.is_empty() {
+                self.warnings
+                    .push(format!("{location}: skipped, since {why_skipped}"));
+            }
+            for fault in report.iter().flat_map(|report| &report.faults) {
+                use GatewayReason::*;
+                let lines = match fault.reason {
+                    // These only point to another fault, or to the lack of a cluster.
+                    Pending | Invalid | ListenersNotValid | ListenersNotResolved
+                    | ParentNotAccepted => continue,
+                    // The object at fault may only be missing from the files.
+                    BackendNotFound
+                    | BackendUnusable
+                    | RefNotPermitted
+                    | NamespaceNotAllowed
+                    | NotAllowedByListeners
+                    | NotAllowed
+                    | InvalidCertificateRef
+                    | InvalidClientCertificateRef
+                    | InvalidCACertificateRef
+                    | NoValidCACertificate => &mut self.warnings,
+                    _ => &mut self.errors,
+                };
+                lines.push(format!("{location}: {}", fault.message));
+            }
         }
     }
 

@@ -51,6 +51,7 @@ pub fn render(
     let output = compile(&catalog)?;
     messages.add_resource_problems(&output, &catalog);
     messages.add_ingress_problems(&output, &catalog, ingress_classes);
+    messages.add_gateway_problems(&output, &catalog);
     if messages.is_migration {
         migration::check(&output, &catalog, ingress_classes, &mut messages);
     }

@@ -15,7 +15,8 @@ use tokio::time::timeout;
 use super::output::{count_of, labelled, print, print_as};
 use super::port_forward::QueryError;
 use super::{Forbidden, Plugin, api_error, without_kind};
-use crate::resources::{QuerySpec, QueryStatus, RouteQuery, listener_for};
+use crate::resources::gateway_api::port_name;
+use crate::resources::{Key, QuerySpec, QueryStatus, RouteQuery, listener_for, scheme_and_port};
 
 const OPERATOR_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -46,6 +47,16 @@ impl Plugin {
                 self.user_namespace()
             )]),
         }
+    }
+
+    /// Returns the name of the listener for the port of `gateway` that `url` leads to.
+    pub fn gateway_port(&self, gateway: &str, url: &str) -> Result<String> {
+        let (_, port) =
+            scheme_and_port(&with_scheme(url)).with_context(|| format!("{url:?} is not a URL"))?;
+        let (namespace, name) = gateway
+            .split_once('/')
+            .unwrap_or((self.user_namespace(), gateway));
+        Ok(port_name(&Key::new(namespace, name), port))
     }
 
     async fn ask_pod(
@@ -162,6 +173,11 @@ pub fn describe(node: &str, explanation: &Explanation) -> Vec<String> {
             target,
         } => {
             fields.extend(pools.iter().map(|pool| ("Pool", describe_pool(pool))));
+            let unresolved = percent(1.0 - pools.iter().map(|pool| pool.share).sum::<f64>());
+            if unresolved > 0.0 {
+                let text = format!("none for {unresolved}% of requests: the answer is 500");
+                fields.push(("Pool", text));
+            }
             fields.extend([("Host", host.clone()), ("Path", target.clone())]);
         }
         Outcome::Egress { destination } => {
@@ -187,6 +203,10 @@ pub fn describe(node: &str, explanation: &Explanation) -> Vec<String> {
     labelled(fields)
 }
 
+fn percent(share: f64) -> f64 {
+    (share * 1e4).round() / 1e2
+}
+
 fn describe_pool(pool: &PoolShare) -> String {
     let PoolShare {
         name,
@@ -194,7 +214,7 @@ fn describe_pool(pool: &PoolShare) -> String {
         endpoints,
     } = pool;
     let share = if *share < 1.0 {
-        format!(" for {}% of requests", (share * 1e4).round() / 1e2)
+        format!(" for {}% of requests", percent(*share))
     } else {
         String::new()
     };

@@ -55,12 +55,11 @@ impl Backends {
         Some(self.get(key)?.backend.origin.id())
     }
 
-    /// Brings one backend up to date. Returns whether a config would differ in more than that pool
-    /// and its endpoints.
+    /// Brings one backend up to date. Returns whether a config that had it would differ in more
+    /// than that pool and its endpoints.
     pub fn resolve(&mut self, model: &Model, core: &CoreObjects, key: &Key) -> bool {
         let old = self.resolved.remove(key);
-        for name in old.iter().flat_map(|old| old.backend.services()) {
-            let service = Key::new(&key.namespace, name);
+        for service in old.iter().flat_map(|old| old.backend.services()) {
             if model
                 .references()
                 .backends_of_service(&service)
@@ -74,7 +73,7 @@ impl Backends {
             return old.is_some();
         };
         let new = ResolvedBackend::new(backend, core, &mut self.services);
-        let affects_routes = old.is_none_or(|old| !new.can_replace(&old));
+        let affects_routes = old.is_some_and(|old| !new.can_replace(&old));
         let problem = new.diagnostics.first().map(|diagnostic| diagnostic.reason);
         debug!(
             backend = backend.name,

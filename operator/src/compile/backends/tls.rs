@@ -4,8 +4,8 @@ use rota_protocol::config::{BackendTls, Certificate};
 
 use crate::compile::certificates::key_pair_in;
 use crate::compile::credentials;
-use crate::model::{Backend, BackendSpec, CoreObjects, Diagnostic};
-use crate::resources::{CaRef, Key};
+use crate::model::{Backend, BackendSpec, CoreObjects, Diagnostic, SecretName};
+use crate::resources::CaRef;
 
 /// Fails if either is missing or bad. Without its CA, a pool would trust the public CAs.
 pub fn add_credentials(
@@ -15,9 +15,9 @@ pub fn add_credentials(
     core: &CoreObjects,
 ) -> Result<(), Vec<Diagnostic>> {
     let mut errors = Vec::new();
-    if let Some(ca) = &spec.ca {
+    for ca in &spec.cas {
         match find_ca(backend, ca, core) {
-            Ok(pem) => tls.ca = Some(pem),
+            Ok(pem) => *tls.ca.get_or_insert_default() += &pem,
             Err(error) => errors.push(error),
         }
     }
@@ -36,11 +36,11 @@ pub fn add_credentials(
 
 fn find_client_certificate(
     backend: &Backend,
-    secret: &str,
+    secret: &SecretName,
     core: &CoreObjects,
 ) -> Result<Certificate, Diagnostic> {
     let field = "spec.tls.clientCertificateRef.name";
-    key_pair_in(core, &Key::new(backend.namespace(), secret))
+    key_pair_in(core, &secret.key(backend.namespace()))
         .map(|pair| pair.certificate.clone())
         .map_err(|(reason, message)| Diagnostic::new(&backend.origin, field, reason, message))
 }

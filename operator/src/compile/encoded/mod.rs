@@ -126,7 +126,23 @@ impl EncodedConfig {
         outline.digest = outline.digest.wrapping_add(added).wrapping_sub(removed);
     }
 
-    /// Replaces a pool, unless the config has an equal one.
+    /// Adds a route before the one at `index`.
+    pub fn insert_route(&mut self, index: usize, json: RawJson) {
+        let outline = self.outline_mut();
+        let digest_from = |routes: &[RawJson]| {
+            let digests = routes
+                .iter()
+                .zip(0..)
+                .skip(index)
+                .map(|(route, index)| route.digest(index));
+            digests.fold(0, u64::wrapping_add)
+        };
+        outline.digest = outline.digest.wrapping_sub(digest_from(&outline.routes));
+        outline.routes.insert(index, json);
+        outline.digest = outline.digest.wrapping_add(digest_from(&outline.routes));
+    }
+
+    /// Adds or replaces a pool, unless the config has an equal one.
     pub fn set_pool(&mut self, name: &str, json: &RawJson) {
         let old = self.outline.pools.get(name);
         if old.is_none_or(|old| old.json() != json) {

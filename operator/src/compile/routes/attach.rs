@@ -141,7 +141,7 @@ impl<'a> Attacher<'a, '_> {
     fn prepare_guard(&mut self, placement: &Placement) -> Option<Vec<config::Rule>> {
         let route = placement.route;
         let guard = guard::of(route)?;
-        let hosts = Cost::of_bytes(self.reservations.max_size(placement.key, &route.hosts));
+        let hosts = Cost::of_bytes(self.reservations.max_size(placement.key, route));
         let cost = hosts + Cost::of_route(&guard, &RawJson::of(&guard));
         self.quotas.charge(route.namespace(), cost).ok()?;
         Some(guard.rules)
@@ -156,7 +156,7 @@ impl<'a> Attacher<'a, '_> {
         let route = placement.route;
         // The hosts are counted first, so that a route whose rules do not fit still owns them.
         if guard.is_none() {
-            let hosts = Cost::of_bytes(self.reservations.max_size(placement.key, &route.hosts));
+            let hosts = Cost::of_bytes(self.reservations.max_size(placement.key, route));
             if let Err(message) = self.quotas.charge(route.namespace(), hosts) {
                 return placement.leave_out(message);
             }
@@ -195,8 +195,10 @@ impl<'a> Attacher<'a, '_> {
         self.backends.extend(backends);
         self.reservations.add_route(namespace, &route);
         match certificate {
-            Some(certificate) if certificate.is_valid => self.serve(namespace, &route, certificate),
-            _ if route.tls.is_none() => {}
+            Some(certificate) if certificate.is_valid || route.gateway.is_some() => {
+                self.serve(namespace, &route, certificate)
+            }
+            _ if route.tls.is_none() || route.gateway.is_some() => {}
             invalid_certificate => self.pending_tls.push(PendingTls {
                 placement_index: index,
                 config_index: self.routes.len(),
@@ -215,6 +217,7 @@ impl<'a> Attacher<'a, '_> {
         let fleet = self.target.fleet;
         let route = placement.route;
         let hosts = match route.protocol {
+            _ if route.gateway.is_some() => Some(route.hosts.to_vec()),
             RouteProtocol::Tcp => Some(Vec::new()),
             RouteProtocol::Tls if route.hosts.is_empty() => None,
             _ => placement.claim_hosts(&mut self.registry),
@@ -230,22 +233,12 @@ impl<'a> Attacher<'a, '_> {
         // In a config an empty list means "any", so a route that lost all of its listeners or all
         // of its hosts must be left out.
         let listener_names = match route.protocol {
+            _ if route.gateway.is_some() => placement
+                .find_gateway_ports(&fleet.origin, listeners.iter().map(|it| &it.config))?,
             RouteProtocol::Tcp => placement.find_tcp_listeners(fleet, listeners)?,
             _ => placement.find_listeners(&fleet.origin, listeners)?,
         };
-        let hosts = hosts?;
-        let has_wildcard = hosts.iter().any(|host| host.starts_with('*'));
-        Some(config::Route {
-            name: route.name.clone(),
-            listeners: listener_names,
-            hosts,
-            single_label_wildcards: route.single_label_wildcards && has_wildcard,
-            protocol: route.protocol,
-            send_proxy_protocol: route.sends_proxy_protocol
-                && route.protocol != RouteProtocol::Http,
-            tls: None,
-            rules: Vec::new(),
-        })
+        Some(placement.outline(listener_names, hosts?))
     }
 
     /// Fails if the route's regexes do not fit.
@@ -276,11 +269,15 @@ impl<'a> Attacher<'a, '_> {
         let client_certificates = placement.find_client_certificates(&mut rules, core);
         let certificate =
             placement.find_certificate(&fleet.origin, listeners, &outline.hosts, self.certificates);
-        let tls = route.tls.as_ref().map(|tls| config::RouteTls {
-            hsts: tls.hsts,
+        // A Gateway's listener has no rules to close. Without a certificate, it serves nothing.
+        let lacks_cas = route.gateway.is_some()
+            && route.client_auth().is_some()
+            && client_certificates.is_none();
+        let certificate = certificate.filter(|_| !lacks_cas);
+        let tls = placement.tls_settings().map(|tls| config::RouteTls {
             certificate: certificate.as_ref().map(|selected| selected.name.clone()),
-            redirect: tls.redirect,
             client_certificates,
+            ..tls
         });
         let route = config::Route {
             tls,

@@ -138,7 +138,7 @@ impl<'a> Candidates<'a> {
 pub fn claimed_hosts<'a>(placements: &[&mut Placement<'a>]) -> BTreeSet<(&'a str, &'a str)> {
     let routes = placements.iter().map(|placement| placement.route);
     routes
-        .filter(|route| route.protocol != RouteProtocol::Tcp)
+        .filter(|route| route.protocol != RouteProtocol::Tcp && route.gateway.is_none())
         .flat_map(|route| hosts_or_any(&route.hosts).map(|host| (host, route.namespace())))
         .collect()
 }
@@ -157,7 +157,7 @@ fn check_namespace(
         }
         return Err("its routeNamespaces cannot be read, as its status says".to_owned());
     };
-    if selector.is_empty() || fleet.tenancy.matches(core, namespace) == Some(true) {
+    if fleet.tenancy.admits(core, namespace) {
         return Ok(());
     }
     let selector = serde_json::json!(selector);

@@ -21,6 +21,7 @@ pub fn of(route: &Route) -> Option<config::Route> {
         listeners: route.listeners.to_vec(),
         hosts: route.hosts.to_vec(),
         single_label_wildcards: route.single_label_wildcards,
+        gateway: route.gateway,
         rules,
         ..config::Route::default()
     })

@@ -6,7 +6,7 @@
 //! host belongs to, and `quota` limits the `cost` that a namespace adds to the fleet's `usage`.
 //! A `guard` takes the place of a restricted route that does not fit.
 //! Last, `reservations` and `sni` keep requests for a namespace's host away from other namespaces'
-//! routes and certificates. `edit` is a shortcut for a route of which only the rules have changed.
+//! routes and certificates. `edit` has shortcuts for changes that concern only one route.
 
 mod attach;
 mod candidates;
@@ -25,7 +25,7 @@ mod usage;
 pub use self::attach::{Target, attach};
 pub use self::candidates::{Candidates, claimed_hosts};
 pub use self::cost::Cost;
-pub use self::edit::replace_rules;
+pub use self::edit::{build_alone, replace_rules};
 pub use self::owners::{HostOwner, HostOwners, HostRegistry};
 pub use self::regex_sizes::RegexSizes;
 pub use self::usage::{Cuts, Usage};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use rota_protocol::config::{RouteProtocol, Rule, check_host};
+use rota_protocol::config::{self, RouteProtocol, Rule, check_host};
 
 use super::owners::HostRegistry;
 use crate::compile::certificates::{Certificates, Selected};
@@ -109,7 +109,7 @@ impl<'a> Placement<'a> {
                 .find(|listener| listener.config.name == *name)
             {
                 Some(listener) if listener.takes_routes() => found.push(name.clone()),
-                Some(listener) if listener.config.takes(RouteProtocol::Tcp) => {
+                Some(listener) if listener.config.takes(RouteProtocol::Tcp, false) => {
                     let message =
                         format!("{name:?} of the {fleet} takes only a route with the protocol TCP");
                     self.report(field, Reason::ListenerNotAllowed, message);
@@ -139,8 +139,9 @@ impl<'a> Placement<'a> {
         let mut found = Vec::new();
         for (index, name) in route.listeners.iter().enumerate() {
             let field = format_args!("spec.listeners[{index}]");
-            let is_named =
-                |it: &Listener| it.config.name == *name && it.config.takes(RouteProtocol::Tcp);
+            let is_named = |it: &Listener| {
+                it.config.name == *name && it.config.takes(RouteProtocol::Tcp, false)
+            };
             match fleet
                 .tenancy
                 .tcp_listeners
@@ -164,6 +165,50 @@ impl<'a> Placement<'a> {
         (!found.is_empty()).then_some(found)
     }
 
+    /// Returns those of the Gateway ports that the route names which the fleet has, if it has any.
+    pub(super) fn find_gateway_ports<'l>(
+        &mut self,
+        fleet: &Origin,
+        listeners: impl Iterator<Item = &'l config::Listener>,
+    ) -> Option<Vec<String>> {
+        let route = self.route;
+        let found = listeners
+            .filter(|it| it.takes(route.protocol, true) && route.listeners.contains(&it.name));
+        let found = Vec::from_iter(found.map(|listener| listener.name.clone()));
+        if found.is_empty() {
+            let message = format!("the {fleet} has no port for the Gateway");
+            self.report("spec.listeners", Reason::ListenerNotFound, message);
+        }
+        (!found.is_empty()).then_some(found)
+    }
+
+    /// Returns the route as a config has it, without its TLS settings and its rules.
+    pub(super) fn outline(&self, listeners: Vec<String>, hosts: Vec<String>) -> config::Route {
+        let route = self.route;
+        let has_wildcard = hosts.iter().any(|host| host.starts_with('*'));
+        config::Route {
+            name: route.name.clone(),
+            listeners,
+            hosts,
+            single_label_wildcards: route.single_label_wildcards && has_wildcard,
+            protocol: route.protocol,
+            send_proxy_protocol: route.sends_proxy_protocol
+                && route.protocol != RouteProtocol::Http,
+            tls: None,
+            gateway: route.gateway,
+            rules: Vec::new(),
+        }
+    }
+
+    /// Returns the route's TLS settings, without its certificate and its CAs.
+    pub(super) fn tls_settings(&self) -> Option<config::RouteTls> {
+        self.route.tls.as_ref().map(|tls| config::RouteTls {
+            hsts: tls.hsts,
+            redirect: tls.redirect,
+            ..config::RouteTls::default()
+        })
+    }
+
     /// Returns the route's own certificate for `hosts`. A fleet that has no HTTPS listener for the
     /// route is not given the private key.
     pub(super) fn find_certificate(
@@ -176,7 +221,8 @@ impl<'a> Placement<'a> {
         let route = self.route;
         let wanted = route.certificate()?;
         let is_named = |listener: &Listener| {
-            route.listeners.is_empty() || route.listeners.contains(&listener.config.name)
+            route.listeners.contains(&listener.config.name)
+                || (route.listeners.is_empty() && listener.takes_routes())
         };
         if !listeners
             .iter()

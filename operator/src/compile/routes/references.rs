@@ -38,7 +38,8 @@ impl Placement<'_> {
     }
 
     /// A rule needs its auth service, every backend that has a share of its requests, and at least
-    /// one backend. It does without a mirror or an error page.
+    /// one backend. It does without a mirror or an error page. In a Gateway's route, a missing backend
+    /// fails only its own share.
     fn resolve_rule(
         &mut self,
         index: usize,
@@ -47,43 +48,50 @@ impl Placement<'_> {
     ) -> Rule {
         let route = self.route;
         let mut rule = route.rules[index].clone();
+        let fails_shares = route.gateway.is_some();
         let mut unusable = Vec::new();
         let mut resolve = |field: PoolField, name: &mut String, is_needed: bool| {
             let key = Key::new(route.namespace(), name);
-            match backends.pool_name(&key, route.backend_kind) {
-                Ok(resolved) => {
-                    resolved.clone_into(name);
-                    used.insert(key);
-                    true
-                }
-                Err((reason, message)) => {
-                    let path = format_args!("spec.rules[{index}].{field}");
-                    unusable.push((self.diagnostic(path, reason, message), is_needed));
-                    false
-                }
-            }
+            let resolved =
+                backends
+                    .pool_name(&key, route.backend_kind)
+                    .map_err(|(reason, message)| {
+                        let path = format_args!("spec.rules[{index}].{field}");
+                        unusable.push((self.diagnostic(path, reason, message.clone()), is_needed));
+                        message
+                    })?;
+            resolved.clone_into(name);
+            used.insert(key);
+            Ok::<_, String>(())
         };
-        let mut fields = (0..).map(PoolField::Pools);
-        rule.pools.retain_mut(|it| {
-            fields
-                .next()
-                .is_some_and(|field| resolve(field, &mut it.name, it.weight.get() > 0))
-        });
+        for (position, mut pool) in std::mem::take(&mut rule.pools).into_iter().enumerate() {
+            let weight = pool.weight.get();
+            match resolve(
+                PoolField::Pools(position),
+                &mut pool.name,
+                weight > 0 && !fails_shares,
+            ) {
+                Ok(()) => rule.pools.push(pool),
+                Err(why) if fails_shares => rule.add_unresolved(weight, &why),
+                Err(_) => {}
+            }
+        }
         if let Some(auth) = &mut rule.external_auth {
-            resolve(PoolField::ExternalAuth, &mut auth.pool, true);
+            let _ = resolve(PoolField::ExternalAuth, &mut auth.pool, true);
         }
         let mut fields = (0..).map(PoolField::Mirror);
         rule.mirrors.retain_mut(|it| {
             fields
                 .next()
-                .is_some_and(|field| resolve(field, &mut it.pool, false))
+                .is_some_and(|field| resolve(field, &mut it.pool, false).is_ok())
         });
         if let Some(pages) = &mut rule.error_pages {
             pages
                 .pool
-                .take_if(|name| !resolve(PoolField::ErrorPages, name, false));
+                .take_if(|name| resolve(PoolField::ErrorPages, name, false).is_err());
         }
-        let has_lost_all = rule.pools.is_empty() && !route.rules[index].pools.is_empty();
+        let has_lost_all =
+            !fails_shares && rule.pools.is_empty() && !route.rules[index].pools.is_empty();
         if let Some((cause, _)) = unusable
             .iter()
             .find(|(_, is_needed)| *is_needed || has_lost_all)

@@ -12,7 +12,7 @@ use super::sni::SniTable;
 use crate::compile::certificates::Certificates;
 use crate::compile::certificates::self_signed::SELF_SIGNED;
 use crate::compile::encoded::encoded_size;
-use crate::model::{ANY_HOST, Listener, host_and_wildcards};
+use crate::model::{self, ANY_HOST, Listener, host_and_wildcards};
 use crate::resources::Key;
 
 /// What is served on each listener that takes routes, by the listener's name.
@@ -78,9 +78,10 @@ impl<'a> Reservations<'a> {
         listeners.filter_map(|(name, served)| Some((*name, served.sni.as_ref()?)))
     }
 
-    /// Returns the most bytes that reserving `hosts` for the route `key` can add to a config.
-    pub fn max_size(&self, key: &Key, hosts: &[String]) -> usize {
-        if hosts.is_empty() {
+    /// Returns the most bytes that reserving the hosts of `route` can add to a config.
+    pub fn max_size(&self, key: &Key, route: &model::Route) -> usize {
+        let hosts = &*route.hosts;
+        if hosts.is_empty() || route.gateway.is_some() {
             return 0;
         }
         // A comma follows each route.

@@ -78,12 +78,15 @@ impl Usage {
         usage.is_some_and(|usage| usage.is_exceeded)
     }
 
-    /// Changes the cost of something that is already counted. Returns whether the same routes
+    /// Whether nothing was left out for lack of room.
+    pub fn serves_all(&self) -> bool {
+        self.namespaces.values().all(|usage| !usage.is_exceeded)
+    }
+
+    /// Changes the cost of something that is in the config. Returns whether the same routes
     /// still fit.
     pub fn resize(&mut self, namespace: &str, from: Cost, to: Cost) -> bool {
-        let Some(usage) = self.namespaces.get_mut(namespace) else {
-            return false;
-        };
+        let usage = self.namespaces.entry(namespace.to_owned()).or_default();
         usage.cost = usage.cost + to - from;
         self.total_bytes = self.total_bytes + to.bytes - from.bytes;
         let makes_room = self.has_cuts && to.bytes < from.bytes;

@@ -36,7 +36,7 @@ impl Reconciler {
         let desired = decision.templates.daemon_set(&self.owner, template);
         let daemon_set = self
             .daemon_set
-            .apply(&self.context, &desired, live.daemon_set.as_deref())
+            .apply(&self.context.api(), &desired, live.daemon_set.as_deref())
             .await;
         let services = self.apply_services(fetched, spec).await;
         daemon_set.and(services)
@@ -52,12 +52,12 @@ impl Reconciler {
         let desired = service::public(&self.owner, spec);
         let public = self
             .service
-            .apply_or_delete(&self.context, desired, live.service.as_deref())
+            .apply_or_delete(&self.context.api(), desired, live.service.as_deref())
             .await;
         let desired = service::egress(&self.owner, spec);
         let egress = self
             .egress_service
-            .apply_or_delete(&self.context, desired, live.egress_service.as_deref())
+            .apply_or_delete(&self.context.api(), desired, live.egress_service.as_deref())
             .await;
         public.and(egress)
     }

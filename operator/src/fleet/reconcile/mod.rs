@@ -10,6 +10,7 @@ mod apply;
 mod decide;
 mod events;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -127,6 +128,7 @@ impl Reconciler {
         let mut last_pool_report = Instant::now();
         while self.desired.has_changed().is_ok() {
             let fetched = self.fetch();
+            self.report_bound_ports(&fetched);
             if last_pool_report.elapsed() >= TICK {
                 self.report_pool_health(&fetched);
                 last_pool_report = Instant::now();
@@ -164,6 +166,21 @@ impl Reconciler {
             desired,
             objects,
         }
+    }
+
+    /// Passes on which ports of Gateways the pods serve, for the endpoints of those Gateways.
+    fn report_bound_ports(&self, fetched: &Fetched) {
+        let nodes = fetched.nodes.iter().chain(&fetched.outgoing);
+        let ports = nodes.filter_map(|node| {
+            Some((
+                node.pod.uid.clone(),
+                node.report.status()?.gateway_ports.clone(),
+            ))
+        });
+        let ports = BTreeMap::from_iter(ports);
+        self.context.bound_ports.send_if_modified(|all| {
+            all.insert(self.owner.name.clone(), ports.clone()) != Some(ports)
+        });
     }
 
     /// Passes on what the pods report about their pools, for the status of those pools.

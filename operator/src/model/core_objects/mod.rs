@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{Namespace, Node};
 
 pub use self::secrets::{DataEntry, DataError, DataObject, DataSource, TLS_SECRET_TYPE, TlsSecret};
 pub use self::services::{ServicePort, ServicePorts, Slice, is_api_service};
-use crate::resources::{CaKind, Key, Table};
+use crate::resources::{CaKind, CaRef, Key, Table};
 
 /// The API server puts this label on every namespace.
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -57,6 +57,20 @@ impl CoreObjects {
         })
     }
 
+    /// Returns the CAs in a ConfigMap or Secret of `namespace`, in PEM.
+    pub fn ca(&self, namespace: &str, ca: &CaRef) -> Result<&str, CaError> {
+        let CaRef { kind, key, .. } = ca;
+        let object = Key::new(namespace, &ca.name);
+        let entries = self.data(*kind, &object).map_err(CaError::Object)?;
+        Err(CaError::Key(
+            match entries.get(key).map(|entry| &entry.ca) {
+                Some(Ok(pem)) => return Ok(pem),
+                Some(Err(why)) => format!("{key} of the {kind:?} {object} is bad: {why}"),
+                None => format!("the {kind:?} {object} has no key {key}"),
+            },
+        ))
+    }
+
     /// Returns the addresses of the nodes and of the API server, unsorted and with repeats.
     pub fn cluster_addresses(&self) -> Vec<IpAddr> {
         let mut addresses = Vec::new();
@@ -73,6 +87,20 @@ impl CoreObjects {
             }
         }
         addresses
+    }
+}
+
+/// Which part of a reference to CAs is at fault.
+pub enum CaError {
+    Object(DataError),
+    Key(String),
+}
+
+impl CaError {
+    pub fn into_message(self) -> String {
+        match self {
+            Self::Object(DataError { message, .. }) | Self::Key(message) => message,
+        }
     }
 }
 

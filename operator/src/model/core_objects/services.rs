@@ -46,6 +46,7 @@ pub struct ServicePort {
     pub name: String,
     pub number: i32,
     pub target: Option<IntOrString>,
+    pub app_protocol: Option<Box<str>>,
 }
 
 impl From<Service> for ServicePorts {
@@ -65,6 +66,7 @@ impl From<Service> for ServicePorts {
                 name: port.name.unwrap_or_default(),
                 number: port.port,
                 target: port.target_port,
+                app_protocol: port.app_protocol.map(Box::from),
             })
             .collect();
         ports.shrink_to_fit();

@@ -12,7 +12,7 @@ use rota_protocol::units::Count;
 use super::annotations::{Canary, Url};
 use super::host::{IngressRef, Location};
 use super::names::part_key;
-use crate::model::{Backend, BackendSpec, CoreObjects, ServicePort, ServicePorts};
+use crate::model::{Backend, BackendSpec, CoreObjects, SecretName, ServicePort, ServicePorts};
 use crate::resources::{CaKind, CaRef, Key, PortRef, ServiceRef};
 
 /// A namespace, a host, a path, and whether the path is exact.
@@ -193,7 +193,7 @@ fn plain_spec(pool: config::Pool, service: Option<ServiceRef>) -> BackendSpec {
         pool,
         services: vec![service],
         uses_cluster_ip: false,
-        ca: None,
+        cas: Vec::new(),
         client_certificate: None,
     }
 }
@@ -260,8 +260,12 @@ fn backend_spec(core: &CoreObjects, ingress: IngressRef, services: &[&ServiceRef
         pool,
         services: resolved,
         uses_cluster_ip: settings.uses_cluster_ip,
-        ca: tls.secret.clone().filter(|_| tls.verifies).map(ca),
-        client_certificate: tls.secret.clone().filter(may_have_certificate),
+        cas: Vec::from_iter(tls.secret.clone().filter(|_| tls.verifies).map(ca)),
+        client_certificate: tls
+            .secret
+            .clone()
+            .filter(may_have_certificate)
+            .map(SecretName::Local),
     }
 }
 
@@ -362,10 +366,9 @@ fn canary_rules(rule: &Rule, canary: &Canary, main: &str, second: &str) -> Vec<R
 }
 
 fn with_backends(rule: Rule, weights: &[(&str, u32)]) -> Rule {
-    let pools = weights.iter().map(|&(name, weight)| PoolRef {
-        name: name.to_owned(),
-        weight: Count::new(weight),
-    });
+    let pools = weights
+        .iter()
+        .map(|&(name, weight)| PoolRef::new(name, Count::new(weight)));
     Rule {
         pools: pools.collect(),
         ..rule

@@ -132,17 +132,8 @@ impl<'a> WholeHost<'a> {
             .clients
             .as_deref()?;
         let used = self.clients.as_deref()?;
-        let is_same = (
-            &own.namespace,
-            &own.ca,
-            own.settings.mode,
-            &own.settings.subject_regex,
-        ) == (
-            &used.namespace,
-            &used.ca,
-            used.settings.mode,
-            &used.settings.subject_regex,
-        );
+        let is_same = (&own.cas, own.settings.mode, &own.settings.subject_regex)
+            == (&used.cas, used.settings.mode, &used.settings.subject_regex);
         let why = "an older Ingress asks for other client certificates on the whole host";
         (!is_same).then(|| why.to_owned())
     }

@@ -127,7 +127,13 @@ fn settings(
         })?;
         listeners.push(Listener::of_fleet(origin, index, listener, secret));
     }
-    Ok((FleetSettings { config, listeners }, rollout))
+    let other_ports = [spec.ports.metrics, spec.ports.control, spec.ports.admin];
+    let settings = FleetSettings {
+        config,
+        listeners,
+        other_ports: other_ports.map(u16::from).into(),
+    };
+    Ok((settings, rollout))
 }
 
 fn listener_configs(spec: &FleetSpec, objects: &Objects) -> Result<Vec<config::Listener>, Problem> {
@@ -154,6 +160,7 @@ fn listener_configs(spec: &FleetSpec, objects: &Objects) -> Result<Vec<config::L
             forward: listener.forward.clone(),
             proxy_protocol: listener.proxy_protocol.clone(),
             default_certificate: None,
+            gateway: false,
         });
     }
     Ok(listeners)

@@ -51,8 +51,8 @@ impl Objects {
             secrets.extend(route::secret(key, route));
         }
         for (key, spec) in self.pool_specs() {
-            if let Some(name) = &spec.client_certificate {
-                secrets.insert(Key::new(&key.namespace, name));
+            if let Some(secret) = &spec.client_certificate {
+                secrets.insert(secret.key(&key.namespace));
             }
         }
         secrets
@@ -64,7 +64,7 @@ impl Objects {
         let mut sources =
             BTreeSet::from_iter(routes.flat_map(|(key, it)| route::data_sources(key, it)));
         for (key, spec) in self.pool_specs() {
-            if let Some(ca) = &spec.ca {
+            for ca in &spec.cas {
                 sources.insert((ca.kind, Key::new(&key.namespace, &ca.name)));
             }
         }

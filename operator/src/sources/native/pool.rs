@@ -6,7 +6,7 @@ use rota_protocol::config::{self, BackendTls};
 use serde::Deserialize;
 
 use super::StoredPool;
-use crate::model::{Backend, BackendSpec, Diagnostic, Kind, Origin};
+use crate::model::{Backend, BackendSpec, Diagnostic, Kind, Origin, SecretName};
 use crate::resources::{Key, PoolSpec};
 
 /// An UpstreamPool's spec, in a form that the model can share.
@@ -34,6 +34,7 @@ impl From<PoolSpec> for ParsedPool {
             protocol: spec.protocol,
             tls: spec.tls.as_ref().map(|tls| BackendTls {
                 server_name: tls.server_name.clone(),
+                subject_alt_names: tls.subject_alt_names.clone(),
                 insecure_skip_verify: tls.insecure_skip_verify,
                 ..BackendTls::default()
             }),
@@ -52,8 +53,10 @@ impl From<PoolSpec> for ParsedPool {
             pool,
             services,
             uses_cluster_ip: spec.use_cluster_ip,
-            ca: tls.ca_ref,
-            client_certificate: tls.client_certificate_ref.map(|secret| secret.name),
+            cas: Vec::from_iter(tls.ca_ref),
+            client_certificate: tls
+                .client_certificate_ref
+                .map(|secret| SecretName::Local(secret.name)),
         }))
     }
 }

@@ -13,21 +13,28 @@ use crate::resources::{
 
 const WITHIN_LIMITS: &str = "WithinLimits";
 
-/// Whether a HeaderBufferPolicy or a RolloutPolicy can be read.
+/// Whether a HeaderBufferPolicy, a RolloutPolicy or a RoutePolicy is valid.
 #[derive(Clone)]
 pub struct PolicyReport {
     generation: i64,
     pub current_status: PolicyStatus,
-    problem: Option<Problem>,
+    pub problem: Option<Problem>,
 }
 
 impl PolicyReport {
     pub(super) fn new<Spec>(policy: &Arc<StoredPolicy<Spec>>) -> Self {
         let malformed = policy.spec.as_ref().err();
+        Self::with_problem(
+            policy,
+            malformed.map(|malformed| Problem::invalid(&malformed.error)),
+        )
+    }
+
+    pub fn with_problem<Spec>(policy: &StoredPolicy<Spec>, problem: Option<Problem>) -> Self {
         Self {
             generation: policy.generation,
             current_status: policy.status.clone(),
-            problem: malformed.map(|malformed| Problem::invalid(&malformed.error)),
+            problem,
         }
     }
 

@@ -74,7 +74,12 @@ impl ParsedRoute {
             hosts: self.hosts.to_vec(),
             protocol: self.protocol,
             send_proxy_protocol: self.sends_proxy_protocol,
-            tls: self.tls.as_ref().map(|_| config::RouteTls::default()),
+            tls: self.tls.as_ref().map(|_| config::RouteTls {
+                client_certificates: self
+                    .client_certificates()
+                    .map(|it| client_settings(it).into()),
+                ..config::RouteTls::default()
+            }),
             rules: self.rules.to_vec(),
             ..config::Route::default()
         };
@@ -153,8 +158,7 @@ pub fn translate(key: &Key, object: &StoredRoute) -> Route {
         hsts: tls.hsts,
         clients: tls.client_certificates.as_ref().map(|clients| {
             Arc::new(ClientAuth {
-                namespace: key.namespace.clone(),
-                ca: clients.ca_ref.clone(),
+                cas: vec![(key.namespace.clone(), clients.ca_ref.clone())],
                 settings: client_settings(clients),
             })
         }),
@@ -169,6 +173,7 @@ pub fn translate(key: &Key, object: &StoredRoute) -> Route {
         protocol: spec.protocol,
         sends_proxy_protocol: spec.sends_proxy_protocol,
         tls,
+        gateway: None,
         rules: spec.rules.clone(),
         users: spec.users.clone(),
         regex_stand_ins: Box::default(),
@@ -211,6 +216,7 @@ fn config_rule(rule: RouteRule) -> Rule {
         satisfy: rule.satisfy,
         external_auth: rule.external_auth,
         limits: rule.limits,
+        timeouts: rule.timeouts,
         cors: rule.cors,
         affinity: rule.affinity,
         header_rules: rule.header_rules,
@@ -221,6 +227,8 @@ fn config_rule(rule: RouteRule) -> Rule {
         filters: rule.filters,
         html: rule.html,
         compression: rule.compression,
+        unresolved: None,
         unavailable: None,
+        source_index: None,
     }
 }

@@ -12,8 +12,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{
-    Certificate, Config, ConfigPatch, Document, Endpoint, Listener, Match, Pool, Route,
-    RouteOutline, RouteProtocol, RouteTls, Rule,
+    Certificate, Config, ConfigPatch, Document, Endpoint, GatewayPart, Listener, Match, Pool,
+    Route, RouteOutline, RouteProtocol, RouteTls, Rule,
 };
 use crate::decode::{FieldError, strict};
 
@@ -244,10 +244,9 @@ fn parse(text: &RawValue) -> Value {
 fn unavailable_route(text: &RawValue, error: &FieldError) -> Option<Route> {
     let outline = RouteOutline::of(text)?;
     let route = parse(text);
-    let rules = (0..outline.rules.len()).map(|index| Rule {
-        r#match: Match::deserialize(&route["rules"][index]["match"]).unwrap_or_default(),
-        unavailable: Some(error.to_string()),
-        ..Rule::default()
+    let rules = (0..outline.rules.len()).map(|index| {
+        let r#match = Match::deserialize(&route["rules"][index]["match"]).unwrap_or_default();
+        Rule::unavailable(r#match, error.to_string())
     });
     Some(Route {
         name: outline.name,
@@ -255,6 +254,7 @@ fn unavailable_route(text: &RawValue, error: &FieldError) -> Option<Route> {
         hosts: outline.hosts,
         protocol: RouteProtocol::deserialize(&route["protocol"]).unwrap_or_default(),
         tls: RouteTls::deserialize(&route["tls"]).ok(),
+        gateway: GatewayPart::deserialize(&route["gateway"]).ok(),
         rules: rules.collect(),
         ..Route::default()
     })

@@ -22,6 +22,9 @@ use super::{
 
 /// Why a rule responds with 503 once it has been lowered.
 const TOO_OLD: &str = "the rule has a policy that this release of the proxy cannot enforce";
+/// The host of a route whose listeners have been removed. With no listener and no host, it would
+/// match every request.
+const NOBODYS_HOST: &str = "withheld.invalid";
 
 /// How much of the config's format a release knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -101,7 +104,8 @@ impl Lower for Config {
             );
             withheld.record("tracing", self.tracing.take().is_some());
             self.listeners.retain(|listener| {
-                !withheld.record("TCP listeners", listener.protocol == ListenerProtocol::Tcp)
+                !withheld.record("Gateways", listener.gateway)
+                    && !withheld.record("TCP listeners", listener.protocol == ListenerProtocol::Tcp)
             });
         }
         for certificate in self.certificates.values_mut() {
@@ -121,6 +125,14 @@ impl Lower for Route {
         if level >= ConfigLevel::SECOND {
             return;
         }
+        if withheld.record("Gateways", self.gateway.is_some()) {
+            *self = Self {
+                name: take(&mut self.name),
+                hosts: vec![NOBODYS_HOST.into()],
+                ..Self::default()
+            };
+            return;
+        }
         let mut must_close = false;
         if let Some(tls) = &mut self.tls {
             withheld.record("tls.hsts", take(&mut tls.hsts));
@@ -131,10 +143,8 @@ impl Lower for Route {
         let protocol = take(&mut self.protocol);
         must_close |= withheld.record("TLS and TCP routes", protocol != RouteProtocol::Http);
         if protocol == RouteProtocol::Tcp {
-            // The TCP listeners have been removed. With no listener and no host, the route would
-            // match every request, so it gets a host that nobody has.
             self.listeners.clear();
-            self.hosts = vec!["tcp.invalid".into()];
+            self.hosts = vec![NOBODYS_HOST.into()];
         }
         self.rules.retain_mut(|rule| {
             // A redirect or a fixed response may be what keeps clients from a path.
@@ -143,11 +153,7 @@ impl Lower for Route {
             let is_broader = lower_match(rule, withheld);
             let has_lost_restriction = lower_rule(rule, withheld);
             if has_lost_restriction || must_close || is_broader {
-                *rule = Rule {
-                    r#match: take(&mut rule.r#match),
-                    unavailable: Some(TOO_OLD.into()),
-                    ..Rule::default()
-                };
+                *rule = Rule::unavailable(take(&mut rule.r#match), TOO_OLD);
             }
             // A rule that restricts nothing leaves its requests to the next one that matches.
             is_restricted || has_lost_restriction || !is_broader
@@ -169,6 +175,10 @@ fn lower_match(rule: &mut Rule, withheld: &mut Withheld) -> bool {
         .count();
     withheld.record("look-around in match.pathRegex", has_look_around)
         | withheld.record("match.headers.regex", regexes > 0)
+        | withheld.record(
+            "match.queryParams",
+            !take(&mut r#match.query_params).is_empty(),
+        )
         | withheld.record("match.cookies", !take(&mut r#match.cookies).is_empty())
 }
 
@@ -186,11 +196,21 @@ fn lower_rule(rule: &mut Rule, withheld: &mut Withheld) -> bool {
     withheld.record("errorPages", rule.error_pages.take().is_some());
     withheld.record("mirrors", !take(&mut rule.mirrors).is_empty());
     withheld.record("tracing", rule.tracing.take().is_some());
+    withheld.record("timeouts", rule.timeouts.take().is_some());
+    rule.source_index = None;
+    let edited_pools = rule
+        .pools
+        .iter_mut()
+        .filter_map(|it| it.header_rules.take());
+    let has_pool_headers = edited_pools.count() > 0;
     rule.satisfy = Satisfy::All;
     let limits = rule.limits.take();
     withheld.record("limits", limits.is_some());
     // Without its header rules, a client could set what the backend trusts, or read what it hides.
-    withheld.record("headerRules", rule.header_rules.take().is_some())
+    withheld.record(
+        "headerRules",
+        rule.header_rules.take().is_some() || has_pool_headers,
+    ) | withheld.record("unresolved", rule.unresolved.take().is_some())
         | withheld.record("denyClients", !take(&mut rule.deny_clients).is_empty())
         | withheld.record("basicAuth", rule.basic_auth.take().is_some())
         | withheld.record("externalAuth", rule.external_auth.take().is_some())
@@ -206,6 +226,16 @@ impl Lower for Pool {
             if withheld.record("hashOn.key", hash_on.key.is_some()) {
                 self.load_balancing = LoadBalancing::default();
             }
+        }
+        // The server name may be one that other workloads have too.
+        if level < ConfigLevel::SECOND
+            && let Some(tls) = &mut self.tls
+            && withheld.record(
+                "tls.subjectAltNames",
+                !take(&mut tls.subject_alt_names).is_empty(),
+            )
+        {
+            self.backends.clear();
         }
         if let Some(tls) = &mut self.tls
             && let Some(certificate) = &mut tls.client_certificate

@@ -26,6 +26,10 @@ pub struct Listener {
     /// asks for a host without a certificate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default_certificate: Option<String>,
+    /// Whether this is a port of a Gateway. It then takes only the routes that are a
+    /// [`GatewayPart`](super::GatewayPart), and is left out if its port cannot be bound.
+    #[serde(default, skip_serializing_if = "sparse::is_default")]
+    pub gateway: bool,
 }
 
 impl Listener {
@@ -33,8 +37,12 @@ impl Listener {
         BoundedDuration::seconds(75)
     }
 
-    /// Whether a route of this protocol can be attached to the listener.
-    pub fn takes(&self, route: RouteProtocol) -> bool {
+    /// Whether a route of this protocol can be attached to the listener. `is_of_gateway` says whether
+    /// the route is part of a Gateway.
+    pub fn takes(&self, route: RouteProtocol, is_of_gateway: bool) -> bool {
+        if self.gateway != is_of_gateway {
+            return false;
+        }
         match self.protocol {
             ListenerProtocol::Http | ListenerProtocol::Https => route != RouteProtocol::Tcp,
             ListenerProtocol::Tcp => route == RouteProtocol::Tcp,

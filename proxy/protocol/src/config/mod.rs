@@ -61,6 +61,8 @@ pub use self::tracing::{OtlpProtocol, RuleTracing, Tracing};
 use crate::units::{BoundedDuration, Count};
 
 pub const MAX_LISTENERS: usize = 64;
+/// The limit on the listeners that are ports of Gateways. They do not count as [`MAX_LISTENERS`].
+pub const MAX_GATEWAY_PORTS: usize = 1024;
 
 /// The version of this format. It changes only if an old file has to be migrated.
 pub type Version = Count<1, 1>;

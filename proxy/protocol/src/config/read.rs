@@ -3,7 +3,9 @@
 use serde_json::Value;
 use tracing::debug;
 
-use super::{Certificate, Config, Listener, MAX_LISTENERS, Pool, Route, Rule, check_host};
+use super::{
+    Certificate, Config, Listener, MAX_GATEWAY_PORTS, MAX_LISTENERS, Pool, Route, Rule, check_host,
+};
 use crate::decode::{FieldError, strict};
 
 impl Config {
@@ -45,11 +47,18 @@ impl Config {
         if let Some(tracing) = &self.tracing {
             tracing.check().map_err(|error| error.within("tracing"))?;
         }
-        let count = self.listeners.len();
+        let gateway_ports = self.listeners.iter().filter(|it| it.gateway).count();
+        let count = self.listeners.len() - gateway_ports;
         if !(1..=MAX_LISTENERS).contains(&count) {
             return Err(FieldError::new(
                 "listeners",
                 format!("must have 1 to {MAX_LISTENERS} entries, not {count}"),
+            ));
+        }
+        if gateway_ports > MAX_GATEWAY_PORTS {
+            return Err(FieldError::new(
+                "listeners",
+                format!("must have at most {MAX_GATEWAY_PORTS} Gateway ports, not {gateway_ports}"),
             ));
         }
         for (index, listener) in self.listeners.iter().enumerate() {
@@ -80,11 +89,9 @@ impl Config {
         has_pool: &dyn Fn(&str) -> bool,
     ) -> Result<(), FieldError> {
         for (index, name) in route.listeners.iter().enumerate() {
-            if !self
-                .listeners
-                .iter()
-                .any(|listener| listener.name == *name && listener.takes(route.protocol))
-            {
+            if !self.listeners.iter().any(|listener| {
+                listener.name == *name && listener.takes(route.protocol, route.gateway.is_some())
+            }) {
                 let reason = format!("there is no listener {name:?} that takes routes");
                 return Err(FieldError::new(format!("listeners[{index}]"), reason));
             }

@@ -9,7 +9,7 @@ use super::connecting::Connecting;
 use super::streaming::BodySource;
 use super::{Exchange, Phase, Step};
 use crate::budget::{Charge, OverBudget, Owner, Usage};
-use crate::exchange::{Client, NextStep};
+use crate::exchange::{Client, Failure, NextStep};
 use crate::net::socket::SOCKET_SIZE;
 use crate::upstream::pool::Outcome;
 
@@ -125,16 +125,24 @@ impl Exchange {
     }
 
     /// Gives up all that `phase` holds, and fails the request.
-    pub(super) fn shed(&mut self, phase: Phase, error: OverBudget, client: &mut Client) -> Step {
+    pub(super) fn interrupt(
+        &mut self,
+        phase: Phase,
+        failure: Failure,
+        client: &mut Client,
+    ) -> Step {
         self.phase = phase;
         if let Some(backend) = self.backend_mut() {
             backend.record_failure(Outcome::Unknown);
+            if matches!(failure, Failure::Deadline(..)) {
+                backend.check_connection();
+            }
         }
         self.phase = Phase::Flushing(NextStep::Close);
         self.upload.release_replay();
-        client.is_closing = true;
+        client.is_closing |= matches!(failure, Failure::OverBudget(_));
         // A request without a body leaves nothing unread, so its connection need not linger.
         self.upload.relay.is_read |= self.request.has_no_body();
-        self.fail(error.into(), client)
+        self.fail(failure, client)
     }
 }

@@ -97,7 +97,9 @@ impl Exchange {
                 .or_else(|| retry::hash_of(&self.variables(), pool)),
             // Without retries, no request may risk a connection that the backend is about to close.
             is_repeatable: is_repeatable && pool.retries.max.get() > 0,
+            // A pipeline has the pool's timeout.
             may_pipeline: is_repeatable
+                && self.rule_timeouts().is_none()
                 && self.upload.is_in_memory()
                 && self.request.upgrade().is_none(),
             ..LeaseOptions::default()
@@ -200,6 +202,7 @@ impl Exchange {
 
     /// Begins an attempt at the endpoint that the pool has granted.
     fn open(&mut self, grant: Grant, client: &mut Client) -> Result<Step, Failure> {
+        self.note_attempt();
         let pool = pool_of(&self.target);
         let backend = grant.target().address;
         self.record.backend = Some(backend);

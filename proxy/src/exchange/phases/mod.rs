@@ -14,6 +14,7 @@ mod awaiting_head;
 mod buffering;
 mod checking;
 mod connecting;
+mod deadlines;
 mod ending;
 mod moving;
 mod pacing;
@@ -43,7 +44,9 @@ use super::relay::BodyRelay;
 use super::retry::{self, Retries};
 use super::rules::{Peer, PolicyState, RuleTarget};
 use super::upload::Upload;
-use super::{Client, DisconnectWatch, ListenerConfig, LocalResponse, NextStep, ProgressTimeout};
+use super::{
+    Client, DisconnectWatch, Failure, ListenerConfig, LocalResponse, NextStep, ProgressTimeout,
+};
 use crate::budget::Charge;
 use crate::filter::FilterRun;
 use crate::os::timer::FOREVER;
@@ -161,7 +164,7 @@ impl Exchange {
             identity: None,
         };
         let source = config.source_of(&request, address, false);
-        let start = checking::start_routed(rule.apply(&mut request, source, peer, None));
+        let start = checking::start_routed(rule.apply(&mut request, source, peer, None, None));
         Some((
             Self::routed(request, config, source, start),
             rule.sends_proxy_protocol,
@@ -209,10 +212,10 @@ impl Exchange {
     pub fn poll(&mut self, cx: &mut Context, client: &mut Client) -> Poll<NextStep> {
         let mut phase = std::mem::replace(&mut self.phase, Phase::Flushing(NextStep::Close));
         self.shard = client.shard;
-        let mut over_budget = self.open_charge(&phase, client).err();
+        let mut interruption = self.open_charge(&phase, client).err().map(Failure::from);
         loop {
-            let step = match (phase, over_budget.take()) {
-                (phase, Some(error)) => self.shed(phase, error, client),
+            let step = match (phase, interruption.take()) {
+                (phase, Some(failure)) => self.interrupt(phase, failure, client),
                 (Phase::New(response), _) => self.start(response, client),
                 (Phase::Checking(check), _) => self.check(check, cx, client),
                 (Phase::Buffering(buffer), _) => self.buffer_body(buffer, cx, client),
@@ -228,10 +231,12 @@ impl Exchange {
                 }
                 Step::Wait(current) => {
                     self.phase = current;
-                    let Err(error) = self.update_charge(cx, client) else {
+                    let charged = self.update_charge(cx, client).map_err(Failure::from);
+                    let Err(failure) = charged.and_then(|()| self.poll_deadlines(cx, client))
+                    else {
                         return Poll::Pending;
                     };
-                    over_budget = Some(error);
+                    interruption = Some(failure);
                     phase = std::mem::replace(&mut self.phase, Phase::Flushing(NextStep::Close));
                 }
                 Step::Yield(next) => {

@@ -89,7 +89,7 @@ impl Exchange {
         if is_client_full || awaits_upload && !self.is_two_way() {
             return self.poll_client_timeout(cx, client);
         }
-        let limit = if backend.has_own_timeout() {
+        let limit = if backend.has_own_timeout() || self.rule_timeouts().is_some() {
             FOREVER
         } else {
             pool_of(&self.target).settings.timeouts.response.get()

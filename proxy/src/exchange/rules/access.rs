@@ -24,7 +24,6 @@ use crate::upstream::pool::Registry;
 pub struct Peer<'a> {
     pub address: IpAddr,
     pub is_tls: bool,
-    /// Set if the handshake has asked for a certificate.
     pub identity: Option<&'a ClientIdentity>,
 }
 

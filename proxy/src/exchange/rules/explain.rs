@@ -100,6 +100,7 @@ fn choose_listener<'a>(
             None => {
                 listener.egress.is_none()
                     && !listener.is_tcp
+                    && !listener.is_gateway()
                     && listener.tls.is_some() == url.is_https
             }
         })
@@ -109,10 +110,13 @@ fn choose_listener<'a>(
     }
     let names: Vec<_> = listeners
         .iter()
+        // The names of Gateways are their namespaces' own business.
+        .filter(|(_, listener)| !listener.is_gateway())
         .map(|(_, listener)| listener.name.as_str())
         .collect();
     let names = names.join(", ");
     Err(match name {
+        Some(name) if name.contains('/') => format!("there is no Gateway port {name}"),
         Some(name) => format!("there is no listener {name:?}, only {names}"),
         None => format!("no listener routes {scheme}: name one of {names}"),
     })

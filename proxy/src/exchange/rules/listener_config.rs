@@ -9,16 +9,18 @@ use rota_protocol::config::{
     self, Cidr, Config, HeaderBuffers, ListenerProtocol, ProxyProtocol, RouteProtocol, Tracing,
 };
 use rota_protocol::inspect::{Explanation, Matched, Outcome};
-use rustls::{DistinguishedName, ServerConfig};
+use rustls::ServerConfig;
 
 use super::Peer;
+use super::gateway::GatewayListeners;
 use super::route_set::ListenerTables;
 use super::rule::{Routed, Rule};
 use crate::exchange::{Failure, LocalResponse};
 use crate::ipc::BackendInfo;
-use crate::net::tls::Certificates;
+use crate::net::tls::{Certificates, HandshakeOptions};
+use crate::policy::client_certificate::CertificateCheck;
 use crate::policy::egress::Egress;
-use crate::routing::RouteTable;
+use crate::routing::{FallThrough, RouteTable};
 use crate::upstream::pool::{Pool, Registry};
 
 /// A request that has been through Rota this often is in a loop.
@@ -42,17 +44,19 @@ pub struct ListenerConfig {
     pub max_connections: u32,
     trusted_proxies: Vec<Cidr>,
     rules: RouteTable<Rule>,
+    /// Set for a port of a Gateway.
+    gateway: Option<GatewayListeners>,
     /// Set for a forward proxy, which has no rules.
     pub egress: Option<Arc<Egress>>,
 }
 
 /// What becomes of a TLS connection, by its server name.
 pub enum Handshake {
-    Plain,
-    /// The client is asked for a certificate from one of these CAs.
-    WithCertificate(Vec<DistinguishedName>),
+    Accept(HandshakeOptions),
     /// The connection goes to a backend as it is.
     Passthrough,
+    /// No listener of the Gateway takes the connection.
+    Refuse,
 }
 
 impl ListenerConfig {
@@ -87,6 +91,7 @@ impl ListenerConfig {
             max_connections: config.max_connections.get(),
             trusted_proxies: config.trusted_proxies.clone(),
             rules: RouteTable::default(),
+            gateway: None,
             egress,
         }
     }
@@ -94,6 +99,7 @@ impl ListenerConfig {
     /// Takes the listener's rules, and its certificates if it serves HTTPS.
     pub fn with_routes(mut self, tables: &ListenerTables, certificates: &Certificates) -> Self {
         self.rules = tables.rules.clone();
+        self.gateway = tables.listener.gateway.then(|| tables.gateway.clone());
         self.tls = (tables.listener.protocol == ListenerProtocol::Https)
             .then(|| certificates.server_config(tables.certificates.clone()));
         self
@@ -112,8 +118,10 @@ impl ListenerConfig {
 
     /// Finds the rule for `request`, and applies it.
     pub fn route(&self, request: &mut RequestHead, source: RequestSource, peer: Peer) -> Routed {
-        match self.find_rule(request) {
-            Ok(rule) => rule.apply(request, source, peer, self.tracing.as_deref()),
+        match self.find_rule(request, Some(peer)) {
+            Ok((rule, certificates)) => {
+                rule.apply(request, source, peer, certificates, self.tracing.as_deref())
+            }
             Err(failure) => Routed {
                 response: Some(failure.into()),
                 ..Routed::default()
@@ -121,14 +129,40 @@ impl ListenerConfig {
         }
     }
 
+    pub fn is_gateway(&self) -> bool {
+        self.gateway.is_some()
+    }
+
+    /// Whether this listener's connections stay if `next` has its port. Those of a Gateway must never
+    /// reach the routes of another.
+    pub fn continues_as(&self, next: &config::Listener) -> bool {
+        let is_same = self.is_gateway() == next.gateway
+            && self.name == next.name
+            && self.tls.is_some() == (next.protocol == ListenerProtocol::Https)
+            && self.is_tcp == (next.protocol == ListenerProtocol::Tcp);
+        is_same || !(self.is_gateway() || next.gateway)
+    }
+
     pub fn handshake_for(&self, server_name: Option<&str>) -> Handshake {
-        let Some(rule) = self.rules.find_for_connection(server_name) else {
-            return Handshake::Plain;
+        let rule = self.rules.find_for_connection(server_name);
+        let certificate_request = match (&self.gateway, rule) {
+            (None, rule) => rule
+                .and_then(Rule::certificate_check)
+                .map(|it| it.request(false)),
+            (Some(gateway), rule) => match gateway.for_server_name(server_name) {
+                Some(listener) if listener.protocol == RouteProtocol::Http || rule.is_some() => {
+                    listener.certificates.as_ref().map(|it| it.request(true))
+                }
+                _ => return Handshake::Refuse,
+            },
         };
-        rule.certificate_check()
-            .map_or(Handshake::Passthrough, |it| {
-                Handshake::WithCertificate(it.hints())
-            })
+        match rule.filter(|rule| rule.protocol != RouteProtocol::Http) {
+            Some(rule) if !rule.has_tls => Handshake::Passthrough,
+            stream => Handshake::Accept(HandshakeOptions {
+                certificate_request,
+                is_stream: stream.is_some(),
+            }),
+        }
     }
 
     /// Returns the rule of a TLS or TCP route for a connection that is passed on whole.
@@ -170,11 +204,16 @@ impl ListenerConfig {
             let destination = egress.dry_run(source.client, request)?.to_string();
             return Ok((None, Outcome::Egress { destination }));
         }
-        let (matched, outcome) = self.find_rule(request)?.explain(request, source);
+        let (matched, outcome) = self.find_rule(request, None)?.0.explain(request, source);
         Ok((Some(matched), outcome))
     }
 
-    fn find_rule(&self, request: &mut RequestHead) -> Result<&Rule, Failure> {
+    /// Also returns the check of client certificates that a Gateway's listener has.
+    fn find_rule(
+        &self,
+        request: &mut RequestHead,
+        peer: Option<Peer>,
+    ) -> Result<(&Rule, Option<&CertificateCheck>), Failure> {
         if request.is_connect() {
             return Err(Failure::BadHead(HeadError::Unsupported(
                 "CONNECT on a listener that is no forward proxy",
@@ -183,7 +222,12 @@ impl ListenerConfig {
         if request.rota_hops() >= MAX_HOPS {
             return Err(Failure::Loop(request.rota_hops()));
         }
-        Ok(self.rules.find(request)?)
+        let Some(gateway) = &self.gateway else {
+            return Ok((self.rules.find(request, FallThrough::Never)?, None));
+        };
+        let listener = gateway.for_request(request.authority(), peer)?;
+        let rule = self.rules.find(request, listener.fall_through)?;
+        Ok((rule, listener.certificates.as_deref()))
     }
 }
 

@@ -1,7 +1,9 @@
 //! A listener's rules, compiled from the config, and what they make of a request's head.
 
 mod access;
+mod action;
 mod explain;
+mod gateway;
 mod listener_config;
 mod policies;
 mod rewrite;

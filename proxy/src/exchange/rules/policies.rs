@@ -9,7 +9,9 @@ use rota_protocol::config::{self, Bandwidth, Limits};
 use rota_protocol::decode::strict;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
+use crate::os::moment::Moment;
 use crate::policy::limits::Slot;
 use crate::policy::response_rewrite::Rewriter;
 use crate::policy::trace::Span;
@@ -38,6 +40,7 @@ impl Policies {
                     ..Limits::default()
                 })
             }),
+            timeouts: rule.timeouts.clone().filter(|it| !it.is_empty()),
             cors: rule.cors.clone(),
             affinity: rule.affinity.clone(),
             header_rules: rule
@@ -90,6 +93,8 @@ pub struct PolicyState {
     pub cookies: Vec<Vec<u8>>,
     pub always_sets_cookies: bool,
     pub has_mirrored: bool,
+    /// When the latest attempt began, if the rule has timeouts.
+    pub attempt_began: Option<Instant>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,6 +105,7 @@ pub struct PolicySnapshot {
     cookies: Vec<Bytes>,
     always_sets_cookies: bool,
     has_mirrored: bool,
+    attempt_began: Option<Moment>,
 }
 
 impl PolicyState {
@@ -114,6 +120,7 @@ impl PolicyState {
                 .collect(),
             always_sets_cookies: self.always_sets_cookies,
             has_mirrored: self.has_mirrored,
+            attempt_began: self.attempt_began.map(Moment::from),
         }
     }
 
@@ -124,6 +131,7 @@ impl PolicyState {
             cookies: snapshot.cookies.into_iter().map(Vec::from).collect(),
             always_sets_cookies: snapshot.always_sets_cookies,
             has_mirrored: snapshot.has_mirrored,
+            attempt_began: snapshot.attempt_began.map(Instant::from),
         })
     }
 }

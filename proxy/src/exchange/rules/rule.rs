@@ -1,27 +1,25 @@
 //! One rule: it checks and rewrites a request for a pool, or responds to it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use http::StatusCode;
 use rota_http::{Framing, HeadError, RequestHead, RequestSource};
 use rota_protocol::config::{self, ProxyHeaders, RouteProtocol, Tracing};
-use rota_protocol::inspect::{Matched, Outcome, PoolShare};
+use rota_protocol::inspect::{Matched, Outcome};
 use tracing::{debug, warn};
 
 use super::access::{Access, Authorization, Peer};
+use super::action::{Action, Share};
 use super::policies::{Policies, PolicyState};
-use super::rewrite::Rewrite;
 use super::target::{RuleOptions, RuleTarget};
 use crate::exchange::{Failure, LocalResponse};
 use crate::filter::Chain;
 use crate::policy::client_certificate::CertificateCheck;
-use crate::policy::{affinity, cors, limits, trace};
+use crate::policy::{cors, limits, trace};
 use crate::routing::RedirectUrl;
 use crate::telemetry::metrics::{Responder, RouteMetrics};
 use crate::upstream::pool::Registry;
-use crate::upstream::round_robin::WeightedRoundRobin;
 
 #[derive(Clone)]
 pub struct Rule {
@@ -30,6 +28,8 @@ pub struct Rule {
     index: u32,
     pub protocol: RouteProtocol,
     pub sends_proxy_protocol: bool,
+    /// Whether the route has `tls`. A TLS route then gets its connections decrypted.
+    pub has_tls: bool,
     needs_https: bool,
     proxy_headers: ProxyHeaders,
     options: RuleOptions,
@@ -39,18 +39,6 @@ pub struct Rule {
     filters: Option<Chain>,
     /// The target of redirects and refusals. It is made on first use, since most rules have none.
     local_target: OnceLock<Arc<RuleTarget>>,
-}
-
-#[derive(Clone)]
-enum Action {
-    Forward {
-        targets: WeightedRoundRobin<Arc<RuleTarget>>,
-        turn: Arc<AtomicU64>,
-        rewrite: Option<Arc<Rewrite>>,
-    },
-    Redirect(StatusCode, Box<RedirectUrl>),
-    Respond(StatusCode, Bytes, Arc<RuleTarget>),
-    Unavailable(Box<str>),
 }
 
 /// What routing has made of a request.
@@ -99,10 +87,12 @@ impl Rule {
         };
         Self {
             route: metrics.clone(),
-            index: index as u32,
+            index: rule.source_index.unwrap_or(index as u32),
             protocol: route.protocol,
             sends_proxy_protocol: route.send_proxy_protocol,
-            needs_https: route.tls.as_ref().is_some_and(|tls| tls.redirect),
+            has_tls: route.tls.is_some(),
+            needs_https: route.protocol == RouteProtocol::Http
+                && route.tls.as_ref().is_some_and(|tls| tls.redirect),
             proxy_headers: rule.proxy_headers,
             options,
             access: Access::of(rule, certificates, pools),
@@ -113,15 +103,17 @@ impl Rule {
         }
     }
 
-    pub fn certificate_check(&self) -> Option<&CertificateCheck> {
-        self.access.as_ref()?.certificates.as_deref()
+    pub fn certificate_check(&self) -> Option<&Arc<CertificateCheck>> {
+        self.access.as_ref()?.certificates.as_ref()
     }
 
+    /// `certificates` is the check that a Gateway's listener has.
     pub fn apply(
         &self,
         request: &mut RequestHead,
         source: RequestSource,
         peer: Peer,
+        certificates: Option<&CertificateCheck>,
         tracing: Option<&Tracing>,
     ) -> Routed {
         let route = &*self.route.name;
@@ -146,7 +138,7 @@ impl Rule {
                 })
             });
         }
-        if let Err(response) = self.decide(request, source, Some(peer), &mut routed) {
+        if let Err(response) = self.decide(request, source, Some(peer), certificates, &mut routed) {
             routed.response = Some(response);
         }
         routed
@@ -174,11 +166,11 @@ impl Rule {
     pub fn explain(&self, request: &mut RequestHead, source: RequestSource) -> (Matched, Outcome) {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let mut routed = Routed::default();
-        let refusal = self.decide(request, source, None, &mut routed).err();
+        let refusal = self.decide(request, source, None, None, &mut routed).err();
         let outcome = match refusal.or(routed.response) {
             Some(response) => response.describe(),
             None => Outcome::Forward {
-                pools: self.pool_shares(),
+                pools: self.action.pool_shares(),
                 host: text(request.fields.value("host").unwrap_or(request.authority())),
                 target: text(request.target()),
             },
@@ -192,23 +184,6 @@ impl Rule {
         )
     }
 
-    fn pool_shares(&self) -> Vec<PoolShare> {
-        let Action::Forward { targets, .. } = &self.action else {
-            return Vec::new();
-        };
-        targets
-            .shares()
-            .filter_map(|(target, share)| {
-                let pool = target.pool.as_ref()?;
-                Some(PoolShare {
-                    name: pool.name().into(),
-                    share,
-                    endpoints: pool.usable_targets().len() as u32,
-                })
-            })
-            .collect()
-    }
-
     /// Runs the checks and then the action. An error is a redirect or a refusal that needs no
     /// authentication. Without a `peer`, this is a dry run that counts nothing.
     fn decide(
@@ -216,17 +191,26 @@ impl Rule {
         request: &mut RequestHead,
         source: RequestSource,
         peer: Option<Peer>,
+        certificates: Option<&CertificateCheck>,
         routed: &mut Routed,
     ) -> Result<(), Box<LocalResponse>> {
         // The forwarded headers are set before any refusal, since the request for an error page
         // copies them.
         let has_policies = self.access.is_some() || self.policies.is_some();
-        if has_policies || matches!(self.action, Action::Forward { .. }) {
+        if has_policies || matches!(self.action, Action::Forward(_)) {
             let random = fastrand::u128(..);
             match self.proxy_headers {
                 ProxyHeaders::Standard => source.set_standard_headers(request, random),
                 ProxyHeaders::IngressNginx => source.set_ingress_nginx_headers(request, random),
             }
+        }
+        if let Some((check, peer)) = certificates.zip(peer) {
+            // The CAs may have changed since the handshake. Only a new connection can then help.
+            let headers = check.check_identity(peer.identity).map_err(|error| {
+                request.keep_alive = false;
+                Failure::from(error)
+            })?;
+            headers.set(&mut request.fields);
         }
         self.check(request, source)?;
         if let Action::Unavailable(reason) = &self.action {
@@ -245,17 +229,24 @@ impl Rule {
                 routed.response =
                     Some(LocalResponse::new(*status, body.clone()).into_rule_action());
             }
-            Action::Forward {
-                targets,
-                turn,
-                rewrite,
-            } => {
-                let next_turn = || turn.fetch_add(peer.is_some().into(), Ordering::Relaxed);
-                let Some(target) = self
-                    .sticky_target(targets, request)
-                    .or_else(|| targets.pick(next_turn))
-                else {
-                    return Err(self.unavailable("every pool of the rule has a weight of 0"));
+            Action::Forward(shares) => {
+                let affinity = self
+                    .policies
+                    .as_ref()
+                    .and_then(|it| it.rule.affinity.as_ref());
+                let sticky = affinity
+                    .filter(|it| it.keep_pool)
+                    .and_then(|it| shares.sticky(it, request));
+                let (target, rewrite) = match sticky.or_else(|| shares.pick(peer.is_none())) {
+                    Some(Share::Pool(target, rewrite)) => (target, rewrite),
+                    Some(Share::Unresolved(reason)) => {
+                        let route = self.route.name.clone();
+                        let reason = reason.as_str().into();
+                        return Err(Failure::Unresolved { route, reason }.into());
+                    }
+                    None => {
+                        return Err(self.unavailable("every pool of the rule has a weight of 0"));
+                    }
                 };
                 count_hop(request)?;
                 match (rewrite, &mut routed.authorization) {
@@ -300,29 +291,6 @@ impl Rule {
         Ok(())
     }
 
-    /// Returns the pool that the request's affinity cookie is for, if that still has a weight.
-    fn sticky_target<'a>(
-        &self,
-        targets: &'a WeightedRoundRobin<Arc<RuleTarget>>,
-        request: &RequestHead,
-    ) -> Option<&'a Arc<RuleTarget>> {
-        let settings = self
-            .policies
-            .as_ref()?
-            .rule
-            .affinity
-            .as_ref()
-            .filter(|it| it.keep_pool)?;
-        let cookie = affinity::Cookie::of(settings, request)?;
-        let mut all = targets.shares().map(|(target, _)| target);
-        all.find(|target| {
-            target
-                .pool
-                .as_ref()
-                .is_some_and(|pool| cookie.is_for(pool.name()))
-        })
-    }
-
     /// Checks the client's address, its scheme, and the size of its body.
     fn check(
         &self,
@@ -359,46 +327,6 @@ impl Rule {
             reason: reason.into(),
         }
         .into()
-    }
-}
-
-impl Action {
-    fn new(
-        rule: &config::Rule,
-        pools: &Registry,
-        target: impl Fn(Responder) -> RuleTarget,
-    ) -> Self {
-        let status = |code: u32| StatusCode::from_u16(code as u16).unwrap_or_default();
-        if let Some(reason) = &rule.unavailable {
-            return Self::Unavailable(reason.as_str().into());
-        }
-        if let Some(redirect) = &rule.redirect {
-            let url = RedirectUrl::new(redirect, &rule.r#match);
-            return Self::Redirect(status(redirect.status.get()), Box::new(url));
-        }
-        if let Some(respond) = &rule.respond {
-            let target = Arc::new(target(Responder::Config));
-            return Self::Respond(
-                status(respond.status.get()),
-                respond.body.clone().into(),
-                target,
-            );
-        }
-        let weighted = rule.pools.iter().filter_map(|reference| {
-            let pool = Some(pools.get(&reference.name)?.clone());
-            let target = target(Responder::Pool(reference.name.as_str().into()));
-            Some((
-                Arc::new(RuleTarget { pool, ..target }),
-                reference.weight.get(),
-            ))
-        });
-        Self::Forward {
-            targets: WeightedRoundRobin::new(weighted),
-            // Every change of a route rebuilds its rules. From a fixed start, the first pool would
-            // get the first request each time.
-            turn: Arc::new(AtomicU64::new(fastrand::u64(..u64::MAX / 2))),
-            rewrite: Rewrite::of(rule),
-        }
     }
 }
 

@@ -8,7 +8,9 @@ use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 use tracing::debug;
 
 use super::backend_errors::is_webpki_error;
@@ -50,6 +52,8 @@ struct Verifier {
     standard: Arc<WebPkiServerVerifier>,
     /// The pool's CA certificates. Empty if the pool trusts the public CAs.
     ca_certificates: Vec<CertificateDer<'static>>,
+    /// If there are any, the certificate needs one of them instead of the server name.
+    subject_alt_names: Vec<String>,
     /// Skips the check of the handshake's signature too. That would prove only that the backend has
     /// the key of a certificate that anyone could have made, and rustls cannot check it for X.509
     /// version 1 or for a small key.
@@ -71,8 +75,30 @@ impl Verifier {
         Ok(Self {
             standard,
             ca_certificates,
+            subject_alt_names: settings.subject_alt_names.clone(),
             skip_verify: settings.insecure_skip_verify,
         })
+    }
+
+    fn verify_name(&self, leaf: &CertificateDer, name: &ServerName) -> Result<(), Error> {
+        let parsed = ParsedCertificate::try_from(leaf)?;
+        if self.subject_alt_names.is_empty() {
+            return verify_server_name(&parsed, name);
+        }
+        let names =
+            webpki::EndEntityCert::try_from(leaf).map_err(|_| CertificateError::BadEncoding)?;
+        let is_present = |wanted: &String| match wanted.strip_prefix('*') {
+            _ if BackendTls::is_uri(wanted) => names.valid_uri_names().any(|uri| uri == wanted),
+            Some(suffix) => names
+                .valid_dns_names()
+                .any(|it| it.to_ascii_lowercase().ends_with(suffix)),
+            None => ServerName::try_from(wanted.as_str())
+                .is_ok_and(|wanted| verify_server_name(&parsed, &wanted).is_ok()),
+        };
+        if self.subject_alt_names.iter().any(is_present) {
+            return Ok(());
+        }
+        Err(CertificateError::NotValidForName.into())
     }
 }
 
@@ -88,22 +114,26 @@ impl ServerCertVerifier for Verifier {
         if self.skip_verify {
             return Ok(ServerCertVerified::assertion());
         }
-        let result = self
+        // webpki checks the validity period first, then the CA flag and the chain, and the name last.
+        match self
             .standard
-            .verify_server_cert(leaf, intermediates, name, ocsp, now);
-        if let Err(error) = &result
-            && is_webpki_error(error, webpki::Error::CaUsedAsEndEntity)
-            && self.ca_certificates.iter().any(|ca| ca == leaf)
+            .verify_server_cert(leaf, intermediates, name, ocsp, now)
         {
-            // webpki checks the validity period before the CA flag, so only the name is left.
-            verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
-            debug!(
-                ?name,
-                "accepting a backend certificate that is the pool's CA"
-            );
-            return Ok(ServerCertVerified::assertion());
+            Ok(verified) if self.subject_alt_names.is_empty() => return Ok(verified),
+            Ok(_)
+            | Err(Error::InvalidCertificate(
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+            )) => {}
+            Err(error)
+                if is_webpki_error(&error, webpki::Error::CaUsedAsEndEntity)
+                    && self.ca_certificates.iter().any(|ca| ca == leaf) =>
+            {
+                debug!(?name, "a backend's certificate is the pool's CA");
+            }
+            Err(error) => return Err(error),
         }
-        result
+        self.verify_name(leaf, name)?;
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

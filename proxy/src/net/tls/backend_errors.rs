@@ -50,7 +50,7 @@ fn advice_for(error: &Error) -> Option<&'static str> {
             "name its authority in the pool's tls.caRef"
         }
         Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
-            "see the pool's tls.serverName"
+            "see the pool's tls.serverName or tls.subjectAltNames"
         }
         Error::AlertReceived(CertificateRequired | UnknownCA) => {
             "see the pool's tls.clientCertificateRef"

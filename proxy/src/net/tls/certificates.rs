@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rota_protocol::config::Certificate;
+use rustls::ServerConfig;
 use rustls::client::verify_server_name;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
@@ -11,10 +12,9 @@ use rustls::server::{
     ClientHello, NoServerSessionStorage, ParsedCertificate, ProducesTickets, ResolvesServerCert,
 };
 use rustls::sign::CertifiedKey;
-use rustls::{DistinguishedName, ServerConfig};
 use tracing::{debug, info, warn};
 
-use super::clients::KeyOwner;
+use super::clients::CertificateRequest;
 use super::key_exchange;
 use super::tickets::Ticketer;
 use crate::ipc::TicketKey;
@@ -91,11 +91,8 @@ impl Certificates {
     /// Builds the config of an HTTPS listener that serves the certificates of `table`.
     pub fn server_config(&self, table: SniTable<CertifiedKey>) -> Arc<ServerConfig> {
         let resolver = Arc::new(SniResolver(table));
-        build_config(
-            &key_exchange::FAST,
-            resolver,
-            Clients::Anonymous(self.ticketer.clone()),
-        )
+        let clients = Clients::Anonymous(self.ticketer.clone());
+        Arc::new(build_config(&key_exchange::FAST, resolver, clients))
     }
 
     /// Returns `None` unless `name` is that of a valid certificate.
@@ -104,12 +101,20 @@ impl Certificates {
     }
 }
 
-/// Returns the listener's config, or a copy for a client that needs all key exchange groups, or
-/// that is to be asked for a certificate from one of the CAs in `hints`.
+/// How one client's handshake differs from the usual one of its listener.
+#[derive(Default)]
+pub struct HandshakeOptions {
+    pub certificate_request: Option<CertificateRequest>,
+    /// Whether the plaintext goes to a backend as it is, so that the proxy agrees to no protocol.
+    pub is_stream: bool,
+}
+
+/// Returns the listener's config, or a copy for a client that has `options` or needs all key
+/// exchange groups.
 pub fn config_for_client(
     hello: &ClientHello,
     listener: Arc<ServerConfig>,
-    hints: Option<Vec<DistinguishedName>>,
+    options: HandshakeOptions,
 ) -> Arc<ServerConfig> {
     let groups = hello.named_groups();
     let provider = if groups.is_some_and(key_exchange::needs_slow_group) {
@@ -118,35 +123,39 @@ pub fn config_for_client(
             "enabling the slow key exchange groups for a client"
         );
         &key_exchange::ALL
-    } else if hints.is_some() {
+    } else if options.certificate_request.is_some() || options.is_stream {
         &key_exchange::FAST
     } else {
         return listener;
     };
-    let clients = hints.map_or_else(
+    let clients = options.certificate_request.map_or_else(
         || Clients::Anonymous(listener.ticketer.clone()),
         Clients::Asked,
     );
-    build_config(provider, listener.cert_resolver.clone(), clients)
+    let mut config = build_config(provider, listener.cert_resolver.clone(), clients);
+    if options.is_stream {
+        config.alpn_protocols.clear();
+    }
+    Arc::new(config)
 }
 
 enum Clients {
     Anonymous(Arc<dyn ProducesTickets>),
     /// Such a handshake is never resumed, so each connection proves that it has the key.
-    Asked(Vec<DistinguishedName>),
+    Asked(CertificateRequest),
 }
 
 fn build_config(
     provider: &Arc<CryptoProvider>,
     resolver: Arc<dyn ResolvesServerCert>,
     clients: Clients,
-) -> Arc<ServerConfig> {
+) -> ServerConfig {
     let builder = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
         .expect("the provider has ciphers for TLS 1.2 and 1.3");
     let mut config = match clients {
-        Clients::Asked(hints) => builder
-            .with_client_cert_verifier(KeyOwner::new(hints))
+        Clients::Asked(request) => builder
+            .with_client_cert_verifier(Arc::new(request))
             .with_cert_resolver(resolver),
         Clients::Anonymous(ticketer) => {
             let mut config = builder.with_no_client_auth().with_cert_resolver(resolver);
@@ -158,7 +167,7 @@ fn build_config(
     // Sessions are stored only in tickets, so that any worker can resume them.
     config.session_storage = Arc::new(NoServerSessionStorage {});
     rota_tls::configure_server(&mut config);
-    Arc::new(config)
+    config
 }
 
 /// Lets rustls choose a certificate from a listener's [`SniTable`].
@@ -168,7 +177,9 @@ struct SniResolver(SniTable<CertifiedKey>);
 impl ResolvesServerCert for SniResolver {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name();
-        let key = self.0.find(name, is_valid_for);
+        let key = self.0.find(name, |key, name| {
+            key.key.choose_scheme(hello.signature_schemes()).is_some() && is_valid_for(key, name)
+        });
         if key.is_none() {
             info!(
                 name,

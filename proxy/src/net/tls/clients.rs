@@ -1,6 +1,7 @@
-//! Asks a client for its certificate. The handshake accepts any certificate whose key the client
-//! has, and `policy` then decides for each request whether it is trusted.
+//! Asks a client for its certificate. The handshake proves that the client has the certificate's
+//! key, and `policy` then decides for each request whether it is trusted.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,13 +12,16 @@ use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, SignatureScheme,
+};
 use serde::{Deserialize, Serialize};
 
 /// A handshake message has at most 64 KiB, so a larger list of CAs is not sent.
 const MAX_HINTS_SIZE: usize = 32 << 10;
 
-/// What a client has presented in a handshake that asked for a certificate.
+/// What a client has presented in a handshake that asked for a certificate, or in any handshake
+/// with a Gateway.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ClientIdentity {
@@ -49,33 +53,58 @@ impl ClientIdentity {
     }
 }
 
-#[derive(Debug)]
-pub(super) struct KeyOwner(Vec<DistinguishedName>);
+/// Decides in the handshake whether a client's certificate is trusted.
+pub trait Trust: Send + Sync {
+    fn verify(
+        &self,
+        leaf: &CertificateDer,
+        intermediates: &[CertificateDer],
+    ) -> Result<(), webpki::Error>;
+}
 
-impl KeyOwner {
-    pub fn new(mut hints: Vec<DistinguishedName>) -> Arc<Self> {
+/// How a handshake asks for a certificate.
+pub struct CertificateRequest {
+    /// The names of the CAs, by which a client chooses its certificate.
+    hints: Vec<DistinguishedName>,
+    /// If set, the handshake fails without a trusted certificate. Otherwise any passes, and so does
+    /// a client without one.
+    required: Option<Arc<dyn Trust>>,
+}
+
+impl CertificateRequest {
+    pub fn new(mut hints: Vec<DistinguishedName>, required: Option<Arc<dyn Trust>>) -> Self {
         if hints.iter().map(|name| name.as_ref().len()).sum::<usize>() > MAX_HINTS_SIZE {
             hints.clear();
         }
-        Arc::new(Self(hints))
+        Self { hints, required }
     }
 }
 
-impl ClientCertVerifier for KeyOwner {
+impl fmt::Debug for CertificateRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.hints.fmt(f)
+    }
+}
+
+impl ClientCertVerifier for CertificateRequest {
     fn client_auth_mandatory(&self) -> bool {
-        false
+        self.required.is_some()
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &self.0
+        &self.hints
     }
 
     fn verify_client_cert(
         &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
+        leaf: &CertificateDer,
+        intermediates: &[CertificateDer],
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
+        if let Some(trust) = &self.required {
+            let result = trust.verify(leaf, intermediates);
+            result.map_err(|error| CertificateError::Other(OtherError(Arc::new(error))))?;
+        }
         Ok(ClientCertVerified::assertion())
     }
 

@@ -9,6 +9,6 @@ mod tickets;
 
 pub use self::backend::client_config;
 pub use self::backend_errors::{ClosedDuringHandshake, explain_error};
-pub use self::certificates::{Certificates, config_for_client};
-pub use self::clients::{ClientIdentity, Verified};
+pub use self::certificates::{Certificates, HandshakeOptions, config_for_client};
+pub use self::clients::{CertificateRequest, ClientIdentity, Trust, Verified};
 pub use self::tickets::TicketKeys;

@@ -125,10 +125,6 @@ impl ConfigStore {
         &self.current.settings
     }
 
-    pub fn ports(&self) -> Vec<u16> {
-        self.current.ports()
-    }
-
     /// Returns when each certificate expires, in seconds since 1970.
     pub fn certificate_expiries(&self) -> &BTreeMap<String, u64> {
         &self.current.certificate_expiries

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 use rota_protocol::config::{
-    Backend, Certificate, Config, ConfigPatch, Document, Host, MAX_WORKERS, Pool,
+    Backend, Certificate, Config, ConfigPatch, Document, Host, Listener, MAX_WORKERS, Pool,
 };
 use rota_protocol::control::PublishedConfig;
 use tracing::debug;
@@ -56,10 +56,8 @@ impl ParsedConfig {
         expiries
     }
 
-    /// Returns the ports of the listeners.
-    pub fn ports(&self) -> Vec<u16> {
-        let listeners = self.settings.listeners.iter();
-        listeners.map(|listener| listener.port.into()).collect()
+    pub fn listeners(&self) -> &[Listener] {
+        &self.settings.listeners
     }
 
     /// Applies a patch to the text and to the parsed parts. The result is as for [`patch_text`].

@@ -8,7 +8,7 @@ use rota_protocol::control::PublishedConfig;
 use tracing::{debug, error};
 
 use super::table::ProcessTable;
-use crate::ipc::{Discovered, Packet, ToWorker};
+use crate::ipc::{Discovered, MAX_DESCRIPTORS, Packet, ToWorker};
 use crate::supervisor::config::ConfigStore;
 use crate::supervisor::discovery::Discovery;
 use crate::supervisor::sockets::Sockets;
@@ -29,14 +29,22 @@ impl<'a> FullConfig<'a> {
         }
     }
 
-    pub(super) fn packet(&self) -> io::Result<Packet> {
-        let (ports, listeners) = self.sockets.listeners().unzip();
+    /// Returns the config's message, after any with the sockets that it has no room for.
+    pub(super) fn packets(&self) -> io::Result<Vec<Packet>> {
+        let listeners = Vec::from_iter(self.sockets.listeners());
+        let mut batches = listeners
+            .chunks(MAX_DESCRIPTORS - 1)
+            .map(|batch| batch.iter().cloned().unzip());
+        let (ports, sockets) = batches.next().unwrap_or_default();
         let message = ToWorker::Configure {
             published: Cow::Borrowed(self.published),
             discovered: Cow::Borrowed(self.discovered),
             ports,
         };
-        Packet::new(&message, listeners)
+        batches
+            .map(|(ports, sockets)| Packet::new(&ToWorker::Sockets(ports), sockets))
+            .chain([Packet::new(&message, sockets)])
+            .collect()
     }
 
     pub(super) fn broadcast(&self, processes: &mut ProcessTable) -> io::Result<()> {
@@ -44,7 +52,7 @@ impl<'a> FullConfig<'a> {
             revision = self.published.revision,
             "sending the workers the whole config"
         );
-        processes.broadcast_config(&self.packet()?);
+        processes.broadcast_config(&self.packets()?);
         Ok(())
     }
 
@@ -56,8 +64,8 @@ impl<'a> FullConfig<'a> {
             }
             let pid = process.info.pid;
             debug!(pid, "a worker has caught up, and gets the whole config");
-            match self.packet() {
-                Ok(packet) => process.send_config(&packet),
+            match self.packets() {
+                Ok(packets) => process.send_config(&packets),
                 Err(cause) => {
                     error!(
                         pid,
@@ -95,7 +103,7 @@ impl PatchMessage {
         if has_refusal && !self.is_endpoints_only {
             return config.broadcast(processes);
         }
-        processes.broadcast_config(&self.packet);
+        processes.broadcast_config(std::slice::from_ref(&self.packet));
         Ok(())
     }
 }
@@ -103,7 +111,7 @@ impl PatchMessage {
 /// Sends the workers new results of DNS lookups or health checks.
 pub fn broadcast_results(message: &ToWorker, processes: &mut ProcessTable) {
     match Packet::new(message, Vec::new()) {
-        Ok(packet) => processes.broadcast_config(&packet),
+        Ok(packet) => processes.broadcast_config(&[packet]),
         Err(cause) => error!("cannot tell the workers of a change in DNS or health: {cause}"),
     }
 }

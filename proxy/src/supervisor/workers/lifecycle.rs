@@ -81,14 +81,14 @@ impl Workers {
     ) -> io::Result<()> {
         let _purge = EagerPurge::begin();
         let cpus = self.cpus.reserve(slot, &self.slots);
-        let config = config.packet()?;
+        let config = config.packets()?;
         let counters_index = self.processes.free_counters_index()?;
         let mut process = self
             .launcher
             .launch(slot, spec, counters_index, &cpus, releases)?;
         self.idle_transfer
             .send_to_new_worker(slot, &self.slots, &mut process);
-        process.send(config);
+        config.into_iter().for_each(|packet| process.send(packet));
         let pid = process.info.pid;
         let release = spec.release.short();
         info!(slot, pid, %release, threads = spec.threads, "started a worker");

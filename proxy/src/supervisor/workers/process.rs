@@ -88,9 +88,12 @@ impl Process {
     }
 
     /// Queues a config or a change to it, unless the worker has too many of those left to read.
-    pub(super) fn send_config(&mut self, message: &Packet) {
-        if self.responsiveness.admit(watchdog::weight(message)) {
-            self.send(message.clone());
+    pub(super) fn send_config(&mut self, packets: &[Packet]) {
+        if self
+            .responsiveness
+            .admit(packets.last().map_or(0, watchdog::weight))
+        {
+            self.outbox.extend(packets.iter().cloned());
         } else {
             debug!(
                 pid = self.info.pid,

@@ -88,9 +88,9 @@ impl ProcessTable {
     }
 
     /// Sends a config, or a change to it, to every worker that keeps up.
-    pub fn broadcast_config(&mut self, message: &Packet) {
+    pub fn broadcast_config(&mut self, packets: &[Packet]) {
         for process in self.iter_mut() {
-            process.send_config(message);
+            process.send_config(packets);
         }
     }
 

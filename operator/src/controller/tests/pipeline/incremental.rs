@@ -28,6 +28,7 @@ fn as_stored(store: &Store, before: &Output) -> Store {
     copy.core = store.core.clone();
     copy.native = store.native.clone();
     copy.ingress = store.ingress.clone();
+    copy.gateway = store.gateway.clone();
     copy.native.routes = store.native.routes.iter().map(with_status).collect();
     copy
 }
@@ -37,6 +38,7 @@ fn describe_reports(output: &Output) -> BTreeMap<(Kind, Key), String> {
         routes,
         pools,
         ingresses,
+        ..
     } = &output.reports;
     let routes = routes.iter().map(|(key, entry)| {
         (

@@ -189,8 +189,7 @@ impl Reader<'_> {
                 };
                 let namespace = self.namespace.to_owned();
                 self.policies.clients = Some(Arc::new(ClientAuth {
-                    namespace,
-                    ca,
+                    cas: vec![(namespace, ca)],
                     settings,
                 }));
             }

@@ -161,7 +161,7 @@ impl Annotations {
         let secrets = [
             self.backend.tls.secret.as_ref(),
             policies.and_then(|it| Some(&it.users.as_ref()?.name)),
-            policies.and_then(|it| Some(&it.clients.as_ref()?.ca.name)),
+            policies.and_then(|it| Some(&it.clients.as_ref()?.cas.first()?.1.name)),
         ];
         let maps = policies
             .into_iter()

@@ -94,6 +94,7 @@ impl Reader<'_> {
                 "Host",
                 host.as_deref().map_or(url.host_header(), Into::into),
             )],
+            fraction: None,
             skip_body: self.optional("mirror-request-body", values::on_or_off) == Some(false),
         }];
         self.policies.mirror_url = Some(url);

@@ -1,7 +1,8 @@
 //! The annotations for limits, CORS and affinity.
 
 use rota_protocol::config::{
-    Affinity, AffinityMode, Bandwidth, Concurrency, Cors, Limits, Period, RequestRate, SameSite,
+    Affinity, AffinityMode, Bandwidth, Concurrency, Cors, CorsMode, Limits, Period, RequestRate,
+    SameSite,
 };
 use rota_protocol::units::Count;
 
@@ -106,6 +107,7 @@ impl Reader<'_> {
             expose_headers: names("cors-expose-headers", ""),
             allow_credentials: self.optional("cors-allow-credentials", values::boolean)
                 != Some(false),
+            mode: CorsMode::IngressNginx,
             max_age_seconds: self
                 .optional("cors-max-age", values::age)
                 .or(Some(Count::new(DEFAULT_CORS_MAX_AGE))),

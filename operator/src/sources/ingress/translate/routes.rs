@@ -39,6 +39,7 @@ impl Translator<'_> {
                 .filter_map(|(index, _)| Some((index, secret?.clone())))
                 .collect(),
             rules,
+            gateway: None,
             regex_stand_ins: Box::default(),
             backend_kind: "UpstreamPool",
             status_lists_hosts: false,

@@ -7,7 +7,8 @@ use crate::config::sparse;
 use crate::decode::FieldError;
 use crate::units::Count;
 
-const ORIGIN: &str = r"^(\*|null|[a-zA-Z][-+.a-zA-Z0-9]*://(\*\.)?[-._:\[\]a-zA-Z0-9]+)$";
+const ORIGIN: &str =
+    r"^(\*|null|[a-zA-Z][-+.a-zA-Z0-9]*://((\*\.)?[-._:\[\]a-zA-Z0-9]+|\*(:[0-9]+)?))$";
 
 /// Lets pages of other origins call the rule. The proxy responds to their OPTIONS requests itself,
 /// before any authentication, and adds the Access-Control headers to every other response.
@@ -36,6 +37,20 @@ pub struct Cors {
     /// For how many seconds a browser may remember the response to a preflight.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_age_seconds: Option<Count<0, 2_000_000_000>>,
+    #[serde(default, skip_serializing_if = "sparse::is_default")]
+    pub mode: CorsMode,
+}
+
+/// Whose rules apply. With GatewayAPI, the * in an origin is any number of labels, and the proxy
+/// responds to the preflights of every origin but to no other OPTIONS request. Together with
+/// allowCredentials, a * as an origin, a method or a header then allows what the browser asks for, so
+/// the origin * lets every site use the user's cookies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CorsMode {
+    #[default]
+    IngressNginx,
+    #[serde(rename = "GatewayAPI")]
+    GatewayApi,
 }
 
 impl Cors {
@@ -49,8 +64,13 @@ impl Cors {
         };
         matches!(text, "*" | "null")
             || text.split_once("://").is_some_and(|(scheme, host)| {
+                let is_any_host = host == "*"
+                    || host
+                        .strip_prefix("*:")
+                        .is_some_and(|port| port.parse::<u16>().is_ok());
                 consists_of(scheme, "-+.")
-                    && consists_of(host.strip_prefix("*.").unwrap_or(host), "-._:[]")
+                    && (is_any_host
+                        || consists_of(host.strip_prefix("*.").unwrap_or(host), "-._:[]"))
             })
     }
 

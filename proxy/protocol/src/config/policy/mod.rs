@@ -7,14 +7,16 @@ mod headers;
 mod limits;
 mod password;
 mod side_pools;
+mod timeouts;
 
 pub use self::affinity::{Affinity, AffinityMode, SameSite};
 pub use self::auth::{AuthCache, BasicAuth, CacheDuration, ExternalAuth, Satisfy};
-pub use self::cors::Cors;
+pub use self::cors::{Cors, CorsMode};
 pub use self::headers::{HeaderRule, HeaderRules, Replacement, ResponseRewrite};
 pub use self::limits::{Bandwidth, Concurrency, Limits, Period, RequestRate};
 pub use self::password::PasswordHash;
-pub use self::side_pools::{ErrorPages, MAX_MIRRORS, Mirror};
+pub use self::side_pools::{ErrorPages, Fraction, MAX_MIRRORS, Mirror};
+pub use self::timeouts::RuleTimeouts;
 use crate::decode::FieldError;
 
 /// The CRD pattern for the name of an UpstreamPool.

@@ -31,12 +31,39 @@ pub struct Mirror {
     /// retries.replayBuffer of the pool that serves it.
     #[serde(default, skip_serializing_if = "sparse::is_default")]
     pub skip_body: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fraction: Option<Fraction>,
+}
+
+/// The share of requests that are copied, chosen at random. If unset, all are.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Fraction {
+    /// How many requests are copied, out of each denominator.
+    pub numerator: Count<0, 2_147_483_647>,
+    /// Defaults to 100, which makes numerator a percentage.
+    #[serde(default = "Fraction::percent")]
+    pub denominator: Count<1, 2_147_483_647>,
+}
+
+impl Fraction {
+    pub const fn percent() -> Count<1, 2_147_483_647> {
+        Count::new(100)
+    }
 }
 
 impl Mirror {
     pub fn check(&self) -> Result<(), FieldError> {
         if let Some(path) = &self.path {
             check_path("path", path)?;
+        }
+        if self
+            .fraction
+            .is_some_and(|it| it.numerator.get() > it.denominator.get())
+        {
+            return Err(FieldError::new(
+                "fraction.numerator",
+                "must not be above the denominator",
+            ));
         }
         check_request_rules("requestHeaders", &self.request_headers)
     }

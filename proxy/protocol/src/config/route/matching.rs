@@ -10,7 +10,7 @@ use crate::decode::FieldError;
 /// The conditions that a request must all meet to match the rule. If unset, every request matches.
 /// When several rules match, an exact path wins over a pathRegex, a pathRegex over any prefix, and
 /// a longer prefix over a shorter one. Ties go to the higher priority, then to a rule with methods,
-/// then to the rule with the most headers, and then to the one with the most cookies.
+/// then to the rule with the most headers, then the most cookies, and then the most query parameters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -45,6 +45,10 @@ pub struct Match {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub cookies: Vec<CookieMatch>,
+    /// The request's query must have all of these parameters.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub query_params: Vec<QueryMatch>,
     /// Among rules with the same path, the higher priority wins, and unset counts as 0. A pathRegex
     /// with a priority ranks like a prefix of that many bytes, and after every pathRegex without
     /// one.
@@ -85,6 +89,21 @@ pub struct CookieMatch {
     /// The exact value.
     #[schemars(length(max = 4096))]
     pub value: String,
+}
+
+/// A parameter that a request's query must have. Its name and value are compared after
+/// percent-decoding, and a + counts as a space.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct QueryMatch {
+    /// The parameter's name. It is case-sensitive.
+    #[schemars(length(min = 1, max = 256))]
+    pub name: String,
+    /// The exact value. If the parameter is repeated, its first value counts.
+    #[schemars(length(max = 4096))]
+    pub value: String,
+    /// Whether value is a regular expression in RE2 syntax, which must match the whole value.
+    #[serde(default, skip_serializing_if = "sparse::is_default")]
+    pub regex: bool,
 }
 
 impl Match {
@@ -130,6 +149,12 @@ impl Match {
             if header.regex {
                 check_value_regex(&header.value)
                     .map_err(|why| FieldError::new(format!("headers[{index}].value"), why))?;
+            }
+        }
+        for (index, parameter) in self.query_params.iter().enumerate() {
+            if parameter.regex {
+                check_value_regex(&parameter.value)
+                    .map_err(|why| FieldError::new(format!("queryParams[{index}].value"), why))?;
             }
         }
         for (index, cookie) in self.cookies.iter().enumerate() {

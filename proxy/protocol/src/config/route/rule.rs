@@ -8,12 +8,13 @@ use crate::config::policy::check_each;
 use crate::config::{
     Affinity, BasicAuth, CheckedRegex, Cidr, Compression, Cors, ErrorPages, ExternalAuth,
     FilterRef, HeaderEdits, HeaderRules, Html, Limits, MAX_MIRRORS, Match, MaxBodySize, Mirror,
-    PoolRef, ProxyHeaders, Redirect, Respond, ResponseRewrite, Rewrite, RuleTracing, Satisfy,
-    sparse,
+    PoolRef, ProxyHeaders, Redirect, Respond, ResponseRewrite, Rewrite, RuleTimeouts, RuleTracing,
+    Satisfy, sparse,
 };
 use crate::decode::FieldError;
 
-/// A rule has exactly one of `pools`, `redirect` and `respond`, unless it is unavailable.
+/// A rule has exactly one of `pools`, `redirect` and `respond`, unless it is unavailable or all of its
+/// requests are unresolved.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Rule {
@@ -21,6 +22,8 @@ pub struct Rule {
     pub r#match: Match,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<PoolRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unresolved: Option<Box<Unresolved>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redirect: Option<Redirect>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,6 +59,8 @@ pub struct Rule {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limits: Option<Box<Limits>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeouts: Option<Box<RuleTimeouts>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cors: Option<Box<Cors>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub affinity: Option<Box<Affinity>>,
@@ -79,6 +84,19 @@ pub struct Rule {
     /// requests never fall through to a broader rule.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<String>,
+    /// The position that `explain` reports for the rule, if one rule of the user's object has become
+    /// several here. Defaults to its position in the route.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_index: Option<u32>,
+}
+
+/// The share of a rule's requests that gets a 500, since what they were meant for does not exist
+/// or cannot be used.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unresolved {
+    /// Relative to the weights of the rule's pools.
+    pub weight: u32,
+    pub reason: String,
 }
 
 /// Where a rule names a pool. It is displayed as the path of that field.
@@ -102,6 +120,24 @@ impl fmt::Display for PoolField {
 }
 
 impl Rule {
+    /// Makes a rule that responds with 503.
+    pub fn unavailable(r#match: Match, reason: impl Into<String>) -> Self {
+        Self {
+            r#match,
+            unavailable: Some(reason.into()),
+            ..Self::default()
+        }
+    }
+
+    /// Adds to the share of requests that gets a 500. The first reason is kept.
+    pub fn add_unresolved(&mut self, weight: u32, reason: &str) {
+        let reason = reason.to_owned();
+        let share = self
+            .unresolved
+            .get_or_insert(Box::new(Unresolved { weight: 0, reason }));
+        share.weight = share.weight.saturating_add(weight);
+    }
+
     /// Lists every pool that the rule sends something to.
     pub fn pool_names(&self) -> impl Iterator<Item = (PoolField, &str)> {
         let pools = self.pools.iter().enumerate();
@@ -119,15 +155,17 @@ impl Rule {
             .map(|(field, name)| (field, name.as_str()))
     }
 
-    /// Lists the regexes for headers, which are all but the `pathRegex`.
+    /// Lists the regexes for headers and queries, which are all but the `pathRegex`.
     pub fn value_regexes(&self) -> impl Iterator<Item = &str> {
         let headers = self.r#match.headers.iter().filter(|header| header.regex);
+        let parameters = self.r#match.query_params.iter().filter(|it| it.regex);
         let replacements = self
             .response_rewrite
             .iter()
             .flat_map(|it| it.replacements());
         headers
             .map(|header| header.value.as_str())
+            .chain(parameters.map(|parameter| parameter.value.as_str()))
             .chain(replacements.filter_map(|(_, replacement)| replacement.pattern()))
     }
 
@@ -139,6 +177,7 @@ impl Rule {
             || self.external_auth.is_some()
             || self.limits.as_ref().is_some_and(|limits| limits.refuses())
             || self.unavailable.is_some()
+            || (self.unresolved.is_some() && self.pools.is_empty())
             || !self.filters.is_empty()
             || self
                 .respond
@@ -199,6 +238,9 @@ impl Rule {
         check("cors", &self.cors, Cors::check)?;
         check("affinity", &self.affinity, Affinity::check)?;
         check("headerRules", &self.header_rules, HeaderRules::check)?;
+        check_each("pools", &self.pools, |pool| {
+            check("headerRules", &pool.header_rules, HeaderRules::check)
+        })?;
         check(
             "responseRewrite",
             &self.response_rewrite,
@@ -222,11 +264,8 @@ impl Rule {
 
     /// Checks that the rule has exactly one action, and only the settings that apply to it.
     fn check_action(&self) -> Result<(), FieldError> {
-        let actions = [
-            !self.pools.is_empty(),
-            self.redirect.is_some(),
-            self.respond.is_some(),
-        ];
+        let forwards = !self.pools.is_empty() || self.unresolved.is_some();
+        let actions = [forwards, self.redirect.is_some(), self.respond.is_some()];
         if actions.iter().filter(|is_set| **is_set).count() != 1 && self.unavailable.is_none() {
             return Err(FieldError::new(
                 "",
@@ -246,7 +285,7 @@ impl Rule {
             ("responseRewrite", self.response_rewrite.is_some()),
             ("mirrors", !self.mirrors.is_empty()),
         ] {
-            if is_set && self.pools.is_empty() {
+            if is_set && !forwards {
                 return Err(FieldError::new(
                     field,
                     "set it only with pools: no other request goes to a backend",

@@ -18,6 +18,8 @@ use serde::{Deserialize, Serialize};
 pub use self::clients::{ClientCertificateMode, ClientCertificates};
 use self::x509::Fields;
 pub use self::x509::validity;
+use super::check_host;
+use super::policy::check_each;
 use crate::decode::FieldError;
 
 pub fn crypto_provider() -> Arc<CryptoProvider> {
@@ -157,6 +159,9 @@ pub struct BackendTls {
     /// backend's own name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server_name: Option<String>,
+    /// If set, the certificate must have one of these DNS names or URIs, instead of the server name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subject_alt_names: Vec<String>,
     /// The trusted CAs, in PEM. Defaults to the public CAs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca: Option<String>,
@@ -168,6 +173,11 @@ pub struct BackendTls {
 }
 
 impl BackendTls {
+    /// Whether one of the `subject_alt_names` is a URI, rather than a DNS name.
+    pub fn is_uri(name: &str) -> bool {
+        name.contains("://")
+    }
+
     /// Parses a PEM bundle of CAs. Returns its certificates, and a root store that trusts them.
     pub fn parse_ca(ca: &str) -> Result<(Vec<CertificateDer<'static>>, RootCertStore), String> {
         let certificates = certificates_in(ca).map_err(|problem| format!("it {problem}"))?;
@@ -188,6 +198,19 @@ impl BackendTls {
                 "with this, the CA would play no part: remove one",
             ));
         }
+        if self.insecure_skip_verify && !self.subject_alt_names.is_empty() {
+            return Err(FieldError::new(
+                "insecureSkipVerify",
+                "with this, the subjectAltNames would play no part: remove one",
+            ));
+        }
+        check_each("subjectAltNames", &self.subject_alt_names, |name| {
+            if Self::is_uri(name) || check_host(name).is_ok() {
+                return Ok(());
+            }
+            let reason = format!("{name:?} is neither a lower-case DNS name nor a URI");
+            Err(FieldError::new("", reason))
+        })?;
         if let Some(ca) = &self.ca {
             Self::parse_ca(ca).map_err(|reason| FieldError::new("ca", reason))?;
         }

@@ -10,6 +10,8 @@ pub enum Mention<'a> {
     Host(Option<&'a str>),
     Pool(&'a str),
     Certificate(&'a str),
+    /// The name of a listener.
+    GatewayPort(&'a str),
     /// The route cannot be served, perhaps for lack of a pool or a certificate.
     Problem,
 }

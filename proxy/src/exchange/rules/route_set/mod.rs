@@ -5,6 +5,7 @@
 
 mod mentions;
 mod route;
+mod tables;
 #[cfg(test)]
 mod tests;
 
@@ -12,8 +13,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use rota_protocol::config::{Listener, ListenerProtocol};
-use rustls::sign::CertifiedKey;
 use serde_json::value::RawValue;
 use slab::Slab;
 use tracing::debug;
@@ -21,8 +20,10 @@ use tracing::debug;
 use self::mentions::{Mention, Mentions};
 use self::route::CompiledRoute;
 pub use self::route::RouteContext;
+pub use self::tables::ListenerTables;
+use self::tables::Tables;
 use super::rule::Rule;
-use crate::routing::{RouteTable, SniTable, VirtualHost};
+use crate::routing::VirtualHost;
 use crate::telemetry::metrics::RouteMetrics;
 
 /// What a config or a patch changes. A whole config replaces all routes, and costs little for those
@@ -48,17 +49,12 @@ pub struct RouteSet {
     mentions: Mentions,
     /// By name. A route keeps its counters for as long as each new config has it.
     metrics: BTreeMap<Arc<str>, Arc<RouteMetrics>>,
-    tables: Vec<ListenerTables>,
+    tables: Tables,
 }
 
-pub struct ListenerTables {
-    pub listener: Listener,
-    pub(super) rules: RouteTable<Rule>,
-    pub(super) certificates: SniTable<CertifiedKey>,
-}
-
-/// The hosts to rebuild. `None` stands for the routes that name no host.
-type Hosts = BTreeSet<Option<Box<str>>>;
+/// The hosts to rebuild, each with the indexes of its listeners. `None` stands for the routes that
+/// name no host.
+type Hosts = BTreeMap<Option<Box<str>>, BTreeSet<usize>>;
 
 impl RouteSet {
     pub fn count(&self) -> usize {
@@ -71,13 +67,18 @@ impl RouteSet {
 
     /// Returns the tables of each listener, in the order of the config.
     pub fn tables(&self) -> &[ListenerTables] {
-        &self.tables
+        &self.tables.all
     }
 
-    /// Applies `change`. `context` must already have its pools and certificates.
-    pub fn update(&mut self, change: &RouteChange, context: RouteContext) {
+    /// Applies `change`. `context` must already have its pools and certificates. Returns the
+    /// indexes of the listeners whose routes have changed.
+    pub fn update(&mut self, change: &RouteChange, context: RouteContext) -> BTreeSet<usize> {
         let mut stale = self.stale_routes(change);
-        if self.set_listeners(context) {
+        let listeners = self.tables.set_listeners(context);
+        if listeners.iter().all(|listener| listener.gateway) {
+            let ports = listeners.iter().map(|it| Mention::GatewayPort(&it.name));
+            stale.extend(ports.flat_map(|port| self.mentions.routes_with(port)));
+        } else {
             stale.extend(&self.order);
         }
         let mut hosts = Hosts::new();
@@ -98,9 +99,10 @@ impl RouteSet {
             hosts = hosts.len(),
             "rebuilding the hosts of changed routes"
         );
-        for host in hosts {
-            self.rebuild_host(host.as_deref());
+        for (host, listeners) in &hosts {
+            self.rebuild_host(host.as_deref(), listeners);
         }
+        hosts.into_values().flatten().collect()
     }
 
     /// Returns the keys of the routes that have to be compiled again, although their text is the
@@ -117,30 +119,6 @@ impl RouteSet {
             .chain(may_solve_problems.then_some(Mention::Problem))
             .flat_map(|mention| self.mentions.routes_with(mention))
             .collect()
-    }
-
-    /// Takes the listeners' settings. Returns whether their tables had to be emptied, because other
-    /// routes may now be attached to them.
-    fn set_listeners(&mut self, context: RouteContext) -> bool {
-        let listeners = &context.settings.listeners;
-        let old = self.tables.iter().map(|tables| &tables.listener);
-        let is_same = old
-            .map(|it| (&it.name, it.protocol))
-            .eq(listeners.iter().map(|it| (&it.name, it.protocol)));
-        if !is_same {
-            let empty = |listener: &Listener| ListenerTables {
-                listener: listener.clone(),
-                rules: RouteTable::default(),
-                certificates: SniTable::default(),
-            };
-            self.tables = listeners.iter().map(empty).collect();
-        }
-        for (tables, listener) in self.tables.iter_mut().zip(listeners) {
-            tables.listener.clone_from(listener);
-            let default = listener.default_certificate.as_deref();
-            tables.certificates.default = context.certificates.get(default);
-        }
-        !is_same
     }
 
     /// Puts the added routes in `order`, and returns the keys that have left it.
@@ -172,7 +150,7 @@ impl RouteSet {
             };
             // A route that used to be behind this one has overtaken it.
             if self.positions[key] < furthest {
-                touch(&self.routes[key], hosts);
+                self.touch(&self.routes[key], hosts);
             }
             furthest = furthest.max(self.positions[key]);
             removed.remove(&key);
@@ -205,7 +183,7 @@ impl RouteSet {
             metrics
         };
         let route = CompiledRoute::new(text, position, context, &self.mentions, metrics_of);
-        touch(&route, hosts);
+        self.touch(&route, hosts);
         let key = self.routes.insert(route);
         self.mentions.add(key, &self.routes[key].mentions);
         self.positions.resize(self.positions.len().max(key + 1), 0);
@@ -215,7 +193,7 @@ impl RouteSet {
 
     fn remove(&mut self, key: usize, hosts: &mut Hosts) {
         let route = self.routes.remove(key);
-        touch(&route, hosts);
+        self.touch(&route, hosts);
         self.mentions.remove(key, &route.mentions);
         let mut namesakes = self.mentions.routes_with(Mention::Name(&route.name));
         if namesakes.next().is_none() {
@@ -223,33 +201,36 @@ impl RouteSet {
         }
     }
 
-    fn rebuild_host(&mut self, host: Option<&str>) {
+    fn touch(&self, route: &CompiledRoute, hosts: &mut Hosts) {
+        let listeners = self.tables.indexes_of(route);
+        for host in route.hosts() {
+            hosts
+                .entry(host.map(Box::from))
+                .or_default()
+                .extend(&listeners);
+        }
+    }
+
+    fn rebuild_host(&mut self, host: Option<&str>, listeners: &BTreeSet<usize>) {
         let mut keys: Vec<_> = self.mentions.routes_with(Mention::Host(host)).collect();
         keys.retain(|&key| self.routes[key].has_host(host));
         keys.sort_unstable_by_key(|&key| self.positions[key]);
         // Listeners with the same routes share one index of their paths.
         let mut indexed = Vec::new();
         let mut rules: Option<VirtualHost<Rule>> = None;
-        for tables in &mut self.tables {
+        for &index in listeners {
+            let tables = &mut self.tables.all[index];
             let mut attached = keys.clone();
             attached.retain(|&key| self.routes[key].is_attached_to(&tables.listener));
-            let routes = attached.iter().map(|&key| &self.routes[key]);
+            let routes = Vec::from_iter(attached.iter().map(|&key| &self.routes[key]));
             if attached != indexed {
                 rules = None;
-                for route in routes.clone() {
+                for route in &routes {
                     rules.get_or_insert_default().add(&route.rules);
                 }
             }
-            tables.rules.set_host(host, rules.clone());
-            if tables.listener.protocol == ListenerProtocol::Https {
-                let certificates = routes.filter_map(|route| route.certificate.clone());
-                tables.certificates.set_host(host, certificates);
-            }
+            tables.set_host(host, &routes, rules.clone());
             indexed = attached;
         }
     }
-}
-
-fn touch(route: &CompiledRoute, hosts: &mut Hosts) {
-    hosts.extend(route.hosts().map(|host| host.map(Box::from)));
 }

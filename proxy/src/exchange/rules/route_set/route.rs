@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use rota_protocol::config::{self, Config, RouteProtocol};
+use rota_protocol::config::{self, Config, GatewayPart, RouteProtocol};
 use rustls::sign::CertifiedKey;
 use serde_json::value::RawValue;
 use tracing::{debug, warn};
 
 use super::mentions::{Mention, MentionId, Mentions};
+use crate::exchange::rules::gateway::GatewayListener;
 use crate::exchange::rules::rule::Rule;
 use crate::filter::email_script_rule;
 use crate::net::tls::Certificates;
 use crate::policy::client_certificate::CertificateCheck;
-use crate::routing::RouteRules;
+use crate::routing::{FallThrough, RouteRules};
 use crate::telemetry::metrics::RouteMetrics;
 use crate::upstream::pool::Registry;
 
@@ -30,11 +31,14 @@ pub struct CompiledRoute {
     pub name: Arc<str>,
     pub rules: RouteRules<Rule>,
     pub certificate: Option<Arc<CertifiedKey>>,
+    /// Set if the route stands for a listener of a Gateway.
+    pub gateway_listener: Option<Arc<GatewayListener>>,
     pub mentions: Box<[MentionId]>,
     /// Sorted.
     hosts: Box<[String]>,
-    listeners: Box<[String]>,
+    pub listeners: Box<[String]>,
     protocol: RouteProtocol,
+    is_of_gateway: bool,
 }
 
 impl CompiledRoute {
@@ -71,21 +75,39 @@ impl CompiledRoute {
             .as_ref()
             .and_then(|tls| tls.certificate.as_deref());
         let pools = route.rules.iter().flat_map(config::Rule::pool_names);
+        let gateway_ports = route.listeners.iter().filter(|_| route.gateway.is_some());
         let mentioned = hosts_of(&route.hosts)
             .map(Mention::Host)
             .chain([Mention::Name(&route.name)])
             .chain(pools.map(|(_, name)| Mention::Pool(name)))
             .chain(certificate.map(Mention::Certificate))
-            .chain(problem.map(|_| Mention::Problem));
+            .chain(gateway_ports.map(|name| Mention::GatewayPort(name)))
+            .chain(problem.as_ref().map(|_| Mention::Problem));
+        let certificate = context.certificates.get(certificate);
+        let certificates = certificate_check(&route);
+        let gateway_listener = (route.gateway == Some(GatewayPart::Listener)).then(|| {
+            let lacks_certificate = route.tls.is_some() && certificate.is_none();
+            Arc::new(GatewayListener {
+                protocol: route.protocol,
+                fall_through: FallThrough::as_far_as(route.hosts.first().map(String::as_str)),
+                certificates: certificates.clone().unwrap_or_default(),
+                is_usable: problem.is_none() && certificates.is_ok() && !lacks_certificate,
+            })
+        });
         Self {
             text,
             name: metrics.name.clone(),
-            rules: compile_rules(&route, &metrics, context.pools),
-            certificate: context.certificates.get(certificate),
+            rules: match certificates {
+                Ok(check) => compile_rules(&route, check, &metrics, context.pools),
+                Err(why) => compile_rules(&closed(&route, &why), None, &metrics, context.pools),
+            },
+            certificate,
+            gateway_listener,
             mentions: mentioned.map(|mention| mentions.id(mention)).collect(),
             hosts: route.hosts.into(),
             listeners: route.listeners.into(),
             protocol: route.protocol,
+            is_of_gateway: route.gateway.is_some(),
         }
     }
 
@@ -105,7 +127,7 @@ impl CompiledRoute {
     }
 
     pub fn is_attached_to(&self, listener: &config::Listener) -> bool {
-        listener.takes(self.protocol)
+        listener.takes(self.protocol, self.is_of_gateway)
             && (self.listeners.is_empty() || self.listeners.contains(&listener.name))
     }
 }
@@ -115,39 +137,36 @@ fn hosts_of(hosts: &[String]) -> impl Iterator<Item = Option<&str>> {
     named.chain(hosts.is_empty().then_some(None))
 }
 
-fn compile_rules(
-    route: &config::Route,
-    metrics: &Arc<RouteMetrics>,
-    pools: &Registry,
-) -> RouteRules<Rule> {
-    let clients = route
+fn certificate_check(route: &config::Route) -> Result<Option<Arc<CertificateCheck>>, String> {
+    let settings = route
         .tls
         .as_ref()
         .and_then(|tls| tls.client_certificates.as_deref());
-    let certificates = match clients.map(CertificateCheck::new).transpose() {
-        Ok(check) => check.map(Arc::new),
-        Err(why) => {
-            warn!(
-                route = route.name,
-                "cannot check client certificates, so the route answers 503: {why}"
-            );
-            let close = |rule: &config::Rule| config::Rule {
-                r#match: rule.r#match.clone(),
-                unavailable: Some(why.clone()),
-                ..config::Rule::default()
-            };
-            let rules = route.rules.iter().map(close).collect();
-            return compile_rules(
-                &config::Route {
-                    rules,
-                    tls: None,
-                    ..route.clone()
-                },
-                metrics,
-                pools,
-            );
-        }
-    };
+    let check = settings.map(|settings| CertificateCheck::new(settings).map(Arc::new));
+    check.transpose().inspect_err(|why| {
+        warn!(
+            route = route.name,
+            "cannot check client certificates, so the route answers 503: {why}"
+        );
+    })
+}
+
+/// Returns the route with rules that respond with 503.
+fn closed(route: &config::Route, why: &str) -> config::Route {
+    let close = |rule: &config::Rule| config::Rule::unavailable(rule.r#match.clone(), why);
+    config::Route {
+        rules: route.rules.iter().map(close).collect(),
+        tls: None,
+        ..route.clone()
+    }
+}
+
+fn compile_rules(
+    route: &config::Route,
+    certificates: Option<Arc<CertificateCheck>>,
+    metrics: &Arc<RouteMetrics>,
+    pools: &Registry,
+) -> RouteRules<Rule> {
     // A route that hides email addresses also serves the script that shows them again.
     let hides_emails = |rule: &config::Rule| {
         rule.html

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::net::tls::Certificates;
+use crate::routing::FallThrough;
 use crate::upstream::pool::Registry;
 
 /// A route set with a listener for HTTP and one for HTTPS, and what its routes refer to.
@@ -83,7 +84,7 @@ impl Site {
                     let mut request = get(host, path);
                     let source =
                         RequestSource::of(&request, Ipv4Addr::LOCALHOST.into(), true, |_| false);
-                    let rule = tables.rules.find(&mut request).ok();
+                    let rule = tables.rules.find(&mut request, FallThrough::Never).ok();
                     let outcome = rule.map(|rule| rule.explain(&mut request, source));
                     // A problem names the position that its route had when it was compiled.
                     let outcome = format!("{host}{path} {outcome:?}");
@@ -173,17 +174,17 @@ async fn a_change_replaces_only_the_rules_that_it_concerns_and_listeners_share_t
     let mut routes = Vec::from_iter((0..100).map(|number| route(number, "old")));
     site.splice(0..0, &routes);
     let mut replaced_by = |change: &dyn Fn(&mut Site)| -> Vec<usize> {
-        let before = site.set.tables[0].rules.clone();
+        let before = site.set.tables.all[0].rules.clone();
         change(&mut site);
         let is_replaced = |number: &usize| {
             let tables = [
                 &before,
-                &site.set.tables[0].rules,
-                &site.set.tables[1].rules,
+                &site.set.tables.all[0].rules,
+                &site.set.tables.all[1].rules,
             ];
             let [old, new, other] = tables.map(|table| {
                 table
-                    .find(&mut get(&format!("{number}.test"), "/"))
+                    .find(&mut get(&format!("{number}.test"), "/"), FallThrough::Never)
                     .unwrap()
             });
             assert!(std::ptr::eq(new, other));
