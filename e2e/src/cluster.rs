@@ -147,6 +147,10 @@ impl Cluster {
         self.published(self.https_node_port())
     }
 
+    pub(crate) fn node_ports(&self) -> [u16; 2] {
+        [self.node_port, self.https_node_port()]
+    }
+
     fn https_node_port(&self) -> u16 {
         self.node_port + NODE_PORTS.len() as u16
     }

@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod command;
 pub mod cpus;
 pub mod fleet;
+pub mod gateway;
 pub mod image;
 pub mod lasting;
 pub mod load;

@@ -14,6 +14,7 @@ mod control;
 mod cpus;
 mod crds;
 mod forward;
+mod gateway;
 mod headers;
 mod hosts;
 mod http2;

@@ -103,7 +103,11 @@ fn the_api_server_accepts_every_example() -> Result<()> {
     let env = TestEnv::without_backend()?;
     let examples = fs::read_dir(root().join("docs/examples"))?.collect::<Result<Vec<_>, _>>()?;
     assert!(!examples.is_empty());
-    for example in examples {
+    // The test of Gateways applies theirs, while it has their CRDs.
+    for example in examples
+        .iter()
+        .filter(|it| !it.file_name().to_string_lossy().starts_with("gateway"))
+    {
         env.command("kubectl apply --dry-run=server --validate=strict --filename")
             .arg(example.path())
             .run()?;

@@ -14,8 +14,8 @@ pub struct PolicyStatus {
     /// The generation of the spec that this status describes. It is -1 until the operator has seen
     /// the policy.
     pub observed_generation: i64,
-    /// Ready means that fleets can use the policy. While it is false, the fleets that name the
-    /// policy keep running as they were.
+    /// Ready means that the policy can be used. While it is false, a fleet that names the policy
+    /// keeps running as it was, and a rule that names it responds with 500.
     #[schemars(length(max = 32))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -5,6 +5,7 @@
     reason = "a failure in a test's helper is a failure of the test"
 )]
 
+mod gateway;
 mod migrate;
 mod migration;
 mod policies;
@@ -381,7 +382,11 @@ fn every_example_renders_a_config_that_the_proxy_reads() {
     assert!(!examples.is_empty());
     for example in examples {
         let path = example.unwrap().path();
-        let output = render(&fs::read_to_string(&path).unwrap());
+        let mut manifests = fs::read_to_string(&path).unwrap();
+        if manifests.contains("gateway.networking.k8s.io") {
+            manifests = gateway::with_what_it_assumes(&manifests);
+        }
+        let output = render(&manifests);
         assert!(
             output.status.success(),
             "{}: {}",

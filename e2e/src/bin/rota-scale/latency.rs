@@ -11,6 +11,8 @@ use rota_e2e::cluster::Cluster;
 use rota_e2e::wait;
 use tokio::task::JoinSet;
 
+use crate::routes::RouteKind;
+
 const SAMPLES: usize = 51;
 /// The pause between two requests for the new route. Polling more often would take CPU time from
 /// what is being measured.
@@ -18,9 +20,9 @@ const POLL: Duration = Duration::from_millis(4);
 /// The pause between two routes, in which the operator writes the statuses for the previous one.
 const PAUSE: Duration = Duration::from_millis(300);
 
-pub fn of_a_new_route(cluster: &Cluster, api: &Api) -> Result<()> {
+pub fn of_a_new_route(cluster: &Cluster, api: &Api, kind: RouteKind) -> Result<()> {
     let addresses = cluster.addresses()?;
-    wait_for_route(cluster, api, "warm-up")?;
+    wait_for_route(cluster, api, kind, "warm-up")?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -30,7 +32,7 @@ pub fn of_a_new_route(cluster: &Cluster, api: &Api) -> Result<()> {
         let name = format!("new-{sample}");
         let mut polls = JoinSet::new();
         let connections = runtime.block_on(open(&addresses))?;
-        api.send([Call::create(&api::route(cluster, &name, "web"))])?;
+        api.send([Call::create(&kind.route(cluster, &name, "web"))])?;
         let accepted = Instant::now();
         for connection in connections {
             polls.spawn_on(poll(connection, name.clone(), accepted), runtime.handle());
@@ -52,8 +54,8 @@ pub fn of_a_new_route(cluster: &Cluster, api: &Api) -> Result<()> {
 }
 
 /// Creates a route to the backend, and waits until every node serves it.
-pub fn wait_for_route(cluster: &Cluster, api: &Api, name: &str) -> Result<()> {
-    api.send([Call::create(&api::route(cluster, name, "web"))])?;
+pub fn wait_for_route(cluster: &Cluster, api: &Api, kind: RouteKind, name: &str) -> Result<()> {
+    api.send([Call::create(&kind.route(cluster, name, "web"))])?;
     cluster.addresses()?.into_iter().try_for_each(|address| {
         wait::until("a new route serves", || {
             client::send(address, api::request_for(name)?)?

@@ -4,6 +4,7 @@
 mod latency;
 mod objects;
 mod render;
+mod routes;
 mod scrape;
 mod usage;
 
@@ -11,12 +12,13 @@ use std::num::NonZeroU16;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use rota_e2e::api::{self, Api, Call};
+use rota_e2e::api::Api;
 use rota_e2e::cluster::{Cluster, NAMESPACE, TrafficPolicy};
 use rota_e2e::fleet::Fleet;
 use serde_json::json;
 
 use objects::Objects;
+use routes::RouteKind;
 use usage::Processes;
 
 const FEW_ROUTES: usize = 50;
@@ -30,6 +32,9 @@ struct Options {
     /// The numbers of routes that `render` is timed with
     #[arg(long, value_delimiter = ',', default_value = "5000,20000,50000")]
     rendered: Vec<NonZeroU16>,
+    /// The kind of the routes in the cluster
+    #[arg(long, default_value = "proxy-route")]
+    kind: RouteKind,
     /// How many routes are present while a new one is timed
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(50..=10_000))]
     timed_among: u16,
@@ -68,28 +73,22 @@ fn measure(cluster: &Cluster, options: &Options) -> Result<()> {
           spec: {listeners: [{name: http, port: 8080}], workers: {count: 2}, shutdownDelay: 0s}}",
     )?;
     let api = Api::open(cluster)?;
-    api.send(
-        [
-            api::pool(cluster, "web", "web"),
-            api::route(cluster, "web", "web"),
-        ]
-        .iter()
-        .map(Call::create),
-    )?;
-    let mut objects = Objects::new(cluster, &api, options.routes_per_pool.into());
+    let kind = options.kind;
+    kind.prepare(cluster, &api)?;
+    let mut objects = Objects::new(cluster, &api, kind, options.routes_per_pool.into());
 
     objects.grow_to(FEW_ROUTES)?;
     usage::of_changes(cluster, &objects)?;
 
     objects.grow_to(options.timed_among.into())?;
-    latency::of_a_new_route(cluster, &api)?;
+    latency::of_a_new_route(cluster, &api, kind)?;
 
     objects.grow_to(options.routes.into())?;
     usage::of_changes(cluster, &objects)?;
     Processes::find(cluster)?.print_memory("having grown to that size")?;
 
     Fleet(cluster).edit(json!({"maxConnections": 50_000}))?;
-    latency::wait_for_route(cluster, &api, "after-edit")?;
+    latency::wait_for_route(cluster, &api, kind, "after-edit")?;
     Fleet(cluster).wait_until_ready()?;
     Processes::find(cluster)?.print_memory("having then taken a whole config")?;
 
@@ -97,7 +96,7 @@ fn measure(cluster: &Cluster, options: &Options) -> Result<()> {
     cluster.kubectl_wait(&format!(
         "rollout status --namespace {NAMESPACE} deployment/rota-operator"
     ))?;
-    latency::wait_for_route(cluster, &api, "after-restart")?;
+    latency::wait_for_route(cluster, &api, kind, "after-restart")?;
     Fleet(cluster).wait_until_ready()?;
     Processes::find(cluster)?.print_memory("having started at that size")
 }

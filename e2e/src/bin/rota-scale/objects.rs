@@ -12,6 +12,8 @@ use rota_e2e::fleet::Fleet;
 use rota_e2e::wait;
 use serde_json::{Value, json};
 
+use crate::routes::RouteKind;
+
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(10, 244, 128, 1).to_bits();
 const SPARE_ADDRESSES: u32 = Ipv4Addr::new(10, 244, 240, 1).to_bits();
 const ENDPOINTS_PER_ROUTE: usize = 2;
@@ -19,15 +21,22 @@ const ENDPOINTS_PER_ROUTE: usize = 2;
 pub struct Objects<'a> {
     cluster: &'a Cluster,
     api: &'a Api,
+    kind: RouteKind,
     routes_per_pool: usize,
     routes: usize,
 }
 
 impl<'a> Objects<'a> {
-    pub fn new(cluster: &'a Cluster, api: &'a Api, routes_per_pool: usize) -> Self {
+    pub fn new(
+        cluster: &'a Cluster,
+        api: &'a Api,
+        kind: RouteKind,
+        routes_per_pool: usize,
+    ) -> Self {
         Self {
             cluster,
             api,
+            kind,
             routes_per_pool,
             routes: 0,
         }
@@ -39,9 +48,9 @@ impl<'a> Objects<'a> {
         let routes = routes.max(self.routes);
         let pools =
             self.routes.div_ceil(self.routes_per_pool)..routes.div_ceil(self.routes_per_pool);
-        let pool = |index| api::pool(self.cluster, &name(index), &name(index));
+        let pool = |index| self.kind.pool(self.cluster, &name(index));
         let route = |index| {
-            api::route(
+            self.kind.route(
                 self.cluster,
                 &name(index),
                 &name(index / self.routes_per_pool),
@@ -53,13 +62,13 @@ impl<'a> Objects<'a> {
                 .flat_map(|index| [service(index), self.slice(index, None)])
                 .map(create),
         )?;
-        self.api.send(pools.clone().map(pool).map(create))?;
+        self.api.send(pools.clone().filter_map(pool).map(create))?;
         self.api
             .send((self.routes..routes).map(route).map(create))?;
         self.routes = routes;
-        self.wait_for_all("proxyroutes", "Ready")?;
-        // This condition is written last, since it comes from the pods.
-        self.wait_for_all("upstreampools", "WithinMax")?;
+        for [kind, place, condition] in self.kind.last_conditions() {
+            self.wait_for_all(kind, place, condition)?;
+        }
         Fleet(self.cluster).wait_until_ready()?;
         let endpoints = pools.end * self.routes_per_pool * ENDPOINTS_PER_ROUTE;
         println!(
@@ -69,9 +78,9 @@ impl<'a> Objects<'a> {
         Ok(())
     }
 
-    fn wait_for_all(&self, kind: &str, condition: &str) -> Result<()> {
+    fn wait_for_all(&self, kind: &str, place: &str, condition: &str) -> Result<()> {
         let query = format!(
-            r#"get {kind} -o custom-columns=:.status.conditions[?(@.type=="{condition}")].status"#
+            r#"get {kind} -o custom-columns=:.status{place}.conditions[?(@.type=="{condition}")].status"#
         );
         let mut fewest = usize::MAX;
         while fewest > 0 {
@@ -106,9 +115,9 @@ impl<'a> Objects<'a> {
     pub fn edit_route(&self, round: usize) -> Result<()> {
         let index = round * 7 % self.routes;
         let pool = name(index / self.routes_per_pool);
-        let mut route = api::route(self.cluster, &name(index), &pool);
+        let mut route = self.kind.route(self.cluster, &name(index), &pool);
         let prefix = format!("/{}-{round}", self.routes);
-        route["spec"]["rules"][0]["match"] = json!({"pathPrefix": prefix});
+        self.kind.set_prefix(&mut route, &prefix);
         self.api.send([Call::patch(&route)])
     }
 

@@ -3,6 +3,8 @@
 mod catalog;
 mod cel_rules;
 mod files;
+#[cfg(test)]
+mod golden;
 mod messages;
 pub(super) mod migration;
 mod secrets;

@@ -227,7 +227,7 @@ impl Listener {
         self.clients = Some(Arc::new(ClientAuth { cas, settings }));
     }
 
-    /// Whether the listener is in the fleet's config.
+    /// Whether the listener's routes are in the fleet's config.
     pub fn is_served(&self) -> bool {
         let needs_certificate = self.protocol.is_some_and(Protocol::has_certificate);
         self.rejection.is_none() && !(needs_certificate && self.certificates.is_empty())
@@ -244,9 +244,10 @@ impl Listener {
         self.rejection.clone().or(lacks_certificate)
     }
 
-    /// Returns the routes of the model that stand for the listener: one for each certificate.
+    /// Returns the routes of the model that stand for the listener: one for each certificate. Without
+    /// a certificate it still has one, which keeps its host from a broader listener's routes.
     pub fn to_routes(&self, origin: &Arc<Origin>, gateway: &Key, fleet: &str) -> Vec<(Key, Route)> {
-        let Some(protocol) = self.protocol.filter(|_| self.is_served()) else {
+        let Some(protocol) = self.protocol.filter(|_| self.rejection.is_none()) else {
             return Vec::new();
         };
         let tls = |secret: &Key| RouteTls {
@@ -260,7 +261,7 @@ impl Listener {
         };
         let mut all = Vec::from_iter(self.certificates.iter().map(|secret| Some(tls(secret))));
         if all.is_empty() {
-            all.push(None);
+            all.push(protocol.has_certificate().then(RouteTls::default));
         }
         let route = |tls| Route {
             listeners: [port_name(gateway, self.port)].into(),

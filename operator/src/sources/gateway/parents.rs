@@ -266,7 +266,7 @@ fn share_hostnames(parents: &mut [Parent]) {
     for listener in parents
         .iter()
         .flat_map(|it| &it.listeners)
-        .filter(|it| it.is_served())
+        .filter(|it| it.rejection.is_none())
     {
         Arc::make_mut(by_port.entry(listener.port).or_default()).extend(listener.hostname.clone());
     }

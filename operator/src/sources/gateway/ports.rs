@@ -45,8 +45,8 @@ impl PortQuotas {
 pub struct Ports(BTreeMap<u16, (ListenerProtocol, BTreeSet<Option<String>>)>);
 
 impl Ports {
-    /// Adds the listeners of the Gateway, or then those of one ListenerSet. Those that conflict with
-    /// each other are all rejected, and one that conflicts with an earlier object's loses.
+    /// Adds the listeners of the Gateway, or then those of one ListenerSet. One that conflicts with
+    /// an earlier object's loses. Of the rest, those that conflict with each other are all rejected.
     pub fn claim(
         &mut self,
         listeners: &mut [Listener],
@@ -54,6 +54,9 @@ impl Ports {
         namespace: &str,
         quotas: &mut PortQuotas,
     ) {
+        for listener in listeners.iter_mut().filter(|it| it.rejection.is_none()) {
+            listener.rejection = self.conflict_with_earlier(listener);
+        }
         let among_themselves = Vec::from_iter((0..listeners.len()).map(|index| {
             let mut others = listeners[..index].iter().chain(&listeners[index + 1..]);
             others.find_map(|other| conflict_with(&listeners[index], other))
@@ -68,20 +71,24 @@ impl Ports {
         }
     }
 
+    fn conflict_with_earlier(&self, listener: &Listener) -> Option<Fault> {
+        let (protocol, hostnames) = self.0.get(&listener.port)?;
+        conflict(
+            listener,
+            port_protocol(listener)? == *protocol,
+            hostnames.contains(&listener.hostname),
+            "a listener of the Gateway or of an older ListenerSet",
+        )
+    }
+
     fn add(
         &mut self,
         listener: &Listener,
         protocol: ListenerProtocol,
         take_port: impl FnOnce() -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        match self.0.get(&listener.port) {
-            Some((other, hostnames)) => {
-                let is_same_host = hostnames.contains(&listener.hostname);
-                let other_listener = "a listener of the Gateway or of an older ListenerSet";
-                conflict(listener, protocol == *other, is_same_host, other_listener)
-                    .map_or(Ok(()), Err)?;
-            }
-            None => take_port()?,
+        if !self.0.contains_key(&listener.port) {
+            take_port()?;
         }
         let (_, hostnames) = self
             .0

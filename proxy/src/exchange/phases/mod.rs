@@ -155,7 +155,13 @@ impl Exchange {
         address: IpAddr,
     ) -> Option<(Self, bool)> {
         let rule = config.stream_rule(server_name)?;
-        let authority = format!("{}:{port}", server_name.unwrap_or(&config.name));
+        // The name of a Gateway's port would not be a valid host.
+        let listener = if config.is_gateway() {
+            "gateway"
+        } else {
+            &config.name
+        };
+        let authority = format!("{}:{port}", server_name.unwrap_or(listener));
         let text = format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n");
         let mut request = parse_head(text.as_bytes()).ok()?;
         let peer = Peer {

@@ -2,7 +2,7 @@
 
 use rota_protocol::config::Document;
 
-use super::random::{Rng, Routes, random_change};
+use super::random::{Rng, Routes, random_change, random_gateway_change};
 use super::*;
 use crate::compile::Snapshot;
 use crate::resources::RouteStatus;
@@ -38,6 +38,7 @@ fn describe_reports(output: &Output) -> BTreeMap<(Kind, Key), String> {
         routes,
         pools,
         ingresses,
+        gateway_api,
         ..
     } = &output.reports;
     let routes = routes.iter().map(|(key, entry)| {
@@ -60,7 +61,16 @@ fn describe_reports(output: &Output) -> BTreeMap<(Kind, Key), String> {
             format!("{:?}", (&entry.problems, &entry.addresses)),
         )
     });
-    routes.chain(pools).chain(ingresses).collect()
+    let gateway_api = gateway_api.iter().map(|(id, report)| {
+        let attached = report.status["listeners"].as_array().into_iter().flatten();
+        let attached = Vec::from_iter(attached.map(|listener| &listener["attachedRoutes"]));
+        (id.clone(), format!("{:?}", (&report.faults, attached)))
+    });
+    routes
+        .chain(pools)
+        .chain(ingresses)
+        .chain(gateway_api)
+        .collect()
 }
 
 /// Sends a pod the message that a link would, and returns the kind of that message.
@@ -95,7 +105,7 @@ fn following_any_run_of_changes_gives_what_a_full_compile_does() {
         Value::Null,
     ];
     let mut messages = BTreeMap::<_, usize>::new();
-    for seed in 0..8 {
+    for seed in 0..12 {
         let mut rng = Rng(seed);
         let mut store = Store::default();
         let mut pipeline = Pipeline::default();
@@ -108,6 +118,9 @@ fn following_any_run_of_changes_gives_what_a_full_compile_does() {
         for step in 0..250 {
             for _ in 0..=rng.below(2) {
                 random_change(&mut store, &mut rng, &secrets, &mut routes);
+            }
+            if seed >= 8 {
+                random_gateway_change(&mut store, &mut rng);
             }
             let time = Timestamp::from_second(1_900_000_000 + step * 45).unwrap();
             let mut fresh = Pipeline::new(recorded(&pipeline), self_signed::for_tests());

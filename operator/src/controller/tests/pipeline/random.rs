@@ -5,8 +5,12 @@ use k8s_openapi::api::networking::v1 as networking;
 
 use super::*;
 use crate::resources::HeaderBufferSpec;
+use crate::resources::gateway_api::{ClassSpec, GROUP, GatewaySpec, GrantSpec, RouteSpec};
+use crate::sources::gateway::{Spec, StoredRoutePolicy};
 use crate::sources::ingress::{Class, Ingress};
 use crate::sources::native::StoredPolicy;
+
+const NAMES: [&str; 3] = ["one", "two", "three"];
 
 /// Each route as it was last stored, by its path.
 pub type Routes = BTreeMap<String, Value>;
@@ -55,7 +59,6 @@ fn edit_rules(store: &mut Store, rng: &mut Rng, routes: &mut Routes) {
 
 /// Makes one change. Objects share three names, so they often refer to each other.
 pub fn random_change(store: &mut Store, rng: &mut Rng, secrets: &[Value], routes: &mut Routes) {
-    const NAMES: [&str; 3] = ["one", "two", "three"];
     let namespace = rng.pick(&["a", "b"]);
     let name = rng.pick(&NAMES);
     let other = rng.pick(&NAMES);
@@ -179,6 +182,80 @@ pub fn random_change(store: &mut Store, rng: &mut Rng, secrets: &[Value], routes
             let addresses = rng.subset(&["10.0.0.1", "10.0.0.2", "10.0.0.3", "127.0.0.1"]);
             let slice = slice_of(other, addresses.into_iter().map(String::from));
             set::<EndpointSlice, Slice>(store, path, rng.rarely(Value::Null, slice));
+        }
+    }
+}
+
+/// Stores an object of Gateway API, or rarely deletes it.
+fn set_spec<S: Spec>(store: &mut Store, rng: &mut Rng, kind: Kind, path: &str, spec: Value) {
+    let created = format!("202{}-01-01T00:00:00Z", rng.below(3));
+    let object = json!({"metadata": {"creationTimestamp": created}, "spec": spec});
+    let object = serde_json::from_value::<DynamicObject>(object).unwrap();
+    store.set_of_kind::<S>(
+        kind,
+        Key::parse(path),
+        rng.rarely(None, Some(Arc::new(object.into()))),
+    );
+}
+
+/// Like [`random_change`], for Gateway API.
+pub fn random_gateway_change(store: &mut Store, rng: &mut Rng) {
+    let namespace = rng.pick(&["a", "b"]);
+    let other = rng.pick(&NAMES);
+    let path = &format!("{namespace}/{}", rng.pick(&NAMES));
+    match rng.below(16) {
+        0 => {
+            let name = rng.rarely("inner", "edge");
+            let fleet = json!({"group": "rota.dev", "kind": "ProxyFleet", "name": name});
+            let spec = json!({"controllerName": "rota.dev/gateway", "parametersRef": fleet});
+            set_spec::<ClassSpec>(store, rng, Kind::GatewayClass, "rota", spec);
+        }
+        1..=2 => {
+            let all = json!({"namespaces": {"from": "All"}});
+            let tls = json!({"certificateRefs": [{"name": other}]});
+            let mut listeners = rng.subset(&[
+                json!({"name": "x", "port": 80, "protocol": "HTTP", "hostname": "x.test"}),
+                json!({"name": "https", "port": 443, "protocol": "HTTPS", "tls": tls}),
+                json!({"name": "tcp", "port": 5432, "protocol": "TCP"}),
+            ]);
+            listeners.push(
+                json!({"name": "http", "port": 80, "protocol": "HTTP", "allowedRoutes": all}),
+            );
+            let spec = json!({"gatewayClassName": "rota", "listeners": listeners});
+            set_spec::<GatewaySpec>(
+                store,
+                rng,
+                Kind::Gateway,
+                &format!("{namespace}/main"),
+                spec,
+            );
+        }
+        3 => {
+            let from = json!({"group": GROUP, "kind": "HTTPRoute", "namespace": "a"});
+            let spec =
+                json!({"from": [from], "to": [{"group": "", "kind": "Service", "name": other}]});
+            set_spec::<GrantSpec>(store, rng, Kind::ReferenceGrant, "b/one", spec);
+        }
+        4 => {
+            let policy = json!({"spec": {"allowClients": rng.subset(&["10.0.0.0/8"])}});
+            set::<DynamicObject, StoredRoutePolicy>(store, path, rng.rarely(Value::Null, policy));
+        }
+        _ => {
+            let kind = rng.rarely(Kind::TCPRoute, Kind::HTTPRoute);
+            let service =
+                json!({"namespace": rng.rarely("b", namespace), "name": other, "port": 80});
+            let pool = json!({"group": "rota.dev", "kind": "UpstreamPool", "name": other});
+            let mut spec = json!({
+                "parentRefs": [{"namespace": rng.rarely("a", namespace), "name": "main"}],
+                "rules": [{"backendRefs": [rng.rarely(pool, service)]}],
+            });
+            if kind == Kind::HTTPRoute {
+                let policy = json!({"group": "rota.dev", "kind": "RoutePolicy", "name": other});
+                spec["hostnames"] = json!(rng.subset(&["x.test", "y.test", "*.test"]));
+                spec["rules"][0]["filters"] =
+                    json!(rng.subset(&[json!({"type": "ExtensionRef", "extensionRef": policy})]));
+            }
+            set_spec::<RouteSpec>(store, rng, kind, path, spec);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Recognizes the differences that Rota keeps on purpose. docs/ingress.md gives the reason for
 //! each.
 
-use crate::client::Client;
-use crate::model::{Outcome, Request};
+use super::client::Client;
+use super::model::{Outcome, Request};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Difference {

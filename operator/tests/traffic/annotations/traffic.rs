@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::backend::Message;
-use super::site::{Site, eventually};
+use crate::backend::Message;
+use crate::site::{Site, eventually};
 
 #[test]
 fn rate_limits() {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::site::{Site, eventually};
+use crate::site::{Site, eventually};
 
 #[test]
 fn snippets_and_custom_headers() {

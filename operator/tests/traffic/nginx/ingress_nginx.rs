@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-use crate::model::Ingress;
+use super::model::Ingress;
 
 const DEFAULT_SERVER: &str = "_";
 

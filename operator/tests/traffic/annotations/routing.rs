@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::site::{Ca, Site};
+use crate::site::{Ca, Site};
 
 #[test]
 fn regexes_with_look_around_and_rewrites() {

@@ -1,6 +1,7 @@
 //! Manifests in one namespace, and the proxy that serves them.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,14 +9,15 @@ use std::{fs, thread};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rota_protocol::config::{BackendTls, Certificate, PrivateKey, crypto_provider};
+use rota_protocol::yaml;
 use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::SingleCertAndKey;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::backend::{Backend, Message};
-use crate::servers::{Server, fleet_and_class, render};
+use crate::backend::{Backend, Message};
+use crate::server::{Server, fleet_and_class, render};
 
 #[derive(Default)]
 pub struct Site {
@@ -107,7 +109,7 @@ impl Site {
         ingress
     }
 
-    fn add(&mut self, version: &str, kind: &str, name: &str, mut object: Value) -> &mut Value {
+    pub fn add(&mut self, version: &str, kind: &str, name: &str, mut object: Value) -> &mut Value {
         object["apiVersion"] = version.into();
         object["kind"] = kind.into();
         object["metadata"] = json!({"name": name, "namespace": "shop"});
@@ -146,6 +148,21 @@ impl Site {
         self.server.as_ref().unwrap()
     }
 
+    /// Returns where the Gateway `main` listens for the URL's port, or else where the fleet does.
+    pub fn address_for(&self, url: &str) -> SocketAddr {
+        let is_https = url.starts_with("https:");
+        let mut address = self.server().addresses[usize::from(is_https)];
+        let port = url.split('/').nth(2).and_then(|it| it.split_once(':'));
+        let port = port.map_or(if is_https { "443" } else { "80" }, |(_, port)| port);
+        let config = fs::read(self.server().folder.path().join("config.yaml")).unwrap();
+        let config = yaml::documents(&config).unwrap().remove(0);
+        let mut listeners = config["listeners"].as_array().unwrap().iter();
+        if let Some(listener) = listeners.find(|it| it["name"] == format!("shop/main:{port}")) {
+            address.set_port(listener["port"].as_u64().unwrap() as u16);
+        }
+        address
+    }
+
     /// Writes `NAME.pem`, for curl's `--cert`.
     pub fn save(&self, name: &str, certificate: &Certificate) {
         let path = self.server().folder.path().join(format!("{name}.pem"));
@@ -155,7 +172,7 @@ impl Site {
     /// Runs curl, which connects to the proxy whatever the URL's host. An argument that does not
     /// start with a dash is a header.
     pub fn curl(&self, url: &str, arguments: &[&str]) -> Message {
-        let address = self.server().addresses[usize::from(url.starts_with("https:"))];
+        let address = self.address_for(url);
         let mut curl = Command::new("curl");
         curl.args([
             "-qsik",

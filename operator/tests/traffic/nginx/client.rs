@@ -10,10 +10,8 @@ use rota_protocol::config::crypto_provider;
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use crate::model::{Outcome, Request};
-
-/// The name in the default certificate. Both servers route by `Host`, whatever the SNI.
-pub const SERVER_NAME: &str = "default.test";
+use super::model::{Outcome, Request};
+use crate::server::SERVER_NAME;
 
 trait Stream: Read + Write + Sync {}
 impl<T: Read + Write + Sync> Stream for T {}

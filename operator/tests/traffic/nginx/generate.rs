@@ -3,9 +3,9 @@
 use fastrand::Rng;
 use rota_protocol::config::PathRegex;
 
-use crate::ingress_nginx;
-use crate::model::{Ingress, Path, Request, Rule};
-use crate::servers::SERVICES;
+use super::ingress_nginx;
+use super::model::{Ingress, Path, Request, Rule};
+use super::servers::SERVICES;
 
 pub const NAMESPACES: [&str; 2] = ["a", "b"];
 /// An allowlist that leaves the test's client out.

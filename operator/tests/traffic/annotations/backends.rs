@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::site::{Ca, Site};
+use crate::site::{Ca, Site};
 
 #[test]
 fn balancing() {

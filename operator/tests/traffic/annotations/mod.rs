@@ -1,11 +1,9 @@
 //! The behaviour of each annotation that Rota serves, through `render`, the real proxy and curl.
 
 mod access;
-mod backend;
 mod backends;
 mod responses;
 mod routing;
-mod site;
 mod traffic;
 
 use std::collections::BTreeMap;

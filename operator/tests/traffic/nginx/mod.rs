@@ -2,12 +2,6 @@
 //! configure it, and compares what becomes of each request. `SEED=N` picks other Ingresses and
 //! requests.
 
-#![expect(
-    clippy::unwrap_used,
-    reason = "a failure in a test's helper is a failure of the test"
-)]
-
-mod annotations;
 mod client;
 mod differences;
 mod generate;
@@ -20,7 +14,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use self::model::{Ingress, Outcome, Path, Request, Rule};
-use self::servers::Server;
+use self::servers::Proxy;
 
 const CLUSTERS: u64 = 8;
 const REQUESTS_PER_GROUP: usize = 50;
@@ -42,8 +36,8 @@ fn generated_ingresses_are_served_as_ingress_nginx_serves_them() {
     let mut failures = Vec::new();
     for is_shared in (0..CLUSTERS).map(|cluster| cluster % 2 == 1) {
         let groups = generate::cluster(&mut rng, is_shared);
-        let mut nginx = Server::nginx(&groups.concat());
-        let mut rota = Server::rota(&groups.concat(), is_shared);
+        let mut nginx = Proxy::nginx(&groups.concat());
+        let mut rota = Proxy::rota(&groups.concat(), is_shared);
         for group in &groups {
             for _ in 0..REQUESTS_PER_GROUP {
                 let request = generate::request(&mut rng, group);
@@ -169,7 +163,7 @@ fn well_known_cases_have_their_outcomes() {
             &[],
         ),
     ];
-    let mut servers = [Server::nginx(&ingresses), Server::rota(&ingresses, false)];
+    let mut servers = [Proxy::nginx(&ingresses), Proxy::rota(&ingresses, false)];
     let both = |outcome| [outcome; 2];
     for (url, expected) in [
         ("regex.test/admin.php", both("403")),

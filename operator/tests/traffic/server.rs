@@ -1,6 +1,5 @@
-//! The real nginx and the real rota-proxy, and the backends behind both.
+//! A running proxy, on a loopback address of its own.
 
-use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Output};
@@ -13,52 +12,14 @@ use rcgen::{CertifiedKey, KeyPair};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::client::{Client, SERVER_NAME};
-use crate::generate::NAMESPACES;
-use crate::ingress_nginx;
-use crate::model::Ingress;
-
-pub const SERVICES: usize = 16;
+pub const SERVER_NAME: &str = "default.test";
 const OPERATOR: &str = env!("CARGO_BIN_EXE_rota-operator");
 
-static CERTIFICATE: LazyLock<CertifiedKey<KeyPair>> =
+pub static CERTIFICATE: LazyLock<CertifiedKey<KeyPair>> =
     LazyLock::new(|| rcgen::generate_simple_self_signed([SERVER_NAME.into()]).unwrap());
-/// One backend for each Service, and a last one that responds with 404.
-static BACKENDS: LazyLock<Vec<SocketAddr>> =
-    LazyLock::new(|| (0..=SERVICES).map(start_backend).collect());
-
-fn start_backend(service: usize) -> SocketAddr {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap();
-    thread::spawn(move || {
-        for peer in listener.incoming().flatten() {
-            thread::spawn(move || echo(&peer, service));
-        }
-    });
-    address
-}
-
-/// Responds to each request with headers that describe it.
-fn echo(mut peer: &TcpStream, service: usize) -> Option<()> {
-    let mut lines = BufReader::new(peer).lines().map_while(Result::ok);
-    loop {
-        let target = lines.next()?.split(' ').nth(1)?.to_owned();
-        let mut response =
-            format!("HTTP/1.1 200 OK\r\nSeen-Service: s{service}\r\nSeen-Target: {target}\r\n");
-        for line in lines.by_ref().take_while(|line| !line.is_empty()) {
-            response += &format!("Seen-{line}\r\n");
-        }
-        if service == SERVICES {
-            response = "HTTP/1.1 404 Not Found\r\n".into();
-        }
-        peer.write_all(format!("{response}Content-Length: 0\r\n\r\n").as_bytes())
-            .ok()?;
-    }
-}
-
 /// Returns an HTTP and an HTTPS address. Nothing else uses their loopback IP address, so the ports
 /// stay free.
-fn free_addresses() -> [SocketAddr; 2] {
+pub fn free_addresses() -> [SocketAddr; 2] {
     static NEXT: AtomicU8 = AtomicU8::new(1);
     let [.., high, low] = process::id().to_be_bytes();
     let ip = Ipv4Addr::new(127, NEXT.fetch_add(1, Ordering::Relaxed), high, low);
@@ -68,7 +29,6 @@ fn free_addresses() -> [SocketAddr; 2] {
 }
 
 pub struct Server {
-    pub client: Client,
     /// Of HTTP and of HTTPS.
     pub addresses: [SocketAddr; 2],
     pub folder: TempDir,
@@ -76,52 +36,6 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn nginx(ingresses: &[Ingress]) -> Self {
-        let folder = TempDir::new().unwrap();
-        let [http, https] = free_addresses();
-        let servers = ingress_nginx::http_block(ingresses, &BACKENDS, http, https);
-        let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|it| format!("{it}_temp_path .;"))
-            .concat();
-        let config = format!(
-            "daemon off; master_process off; pid nginx.pid; events {{}}\nhttp {{ access_log off; \
-             {folders}\n\
-             ssl_certificate tls.pem; ssl_certificate_key tls.pem;\n{servers}}}"
-        );
-        fs::write(folder.path().join("nginx.conf"), config).unwrap();
-        fs::write(
-            folder.path().join("tls.pem"),
-            CERTIFICATE.cert.pem() + &CERTIFICATE.signing_key.serialize_pem(),
-        )
-        .unwrap();
-        let start = |program| {
-            let mut command = Command::new(program);
-            command
-                .args(["-c", "nginx.conf", "-e", "stderr", "-p"])
-                .arg(folder.path())
-                .stderr(log(&folder))
-                .spawn()
-        };
-        let process = start("nginx").or_else(|_| start("/usr/sbin/nginx"));
-        Self::once_listening(
-            process.expect("nginx is needed: `make check` installs it"),
-            folder,
-            [http, https],
-        )
-    }
-
-    pub fn rota(ingresses: &[Ingress], is_shared: bool) -> Self {
-        Self::rendered(|http, https| {
-            let ingresses = ingresses.iter().map(Ingress::manifest).collect();
-            [
-                fleet_and_class(http, https, is_shared),
-                services(),
-                ingresses,
-            ]
-            .concat()
-        })
-    }
-
     /// Starts Rota on the manifests for an HTTP and an HTTPS port.
     pub fn rendered(manifests: impl FnOnce(u16, u16) -> Vec<Value>) -> Self {
         let folder = TempDir::new().unwrap();
@@ -155,9 +69,8 @@ impl Server {
         )
     }
 
-    fn once_listening(process: Child, folder: TempDir, addresses: [SocketAddr; 2]) -> Self {
+    pub fn once_listening(process: Child, folder: TempDir, addresses: [SocketAddr; 2]) -> Self {
         let mut server = Self {
-            client: Client::new(addresses, CERTIFICATE.cert.der()),
             addresses,
             folder,
             process,
@@ -201,7 +114,7 @@ pub fn render(folder: &TempDir, manifests: &[Value]) -> Output {
         .unwrap()
 }
 
-fn log(folder: &TempDir) -> fs::File {
+pub fn log(folder: &TempDir) -> fs::File {
     fs::File::create(folder.path().join("log")).unwrap()
 }
 
@@ -248,34 +161,4 @@ pub fn fleet_and_class(http: u16, https: u16, is_shared: bool) -> Vec<Value> {
             },
         }),
     ]
-}
-
-/// Returns the manifests of every Service in each namespace.
-fn services() -> Vec<Value> {
-    let mut manifests = Vec::new();
-    for namespace in NAMESPACES {
-        for (service, address) in BACKENDS[..SERVICES].iter().enumerate() {
-            let name = format!("s{service}");
-            let metadata = json!({
-                "namespace": namespace,
-                "name": name,
-                "labels": {"kubernetes.io/service-name": name},
-            });
-            manifests.push(json!({
-                "apiVersion": "v1",
-                "kind": "Service",
-                "metadata": metadata,
-                "spec": {"ports": [{"port": 80}]},
-            }));
-            manifests.push(json!({
-                "apiVersion": "discovery.k8s.io/v1",
-                "kind": "EndpointSlice",
-                "metadata": metadata,
-                "addressType": "IPv4",
-                "ports": [{"port": address.port()}],
-                "endpoints": [{"addresses": [address.ip()]}],
-            }));
-        }
-    }
-    manifests
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::site::{Ca, Site};
+use crate::site::{Ca, Site};
 
 /// Both are hashes of `a sécret of 20 bytes`.
 const APR1: &str = "$apr1$SYcmvwvE$ed.95OdmeTlAirOugA.9k1";
