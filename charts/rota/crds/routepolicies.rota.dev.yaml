@@ -675,7 +675,7 @@ spec:
             description: The state of the policy, as the operator last saw it.
             properties:
               conditions:
-                description: Ready means that fleets can use the policy. While it is false, the fleets that name the policy keep running as they were.
+                description: Ready means that the policy can be used. While it is false, a fleet that names the policy keeps running as it was, and a rule that names it responds with 500.
                 items:
                   description: One aspect of an object's state.
                   properties:

@@ -1,13 +1,14 @@
 //! Watches kinds whose CRDs the cluster may lack, and may gain or lose at any time.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{DynamicObject, PartialObjectMeta};
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -18,19 +19,28 @@ use super::watch_events::watch_events;
 /// The API server serves a kind a moment after its CRD has changed. So the wait for the next try starts
 /// short, and doubles.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
+const SETTLING_TIME: Duration = Duration::from_secs(5);
 const LAST_RETRY: Duration = Duration::from_secs(600);
 
-/// Returns a signal that some CRD has come or changed.
-pub fn watch_definitions(client: &Client, tasks: &mut JoinSet<()>) -> Receiver<()> {
-    let changed = Sender::new(());
+/// The names of the cluster's CRDs. It also signals that one of them has changed.
+pub type Definitions = Receiver<BTreeSet<String>>;
+
+pub fn watch_definitions(client: &Client, tasks: &mut JoinSet<()>) -> Definitions {
+    let changed = Sender::new(BTreeSet::new());
     let receiver = changed.subscribe();
     let api = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client.clone());
     tasks.spawn(async move {
+        let mut listed = BTreeSet::new();
         let mut events = pin!(watch_events(api, watcher::Config::default()));
         while let Some(event) = events.next().await {
             match event {
-                Ok(Event::Apply(_) | Event::InitDone) => changed.send_replace(()),
-                Ok(_) => {}
+                Ok(Event::Apply(crd)) => changed.send_modify(|all| _ = all.insert(crd.name_any())),
+                Ok(Event::Delete(crd)) => {
+                    changed.send_modify(|all| _ = all.remove(&crd.name_any()))
+                }
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(crd)) => _ = listed.insert(crd.name_any()),
+                Ok(Event::InitDone) => _ = changed.send_replace(std::mem::take(&mut listed)),
                 Err(error) => warn!(%error, "cannot watch the CRDs; trying again"),
             }
         }
@@ -42,11 +52,13 @@ pub fn watch_definitions(client: &Client, tasks: &mut JoinSet<()>) -> Receiver<(
 /// other failure leaves the objects as they are, and the first list unfinished: a config without them
 /// would end their traffic.
 pub async fn watch(
-    api: Api<DynamicObject>,
-    mut definitions: Receiver<()>,
+    client: Client,
+    kind: ApiResource,
+    mut definitions: Definitions,
     mut handle: impl FnMut(Event<DynamicObject>),
 ) {
-    let path = api.resource_url().to_owned();
+    let api = Api::<DynamicObject>::all_with(client, &kind);
+    let crd = format!("{}.{}", kind.plural, kind.group);
     let mut delay = FIRST_RETRY;
     loop {
         definitions.mark_unchanged();
@@ -55,10 +67,17 @@ pub async fn watch(
             match event {
                 Ok(event) => handle(event),
                 Err(error) if is_not_found(&error) => break,
-                Err(error) => warn!(path, %error, "cannot watch; trying again"),
+                Err(error) => warn!(crd, %error, "cannot watch; trying again"),
             }
         }
-        debug!(path, "the cluster does not serve this kind");
+        if delay > SETTLING_TIME && definitions.borrow().contains(&crd) {
+            warn!(
+                crd,
+                "Rota cannot see these objects: upgrade the CRD to one that serves {}",
+                kind.version
+            );
+        }
+        debug!(crd, "the cluster does not serve this kind");
         handle(Event::Init);
         handle(Event::InitDone);
         delay = tokio::select! {

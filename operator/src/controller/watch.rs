@@ -99,7 +99,7 @@ fn watch_store(client: &Client, tasks: &mut JoinSet<()>) -> Mirror<Store> {
 struct OptionalKinds<'a> {
     mirror: &'a Mirror<Store>,
     client: &'a Client,
-    definitions: Receiver<()>,
+    definitions: optional_kinds::Definitions,
     tasks: &'a mut JoinSet<()>,
 }
 
@@ -109,9 +109,9 @@ impl OptionalKinds<'_> {
             move |store| S::table(&mut store.gateway, kind),
             move |store, key, new| store.set_of_kind(kind, key, new),
         );
-        let api = Api::all_with(self.client.clone(), &kind.api_resource());
         self.tasks.spawn(optional_kinds::watch(
-            api,
+            self.client.clone(),
+            kind.api_resource(),
             self.definitions.clone(),
             handler,
         ));

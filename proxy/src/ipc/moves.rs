@@ -22,6 +22,9 @@ pub struct MoveOffer {
     pub id: usize,
     /// The port of the listener that accepted the client.
     pub port: u16,
+    /// Set if that is a Gateway's. The receiver's config has to agree.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway_port: Option<String>,
     pub client: SocketAddr,
     pub stage: Stage,
     /// The bytes of the client's next request that have been read already.
@@ -46,6 +49,7 @@ impl MoveOffer {
         Self {
             id,
             port: 0,
+            gateway_port: None,
             client: ([0, 0, 0, 0], 0).into(),
             stage: Stage::Open,
             input: Vec::new(),
@@ -64,6 +68,7 @@ impl MoveOffer {
         sockets: Vec<OwnedFd>,
     ) -> io::Result<Packet> {
         let fallback = Self {
+            gateway_port: None,
             input: Vec::new(),
             tunnel: None,
             per_client_backends: Vec::new(),

@@ -43,6 +43,7 @@ pub fn describe(connection: &Connection, id: usize) -> io::Result<Packet> {
     let offer = MoveOffer {
         id,
         port: context.listener.port,
+        gateway_port: context.listener.config.load().gateway_port(),
         client: context.address,
         stage: *stage,
         input: socket.input.to_vec(),
@@ -68,6 +69,10 @@ pub fn restore(
         .listeners
         .get(offer.port)
         .context("no listener has that port")?;
+    ensure!(
+        offer.gateway_port == listener.config.load().gateway_port(),
+        "the port has another use here"
+    );
     let adopt = |backend: &BackendInfo| {
         let config = listener.config.load();
         config

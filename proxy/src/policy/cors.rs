@@ -32,11 +32,16 @@ pub fn add_headers(cors: &Cors, request: &RequestHead, response: &mut Fields) {
     let credentials = if cors.allow_credentials { "true" } else { "" };
     let max_age = cors.max_age_seconds.map(|seconds| seconds.to_string());
     let allowed = |list: &[String], requested| {
-        if repeats_request(cors) && has_wildcard(list) {
+        if expands_wildcards(cors) && has_wildcard(list) {
             Vec::from_iter(request.fields.values(requested)).join(&b", "[..])
         } else {
             list.join(", ").into()
         }
+    };
+    let exposed = if expands_wildcards(cors) && has_wildcard(&cors.expose_headers) {
+        Vec::from_iter(response.iter().map(|(name, _)| name)).join(&b", "[..])
+    } else {
+        cors.expose_headers.join(", ").into()
     };
     for (name, value) in [
         ("Access-Control-Allow-Origin", origin),
@@ -49,10 +54,7 @@ pub fn add_headers(cors: &Cors, request: &RequestHead, response: &mut Fields) {
             "Access-Control-Allow-Headers",
             &allowed(&cors.allow_headers, REQUESTED_HEADERS),
         ),
-        (
-            "Access-Control-Expose-Headers",
-            cors.expose_headers.join(", ").as_bytes(),
-        ),
+        ("Access-Control-Expose-Headers", &exposed),
         (
             "Access-Control-Max-Age",
             max_age.unwrap_or_default().as_bytes(),
@@ -65,9 +67,9 @@ pub fn add_headers(cors: &Cors, request: &RequestHead, response: &mut Fields) {
     }
 }
 
-/// Whether a `*` is replaced by what the request asks for. With credentials, browsers accept no
+/// Whether a `*` is replaced by the names that it stands for. With credentials, browsers accept no
 /// `*`.
-fn repeats_request(cors: &Cors) -> bool {
+fn expands_wildcards(cors: &Cors) -> bool {
     cors.mode == CorsMode::GatewayApi && cors.allow_credentials
 }
 
@@ -84,7 +86,7 @@ fn allowed_origin<'a>(cors: &Cors, request: &'a RequestHead) -> Option<&'a [u8]>
             .any(|it| matches(it, origin, cors.mode))
     };
     match origin.filter(is_listed) {
-        None if has_wildcard(&cors.allow_origins) && repeats_request(cors) => origin,
+        None if has_wildcard(&cors.allow_origins) && expands_wildcards(cors) => origin,
         None if has_wildcard(&cors.allow_origins) => Some(b"*"),
         listed => listed,
     }

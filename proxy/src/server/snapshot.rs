@@ -22,6 +22,8 @@ use crate::upstream::pool::ConnectionSnapshot;
 pub struct ClientSnapshot {
     /// The port of the listener that accepted the client.
     pub port: u16,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gateway_port: Option<String>,
     address: SocketAddr,
     socket: AttachedSocket,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -51,6 +53,7 @@ impl Connection {
         let backends = backends.map(|(backend, lease)| backend.snapshot(lease, attachments));
         Ok(ClientSnapshot {
             port: self.context.listener.port,
+            gateway_port: self.context.listener.config.load().gateway_port(),
             address: self.context.address,
             identity: self
                 .context
@@ -79,6 +82,10 @@ impl Connection {
         restorer: &mut Restorer,
     ) -> Result<Self> {
         let config = listener.config.load();
+        anyhow::ensure!(
+            snapshot.gateway_port == config.gateway_port(),
+            "the port has another use here"
+        );
         let socket = restorer.attachments.take_socket(snapshot.socket)?;
         let mut context = ClientContext::new(snapshot.address, listener.clone(), socket.is_tls());
         context.identity = snapshot.identity.map(Arc::new);

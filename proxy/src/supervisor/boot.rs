@@ -94,6 +94,7 @@ fn start(options: Options, mode: StartMode) -> Result<Supervisor> {
         api,
         signals,
         stop_at: None,
+        bind_at: None,
     };
     supervisor.apply_settings();
     let ports: Vec<_> = supervisor

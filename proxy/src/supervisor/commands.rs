@@ -1,9 +1,11 @@
 //! What the loop does for each API command, and for SIGHUP: which parts it calls, in which order.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use rota_protocol::config::{ConfigLevel, ConfigPatch};
 use rota_protocol::control::{PublishedConfig, Status, Upgrade};
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::api::{Command, Refusal, Reply};
 use super::clock::now;
@@ -11,6 +13,8 @@ use super::config;
 use super::workers::{FullConfig, PatchMessage};
 use super::{Source, Supervisor};
 use crate::os::memory::EagerPurge;
+
+const BIND_RETRY: Duration = Duration::from_secs(2);
 
 impl Supervisor {
     pub(super) fn on_command(&mut self, command: Command) {
@@ -96,8 +100,34 @@ impl Supervisor {
         Ok(self.workers.send_full_config(&config)?)
     }
 
+    /// Tries the Gateway ports again that could not be bound. A worker may still have had the
+    /// socket of a Gateway that was deleted and made again.
+    pub(super) fn bind_missing_ports(&mut self) {
+        let listeners = &self.config.settings().listeners;
+        let before = self.sockets.gateway_ports(listeners);
+        let mut result = self.sockets.set_listeners(self.options.bind, listeners);
+        let has_more = self.sockets.gateway_ports(listeners) != before;
+        self.plan_next_bind();
+        if has_more {
+            self.apply_settings();
+            let config = FullConfig::new(&self.config, &self.discovery, &self.sockets);
+            result = self.workers.send_full_config(&config).map_err(Into::into);
+        }
+        if let Err(cause) = result {
+            warn!("cannot open a Gateway's port: {cause:#}");
+        }
+    }
+
+    fn plan_next_bind(&mut self) {
+        let listeners = &self.config.settings().listeners;
+        let wanted = listeners.iter().filter(|it| it.gateway).count();
+        let is_missing = self.sockets.gateway_ports(listeners).len() < wanted;
+        self.bind_at = is_missing.then(|| now() + BIND_RETRY);
+    }
+
     /// Brings the CPU plan, the DNS lookups and the health checks in line with the config.
     pub(super) fn apply_settings(&mut self) {
+        self.plan_next_bind();
         let settings = self.config.settings();
         self.workers.configure(settings);
         self.metrics.set_detail(settings.metrics.detail);

@@ -67,6 +67,8 @@ struct Supervisor {
     signals: Signals,
     /// When the listeners close. It is set by SIGTERM or SIGINT.
     stop_at: Option<Time>,
+    /// When the Gateway ports that are not bound are tried again.
+    bind_at: Option<Time>,
 }
 
 impl Supervisor {
@@ -83,6 +85,9 @@ impl Supervisor {
             let is_settled = self.advance_workers(now);
             if is_settled && self.stop_at.is_none() && self.advance_upgrade().await {
                 continue;
+            }
+            if !is_stopping && self.bind_at.is_some_and(|time| now >= time) {
+                self.bind_missing_ports();
             }
             if is_stopping || self.config.save_at().is_some_and(|time| now >= time) {
                 self.config.save_if_changed();
@@ -101,6 +106,7 @@ impl Supervisor {
             self.workers.next_deadline(now),
             self.config.save_at(),
             self.stop_at,
+            self.bind_at,
         ];
         let deadline = deadlines
             .into_iter()

@@ -44,6 +44,9 @@ struct Options {
     /// How many routes share a pool and its Service
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=50))]
     routes_per_pool: u8,
+    /// Leave out the CPU time of changes, which takes eight minutes to measure
+    #[arg(long)]
+    no_cpu: bool,
 }
 
 fn main() -> Result<()> {
@@ -78,13 +81,17 @@ fn measure(cluster: &Cluster, options: &Options) -> Result<()> {
     let mut objects = Objects::new(cluster, &api, kind, options.routes_per_pool.into());
 
     objects.grow_to(FEW_ROUTES)?;
-    usage::of_changes(cluster, &objects)?;
+    if !options.no_cpu {
+        usage::of_changes(cluster, &objects)?;
+    }
 
     objects.grow_to(options.timed_among.into())?;
     latency::of_a_new_route(cluster, &api, kind)?;
 
     objects.grow_to(options.routes.into())?;
-    usage::of_changes(cluster, &objects)?;
+    if !options.no_cpu {
+        usage::of_changes(cluster, &objects)?;
+    }
     Processes::find(cluster)?.print_memory("having grown to that size")?;
 
     Fleet(cluster).edit(json!({"maxConnections": 50_000}))?;

@@ -26,7 +26,7 @@ use crate::compile::EncodedConfig;
 use crate::model::{Exposure, Gateway, in_namespace};
 use crate::resources::gateway_api::port_name;
 use crate::resources::{Key, Table};
-use crate::rollout::ProxyPod;
+use crate::rollout::{ProxyPod, controller_uid};
 use crate::sources::Store;
 use crate::sources::native::StoredFleet;
 
@@ -95,6 +95,8 @@ struct Observed {
     /// By fleet.
     pods: BTreeMap<String, Vec<Arc<ProxyPod>>>,
     bound: BoundPorts,
+    /// The UIDs of the Gateways that exist and are no other controller's.
+    unclaimed: BTreeSet<String>,
 }
 
 /// What has been written for one Gateway.
@@ -116,21 +118,28 @@ pub async fn run(
     let mut keepers = BTreeMap::new();
     let mut last = Observed::default();
     let mut is_retry = false;
-    let mut has_faults = false;
+    let mut is_due = false;
     // What this replica found when it last led may no longer hold.
     publish(&store, Table::new());
     loop {
         let observed = wanted.borrow_and_update().clone().map(|wanted| {
-            Observed::new(
+            let unclaimed = store.borrow().gateway.unclaimed_gateways();
+            let bound = bound.borrow_and_update().clone();
+            let observed = Observed::new(
                 wanted,
                 &owned.borrow_and_update(),
-                bound.borrow_and_update().clone(),
+                bound,
                 &context.namespace,
-            )
+            );
+            Observed {
+                unclaimed,
+                ..observed
+            }
         });
         if let Some(observed) = observed.filter(|it| is_retry || *it != last) {
             let (exposures, is_done) = observed.reconcile(&context, &mut keepers).await;
-            has_faults = !is_done;
+            // An Applier waits before it undoes what others do right after its write.
+            is_due = !is_done || !is_retry;
             publish(&store, exposures);
             last = observed;
             sleep(PAUSE).await;
@@ -139,7 +148,7 @@ pub async fn run(
             result = wanted.changed() => if result.is_ok() { false } else { return },
             Ok(()) = owned.changed(), if wanted.borrow().is_some() => false,
             Ok(()) = bound.changed(), if wanted.borrow().is_some() => false,
-            () = sleep(RETRY_AFTER), if has_faults => true,
+            () = sleep(RETRY_AFTER), if is_due => true,
         };
     }
 }
@@ -177,6 +186,7 @@ impl Observed {
             slices: owned.gateway_slices.clone(),
             pods,
             bound,
+            unclaimed: BTreeSet::new(),
         }
     }
 
@@ -205,16 +215,25 @@ impl Observed {
             exposures.insert(exposure.gateway.origin.key.clone(), Arc::new(exposure));
             keepers.insert(uid, keeper);
         }
-        let names = BTreeSet::from_iter(self.wanted.iter().map(Wanted::service_key));
         let slices = BTreeSet::from_iter(
             keepers
                 .values()
                 .flat_map(|keeper| keeper.slices.keys().cloned()),
         );
         let is_clean = delete_others(context, &self.slices, &slices).await
-            & delete_others(context, &self.services, &names).await;
+            & delete_others(context, &self.services, &self.needed_services()).await;
         let is_done = is_clean && exposures.values().all(|exposure| exposure.fault.is_none());
         (exposures, is_done)
+    }
+
+    /// A Gateway keeps its Service, and so its address, while its class or its fleet is missing.
+    fn needed_services(&self) -> BTreeSet<Key> {
+        let kept = self
+            .services
+            .iter()
+            .filter(|(_, service)| self.unclaimed.contains(&controller_uid(&service.metadata)));
+        let wanted = self.wanted.iter().map(Wanted::service_key);
+        wanted.chain(kept.map(|(key, _)| key.clone())).collect()
     }
 
     async fn sync(&self, context: &Context, wanted: &Wanted, keeper: &mut Keeper) -> Exposure {

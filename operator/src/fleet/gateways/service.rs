@@ -1,7 +1,7 @@
 //! Keeps one Gateway's Service as it should be.
 
 use std::net::IpAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Service;
 use kube::Api;
@@ -19,17 +19,40 @@ use crate::resources::gateway_api::GatewayReason::{
 use crate::resources::{FleetSpec, Problem, Reason};
 use crate::rollout::controller_uid;
 
+/// How long a refused Service is not asked for again, so that many of them hold up no other Gateway.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
+
 #[derive(Default)]
 pub struct ServiceKeeper {
     applier: Applier,
     /// The outcome of the last check of the cluster IPs that the Gateway asks for.
     address_check: Option<(Vec<IpAddr>, Instant, Result<(), Fault>)>,
+    /// The last time that the Service could not be made.
+    refusal: Option<(Wanted, Instant, Fault)>,
 }
 
 impl ServiceKeeper {
     /// `live` is the Service as the watch shows it. Fails if the Gateway lacks the Service or the address that
     /// it asks for.
     pub async fn sync(
+        &mut self,
+        api: &Api<Service>,
+        wanted: &Wanted,
+        live: Option<&Service>,
+    ) -> Result<(), Fault> {
+        if let (None, Some((refused, time, fault))) = (live, &self.refusal)
+            && refused == wanted
+            && time.elapsed() < REFUSAL_PAUSE
+        {
+            return Err(fault.clone());
+        }
+        let result = self.try_sync(api, wanted, live).await;
+        let fault = result.clone().err().filter(|it| it.reason == NoResources);
+        self.refusal = fault.map(|fault| (wanted.clone(), Instant::now(), fault));
+        result
+    }
+
+    async fn try_sync(
         &mut self,
         api: &Api<Service>,
         wanted: &Wanted,

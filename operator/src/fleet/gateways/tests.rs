@@ -91,3 +91,21 @@ fn a_pod_is_an_endpoint_once_it_has_bound_the_port_and_stays_one_without_a_link(
     assert_eq!(listed.1, [80].into());
     assert_eq!(with(None, &[&from_value(slice.clone()).unwrap()]), listed);
 }
+
+#[test]
+fn a_service_outlives_its_class_but_not_its_gateway() {
+    let service = |name: &str| {
+        let owner = json!({"apiVersion": "", "kind": "Gateway", "name": name, "uid": name, "controller": true});
+        let service = from_value(json!({"metadata": {"ownerReferences": [owner]}})).unwrap();
+        (Key::new("shop", name), Arc::new(service))
+    };
+    let observed = Observed {
+        services: ["classless", "deleted"].map(service).into(),
+        unclaimed: ["classless".into()].into(),
+        ..Observed::default()
+    };
+    assert_eq!(
+        observed.needed_services(),
+        [Key::new("shop", "classless")].into()
+    );
+}

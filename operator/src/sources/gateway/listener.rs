@@ -1,6 +1,6 @@
 //! One listener of a Gateway or a ListenerSet, with its references resolved.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rota_protocol::config::{
@@ -138,6 +138,9 @@ impl Listener {
         if let Some(Err(why)) = listener.hostname.as_deref().map(config::check_host) {
             listener.rejection = Some(UnsupportedValue.because(why).at("hostname"));
         }
+        listener
+            .unresolved
+            .extend(unknown_options("tls.options", &spec.tls.options));
         if let Some(protocol) = listener.protocol {
             if protocol.has_certificate() {
                 listener.resolve_certificates(&spec.tls.certificate_refs, referrer, core);
@@ -284,6 +287,12 @@ impl Listener {
         let indexes = 0..self.certificates.len().max(1);
         indexes.map(move |index| names::part_key(origin, format_args!("{} {index:02}", self.name)))
     }
+}
+
+/// Options are specific to each implementation, and Rota has none.
+pub fn unknown_options(field: &str, options: &BTreeMap<String, String>) -> Option<Fault> {
+    let name = options.keys().next()?;
+    Some(UnsupportedValue.because(format!("{field}: Rota has no option {name:?}")))
 }
 
 /// Whether the objects of `namespace` may attach to a parent in the namespace `own`. `default` is the

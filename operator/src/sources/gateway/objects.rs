@@ -152,6 +152,17 @@ impl Objects {
         all.filter(|(_, it)| self.own_class(&it.spec.gateway_class_name).is_some())
     }
 
+    /// Returns the UIDs of the Gateways whose class is Rota's or does not exist.
+    pub fn unclaimed_gateways(&self) -> BTreeSet<String> {
+        let unclaimed = self.gateways.values().filter(|gateway| {
+            let class = self
+                .classes
+                .get(&Key::global(&gateway.spec.gateway_class_name));
+            class.is_none_or(|class| class.spec.controller_name == CONTROLLER)
+        });
+        unclaimed.map(|gateway| gateway.uid.clone()).collect()
+    }
+
     /// Returns the Secrets that Rota's Gateways and their ListenerSets may take a certificate from.
     pub fn named_secrets(&self) -> BTreeSet<Key> {
         let own = BTreeMap::from_iter(self.own_gateways());

@@ -160,7 +160,12 @@ impl Resolver<'_> {
             let own = Referrer::new(origin.kind, &origin.key.namespace, &objects.grants);
             let mut listeners = Vec::from_iter(specs.iter().map(|it| Listener::new(it, own, core)));
             // A listener keeps its port and its hostname while a certificate or a CA is missing.
-            ports.claim(&mut listeners, fleet, namespace, &mut self.quotas);
+            ports.claim(
+                &mut listeners,
+                fleet,
+                &origin.key.namespace,
+                &mut self.quotas,
+            );
             for listener in &mut listeners {
                 if let Some(validation) = spec.tls.frontend.validation_on(listener.port) {
                     listener.validate_clients(validation, referrer, core);

@@ -22,7 +22,7 @@ impl PortQuotas {
         let limit = fleet.tenancy.limits.gateway_ports;
         let why = if *own >= limit.get() {
             format!(
-                "the Gateways of the namespace {namespace} may have {limit} ports in the {}: remove some, \
+                "the namespace {namespace} may have {limit} Gateway ports in the {}: remove some, \
                  or raise its spec.namespaceLimits.gatewayPorts",
                 fleet.origin
             )

@@ -124,22 +124,23 @@ fn attach_to_parents<'a>(
     outcome: &mut Outcome,
 ) -> Vec<Attachment<'a>> {
     let mut all = Vec::new();
-    let mut bad_hostnames = spec
-        .hostnames
-        .iter()
-        .filter_map(|host| config::check_host(host).err());
-    let bad_hostname = bad_hostnames
-        .next()
-        .map(|why| UnsupportedValue.because(why).at("spec.hostnames"));
+    // The valid hostnames are served all the same, or their requests would reach other routes.
+    let mut hostnames = spec.hostnames.clone();
+    let mut bad_hostname = None;
+    hostnames.retain(|host| {
+        let fault = config::check_host(host).err();
+        let fault = fault.map(|why| UnsupportedValue.because(why).at("spec.hostnames"));
+        fault.map(|fault| bad_hostname = Some(fault)).is_none()
+    });
     for (index, reference) in spec.parent_refs.iter().enumerate() {
         let Some(parent) = attach::find_parent(context.parents, reference, &origin.key.namespace)
         else {
             continue;
         };
         let attached = match &bad_hostname {
-            Some(fault) => Err(fault.clone()),
-            None => attach::attach(
-                (origin, &spec.hostnames),
+            Some(fault) if hostnames.is_empty() => Err(fault.clone()),
+            _ => attach::attach(
+                (origin, &hostnames),
                 (parent, reference),
                 context.core,
                 context.model,
@@ -152,6 +153,7 @@ fn attach_to_parents<'a>(
         });
         outcome.parents.push((index, gateway));
     }
+    outcome.unresolved.extend(bad_hostname);
     let listeners = all
         .iter()
         .map(|it| (it.parent.origin.id(), it.listener.name.clone()));

@@ -95,6 +95,7 @@ impl TlsPolicy {
                     .push(fault.at(format_args!("spec.validation.caCertificateRefs[{index}]"))),
             }
         }
+        unresolved.extend(listener::unknown_options("spec.options", &spec.options));
         let names = validation.subject_alt_names.iter();
         let tls = BackendTls {
             server_name: Some(validation.hostname.clone()),

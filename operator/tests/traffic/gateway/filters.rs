@@ -154,7 +154,7 @@ fn cors_answers_preflights_and_marks_responses_for_allowed_origins() {
         "cors",
         "rules: [{to: a, filters: [{type: CORS, cors: {
             allowOrigins: ['https://*.shop.test'], allowMethods: ['*'], allowHeaders: [X-A],
-            exposeHeaders: [X-B], allowCredentials: true, maxAge: 60
+            exposeHeaders: ['*'], allowCredentials: true, maxAge: 60
         }}]}]",
     );
     site.start();
@@ -180,7 +180,11 @@ fn cors_answers_preflights_and_marks_responses_for_allowed_origins() {
     assert_eq!(preflight("Origin: https://shop.test"), "||||");
     assert!(site.requests("a").is_empty());
     let response = site.curl("http://any.test/", &["Origin: https://a.shop.test"]);
-    assert_eq!(response.header("access-control-expose-headers"), "X-B");
+    let exposed = response.header("access-control-expose-headers");
+    assert!(
+        exposed.contains("Backend") && !exposed.contains('*'),
+        "{exposed}"
+    );
     assert_eq!(site.reaches("http://any.test/", &["-XOPTIONS"]), "a");
 }
 

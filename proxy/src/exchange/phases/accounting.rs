@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::checking::Check;
 use super::connecting::Connecting;
 use super::streaming::BodySource;
-use super::{Exchange, Phase, Step};
+use super::{Exchange, Phase, Sent, Step};
 use crate::budget::{Charge, OverBudget, Owner, Usage};
 use crate::exchange::{Client, Failure, NextStep};
 use crate::net::socket::SOCKET_SIZE;
@@ -132,11 +132,23 @@ impl Exchange {
         client: &mut Client,
     ) -> Step {
         self.phase = phase;
+        let is_deadline = matches!(failure, Failure::Deadline(..));
+        let is_unanswered = self.sent == Sent::Nothing
+            && self.backend().is_some_and(|it| self.upload.is_complete(it));
+        // One rule's short deadline is no more a failure of the endpoint than a client's is.
+        let outcome = if is_deadline && is_unanswered {
+            Outcome::Abandoned(self.timeout.elapsed())
+        } else {
+            Outcome::Unknown
+        };
         if let Some(backend) = self.backend_mut() {
-            backend.record_failure(Outcome::Unknown);
-            if matches!(failure, Failure::Deadline(..)) {
+            backend.record_failure(outcome);
+            if is_deadline {
                 backend.check_connection();
             }
+        }
+        if is_deadline && is_unanswered {
+            self.send_mirrors();
         }
         self.phase = Phase::Flushing(NextStep::Close);
         self.upload.release_replay();

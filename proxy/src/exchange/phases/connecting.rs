@@ -152,6 +152,9 @@ impl Exchange {
     }
 
     fn lease(&mut self, client: &mut Client) -> Result<Step, Failure> {
+        if let Some(policy) = &mut self.policy {
+            policy.attempt_began = None;
+        }
         let pool = pool_of(&self.target);
         let options = &mut self.retries.options;
         options.client = Some(client_of(self.record.client));

@@ -133,6 +133,18 @@ impl ListenerConfig {
         self.gateway.is_some()
     }
 
+    /// Says whose port this is and what it speaks. A connection moves only between workers that
+    /// agree on that, as [`Self::continues_as`] has it within one.
+    pub fn gateway_port(&self) -> Option<String> {
+        let protocol = match (&self.tls, self.is_tcp) {
+            (Some(_), _) => "TLS",
+            (None, true) => "TCP",
+            (None, false) => "HTTP",
+        };
+        self.is_gateway()
+            .then(|| format!("{} {protocol}", self.name))
+    }
+
     /// Whether this listener's connections stay if `next` has its port. Those of a Gateway must never
     /// reach the routes of another.
     pub fn continues_as(&self, next: &config::Listener) -> bool {

@@ -1,5 +1,6 @@
 //! One rule: it checks and rewrites a request for a pool, or responds to it.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -208,6 +209,8 @@ impl Rule {
             // The CAs may have changed since the handshake. Only a new connection can then help.
             let headers = check.check_identity(peer.identity).map_err(|error| {
                 request.keep_alive = false;
+                peer.identity
+                    .inspect(|it| it.is_refused.store(true, Ordering::Relaxed));
                 Failure::from(error)
             })?;
             headers.set(&mut request.fields);

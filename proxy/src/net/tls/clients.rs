@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -31,6 +32,9 @@ pub struct ClientIdentity {
     pub chain: Vec<Bytes>,
     #[serde(skip)]
     pub verified: Mutex<Option<Verified>>,
+    /// Set once a Gateway's CAs have changed, and no longer accept the chain.
+    #[serde(skip)]
+    pub is_refused: AtomicBool,
 }
 
 /// The result of the latest check of a chain.
@@ -49,6 +53,7 @@ impl ClientIdentity {
             server_name,
             chain,
             verified: Mutex::default(),
+            is_refused: false.into(),
         }
     }
 }

@@ -5,6 +5,7 @@ mod ready;
 mod snapshot;
 mod stream;
 
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Wake};
 
 use rota_http::h2::{Connection, RESET_PERIOD, StreamMap};
@@ -77,6 +78,14 @@ impl Streams {
             self.accept(context);
         }
         self.poll_streams(context);
+        // Only a new handshake can bring another certificate.
+        if context
+            .identity
+            .as_ref()
+            .is_some_and(|it| it.is_refused.load(Ordering::Relaxed))
+        {
+            self.go_away(context);
+        }
 
         match poll_flush(cx, socket, &mut self.output, || {
             self.connection.take_output()

@@ -27,7 +27,7 @@ metadata: {name: certificates}
 spec:
   gatewayClassName: rota
   listeners:
-    - {name: own, port: 443, protocol: HTTPS, hostname: a.test, tls: {certificateRefs: [{name: tls}]}}
+    - {name: own, port: 443, protocol: HTTPS, hostname: a.test, tls: {certificateRefs: [{name: tls}], options: {example.com/a: b}}}
     - {name: granted, port: 443, protocol: HTTPS, hostname: "*.test", tls: {certificateRefs: [{namespace: vault, name: open}]}}
     - {name: forbidden, port: 444, protocol: HTTPS, tls: {certificateRefs: [{namespace: vault, name: closed}]}}
     - {name: missing, port: 445, protocol: HTTPS, tls: {certificateRefs: [{name: missing}]}}

@@ -39,7 +39,10 @@ spec:
   parentRefs: [{name: main}]
   hostnames: [grpc.test]
   rules:
-    - matches: [{method: {service: shop.Cart, method: Add}}, {method: {service: shop.Cart}}, {method: {method: Get}}]
+    - matches:
+        - method: {service: shop.Cart, method: Add}
+        - method: {service: shop.Cart}
+        - method: {type: RegularExpression, method: "^Get$|^[^G]et$"}
       backendRefs: [{name: web, port: 80}]
 ---
 # A rule whose policy is missing is closed. The other rules serve.
@@ -64,3 +67,17 @@ spec:
 kind: RoutePolicy
 metadata: {name: staff}
 spec: {allowClients: [10.0.0.0/8]}
+---
+# An invalid condition closes a rule with a policy, and only drops one without.
+kind: HTTPRoute
+metadata: {name: conditions}
+spec:
+  parentRefs: [{name: main}]
+  hostnames: [conditions.test, xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx.test]
+  rules:
+    - matches: [{path: {value: /open}, headers: &bad [{type: RegularExpression, name: A, value: "(?!a)b"}]}]
+      backendRefs: [{name: web, port: 80}]
+    - matches: [{path: {value: /staff}, headers: *bad}]
+      filters: [{type: ExtensionRef, extensionRef: {group: rota.dev, kind: RoutePolicy, name: staff}}]
+      backendRefs: [{name: web, port: 80}]
+    - backendRefs: [{name: web, port: 80}]

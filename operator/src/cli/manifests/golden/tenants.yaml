@@ -1,6 +1,7 @@
 kind: Gateway
 metadata: {name: main}
 spec:
+  allowedListeners: {namespaces: {from: All}}
   gatewayClassName: rota
   listeners:
     - {name: http, port: 80, protocol: HTTP, allowedRoutes: {namespaces: {from: All}}}
@@ -66,3 +67,10 @@ spec:
     - {name: p7, port: 7, protocol: TCP}
     - {name: p8, port: 8, protocol: TCP}
     - {name: p9, port: 9, protocol: TCP}
+---
+# Its port counts towards its own namespace, and so greedy/ports has two too many.
+kind: ListenerSet
+metadata: {namespace: greedy, name: more}
+spec:
+  parentRef: {namespace: default, name: main}
+  listeners: [{name: more, port: 81, protocol: HTTP}]

@@ -189,7 +189,7 @@ pub fn random_change(store: &mut Store, rng: &mut Rng, secrets: &[Value], routes
 /// Stores an object of Gateway API, or rarely deletes it.
 fn set_spec<S: Spec>(store: &mut Store, rng: &mut Rng, kind: Kind, path: &str, spec: Value) {
     let created = format!("202{}-01-01T00:00:00Z", rng.below(3));
-    let object = json!({"metadata": {"creationTimestamp": created}, "spec": spec});
+    let object = json!({"metadata": {"creationTimestamp": created, "uid": created}, "spec": spec});
     let object = serde_json::from_value::<DynamicObject>(object).unwrap();
     store.set_of_kind::<S>(
         kind,

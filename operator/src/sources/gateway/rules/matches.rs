@@ -86,10 +86,7 @@ fn http_path(PathMatch { r#type, value }: &PathMatch) -> Result<Match, Fault> {
 /// A call's path is `/SERVICE/METHOD`.
 fn grpc_path(is_regex: bool, service: Option<&str>, method: Option<&str>) -> Match {
     let pattern = |part: Option<&str>| match part {
-        // The whole part has to match anyway, and an anchor would not within the path.
-        Some(part) if is_regex => {
-            format!("(?:{})", part.trim_start_matches('^').trim_end_matches('$'))
-        }
+        Some(part) if is_regex => format!("(?:{})", without_anchors(part)),
         Some(part) => regex::escape(part),
         None => "[^/]+".to_owned(),
     };
@@ -109,4 +106,17 @@ fn grpc_path(is_regex: bool, service: Option<&str>, method: Option<&str>) -> Mat
         }
     }
     r#match
+}
+
+/// The whole name has to match anyway, and an anchor would not within the path. No name has a `^`
+/// or a `$`, so those are anchors unless they negate a class.
+fn without_anchors(regex: &str) -> String {
+    let mut kept = String::new();
+    for character in regex.chars() {
+        let negates = ["[", "[:", "{"].iter().any(|start| kept.ends_with(start));
+        if character != '$' && (character != '^' || negates) {
+            kept.push(character);
+        }
+    }
+    kept
 }

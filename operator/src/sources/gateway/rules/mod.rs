@@ -95,7 +95,11 @@ impl Translator<'_> {
             .with_matches(spec, &field, &matches)
             .unwrap_or_else(|fault| {
                 let fault = fault.at(&field);
-                let usable = matches.iter().flatten().filter_map(usable_match);
+                // A rule with a policy does without an invalid condition, and so stays closed.
+                let has_policy = spec.filters.iter().any(|it| it.r#type == "ExtensionRef");
+                let usable = matches.iter().flatten().filter_map(|original| {
+                    usable_match(original).filter(|it| has_policy || it == original)
+                });
                 let rules = usable
                     .map(|r#match| Rule {
                         r#match,
