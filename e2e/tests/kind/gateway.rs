@@ -23,7 +23,11 @@ const STREAM_HOST: &str = "stream.example.com";
 #[ignore = "needs a cluster"]
 fn gateways_serve_through_edits_and_an_upgrade_until_their_crds_are_removed() -> Result<()> {
     let env = TestEnv::empty()?;
-    let spec = json!({"listeners": [{"name": "http", "port": 8080}], "service": {"type": "NodePort"}, "shutdownDelay": "0s"});
+    let spec = json!({
+        "listeners": [{"name": "http", "port": 8080}],
+        "service": {"type": "NodePort"},
+        "shutdownDelay": "0s",
+    });
     env.apply(
         &api::object(
             "rota.dev/v1alpha1",
@@ -146,7 +150,8 @@ fn edit_under_load(env: &TestEnv, issued: &Issued) -> Result<()> {
     let connections = open(env, HOST, issued, &[Kind::IdleHttp2, Kind::WebSocket])?;
     env.without_a_failed_request(|| {
         let listeners = json!([{"name": "http", "port": 80, "protocol": "HTTP"}]);
-        put(env, "Gateway", "other", json!({"gatewayClassName": env.fleet, "listeners": listeners}))?;
+        let other = json!({"gatewayClassName": env.fleet, "listeners": listeners});
+        put(env, "Gateway", "other", other)?;
         env.kubectl_wait("wait gateway/other --for=condition=Programmed")?;
 
         let mut edited = route_on("http");
@@ -158,7 +163,16 @@ fn edit_under_load(env: &TestEnv, issued: &Issued) -> Result<()> {
 
         add_listener(env, json!({"name": "tcp", "port": 5432, "protocol": "TCP"}))?;
         let tls = json!({"mode": "Terminate", "certificateRefs": [{"name": "shop-tls"}]});
-        add_listener(env, json!({"name": "tls", "port": 443, "protocol": "TLS", "hostname": STREAM_HOST, "tls": tls}))?;
+        add_listener(
+            env,
+            json!({
+                "name": "tls",
+                "port": 443,
+                "protocol": "TLS",
+                "hostname": STREAM_HOST,
+                "tls": tls,
+            }),
+        )?;
         put(env, "TCPRoute", "tcp", route_on("tcp"))?;
         let mut tls = route_on("tls");
         tls["hostnames"] = json!([STREAM_HOST]);
@@ -168,8 +182,12 @@ fn edit_under_load(env: &TestEnv, issued: &Issued) -> Result<()> {
         put(env, "GRPCRoute", "grpc", grpc)?;
 
         env.kubectl_wait("delete gateway/other httproute/shop-redirect")?;
-        env.wait_for(&Request::get("/").header("host", HOST).body(String::new())?, 200)?;
-        env.kubectl_wait("wait service/other-rota --for=delete").map(drop)
+        env.wait_for(
+            &Request::get("/").header("host", HOST).body(String::new())?,
+            200,
+        )?;
+        env.kubectl_wait("wait service/other-rota --for=delete")
+            .map(drop)
     })?;
     connections.finish().check()
 }

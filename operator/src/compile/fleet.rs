@@ -284,8 +284,8 @@ impl FleetState {
             .is_some()
     }
 
-    /// Adds a new route that [affects no other](Route::is_independent), with its pools. Returns false
-    /// if the routes must be attached again. The state is then only good for that.
+    /// Adds a new route that [affects no other](Route::is_independent), with its pools. Returns
+    /// false if the routes must be attached again. The state is then only good for that.
     pub(super) fn add_route(
         &mut self,
         fleet: &Fleet,

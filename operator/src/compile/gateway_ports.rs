@@ -1,8 +1,8 @@
 //! Allots a port in a fleet's pods to each port of its Gateways.
 //!
 //! A port is found from a hash of its listener's name. So a port that has just been freed is rarely
-//! given to another Gateway, whose clients could then meet those of a stale Service. A listener keeps
-//! its port for as long as it exists, since its Service would lag behind a change.
+//! given to another Gateway, whose clients could then meet those of a stale Service. A listener
+//! keeps its port for as long as it exists, since its Service would lag behind a change.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -19,7 +19,8 @@ use crate::resources::gateway_api::port_name;
 /// node's network.
 const PORTS: Range<u16> = 20_000..30_000;
 
-/// Adds a listener for each port of `gateways`. `running` are the listeners that the fleet had before.
+/// Adds a listener for each port of `gateways`. `running` are the listeners that the fleet had
+/// before.
 pub fn add_listeners<'a>(
     settings: &mut FleetSettings,
     gateways: impl Iterator<Item = &'a Arc<Gateway>>,

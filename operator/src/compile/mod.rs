@@ -2,8 +2,9 @@
 //! backend. There is no I/O here, so the controller and `rota-operator render` agree.
 //!
 //! [`Compiler`] decides how much work a change needs. `backends` resolves Services and CAs once for
-//! all fleets. For each fleet, `fleet` has `gateway_ports` add listeners, `routes` attach the routes, `certificates` choose
-//! what they are served with, and `pools` cap their pools' settings. `encoded` holds the result.
+//! all fleets. For each fleet, `fleet` has `gateway_ports` add listeners, `routes` attach the
+//! routes, `certificates` choose what they are served with, and `pools` cap their pools' settings.
+//! `encoded` holds the result.
 
 mod backends;
 mod certificates;

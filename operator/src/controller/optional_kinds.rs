@@ -16,8 +16,8 @@ use tracing::{debug, warn};
 
 use super::watch_events::watch_events;
 
-/// The API server serves a kind a moment after its CRD has changed. So the wait for the next try starts
-/// short, and doubles.
+/// The API server serves a kind a moment after its CRD has changed. So the wait for the next try
+/// starts short, and doubles.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 const LAST_RETRY: Duration = Duration::from_secs(600);
@@ -48,9 +48,9 @@ pub fn watch_definitions(client: &Client, tasks: &mut JoinSet<()>) -> Definition
     receiver
 }
 
-/// Passes the events of a kind to `handle`. While the kind does not exist, its list counts as empty. Any
-/// other failure leaves the objects as they are, and the first list unfinished: a config without them
-/// would end their traffic.
+/// Passes the events of a kind to `handle`. While the kind does not exist, its list counts as
+/// empty. Any other failure leaves the objects as they are, and the first list unfinished: a config
+/// without them would end their traffic.
 pub async fn watch(
     client: Client,
     kind: ApiResource,

@@ -37,8 +37,8 @@ const CONFIG_TOO_LARGE_ANNOTATION: &str = "rota.dev/config-too-large";
 /// The pause after a write, for each Secret that it filled. Running pods do not depend on the boot
 /// config, and etcd keeps every version for minutes.
 const MIN_WRITE_INTERVAL: Duration = Duration::from_secs(1);
-/// The shortest time between two writes if only endpoints have changed, and after parts could not be
-/// written.
+/// The shortest time between two writes if only endpoints have changed, and after parts could not
+/// be written.
 const MIN_ENDPOINT_WRITE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The proxies that may have to start from the boot Secret.

@@ -64,8 +64,8 @@ impl Listener {
         }
     }
 
-    /// Whether the listener takes routes with hosts, as a forward proxy and a TCP listener do not. The
-    /// port of a Gateway takes only that Gateway's.
+    /// Whether the listener takes routes with hosts, as a forward proxy and a TCP listener do not.
+    /// The port of a Gateway takes only that Gateway's.
     pub fn takes_routes(&self) -> bool {
         self.config.takes(config::RouteProtocol::Http, false)
     }

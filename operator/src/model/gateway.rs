@@ -17,8 +17,8 @@ pub struct Gateway {
     pub fleet: String,
     /// The ports that clients connect to. The source keeps them within the fleet's limits.
     pub ports: BTreeMap<u16, ListenerProtocol>,
-    /// The addresses that the Gateway asks for. If there are none, the cluster chooses. After an error, the
-    /// Gateway gets no new Service, and one that it has keeps its address.
+    /// The addresses that the Gateway asks for. If there are none, the cluster chooses. After an
+    /// error, the Gateway gets no new Service, and one that it has keeps its address.
     pub addresses: Result<Vec<IpAddr>, Fault>,
     /// For the Gateway's Service.
     pub labels: BTreeMap<String, String>,

@@ -67,7 +67,8 @@ pub struct Changes {
     pub routing: bool,
     /// The routes that were edited in a way that affects no other. They do not count as `routing`.
     pub edited_routes: BTreeSet<Key>,
-    /// The new routes that [affect no other](Route::is_independent). They do not count as `routing`.
+    /// The new routes that [affect no other](Route::is_independent). They do not count as
+    /// `routing`.
     pub added_routes: BTreeSet<Key>,
     pub backends: BTreeSet<Key>,
     /// Services whose ports or EndpointSlices changed.

@@ -30,8 +30,8 @@ pub struct Route {
     pub protocol: RouteProtocol,
     pub sends_proxy_protocol: bool,
     pub tls: Option<RouteTls>,
-    /// A part of a Gateway is served on that Gateway's own address, so its hosts have no owner. Where
-    /// one of its backends is missing, only that backend's share of requests fails.
+    /// A part of a Gateway is served on that Gateway's own address, so its hosts have no owner.
+    /// Where one of its backends is missing, only that backend's share of requests fails.
     pub gateway: Option<GatewayPart>,
     /// Each pool that a rule names is a [`Backend`](super::Backend) in the route's namespace.
     pub rules: Arc<[Rule]>,
@@ -142,8 +142,8 @@ impl Route {
             && self.restricted_matches().eq(other.restricted_matches())
     }
 
-    /// Whether adding the route can change nothing but its namespace's usage: it claims no host, and
-    /// has no certificate, users, restriction or path regex.
+    /// Whether adding the route can change nothing but its namespace's usage: it claims no host,
+    /// and has no certificate, users, restriction or path regex.
     pub fn is_independent(&self) -> bool {
         self.gateway == Some(GatewayPart::Route)
             && self.users.is_empty()
@@ -247,8 +247,8 @@ pub fn short_reason(reason: &str) -> &str {
     &reason[..reason.floor_char_boundary(MAX_REASON_LENGTH)]
 }
 
-/// Keeps only the broadest of a match's paths, and drops invalid regexes for headers and queries. Returns
-/// `None` if the match is still invalid.
+/// Keeps only the broadest of a match's paths, and drops invalid regexes for headers and queries.
+/// Returns `None` if the match is still invalid.
 pub fn usable_match(original: &Match) -> Option<Match> {
     let mut r#match = original.clone();
     if r#match.path_prefix.is_some() {

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::labels::annotation_keys;
 use super::string_schema;
 
-/// How the fleet serves the Gateways of the classes that name it. Each Gateway gets a Service like the
-/// fleet's own. Its ports take idleTimeout, headerBufferPolicy and proxyProtocol from the fleet's first
-/// listener that is not a forward proxy.
+/// How the fleet serves the Gateways of the classes that name it. Each Gateway gets a Service like
+/// the fleet's own. Its ports take idleTimeout, headerBufferPolicy and proxyProtocol from the
+/// fleet's first listener that is not a forward proxy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GatewaySettings {

@@ -20,8 +20,8 @@ pub struct NamespaceLimits {
     pub rules: Count<1, 1_000_000_000>,
     /// The number of endpoints, summed over the namespace's pools. A DNS name counts as 8.
     pub endpoints: Count<1, 1_000_000_000>,
-    /// The number of ports, summed over the namespace's Gateways. A listener on a further port is not
-    /// accepted.
+    /// The number of ports, summed over the namespace's Gateways. A listener on a further port is
+    /// not accepted.
     pub gateway_ports: Count<0, 1024>,
     /// The connections that each pod keeps open in advance: connections.min times the number of
     /// endpoints, summed over the namespace's pools.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{PolicyStatus, RouteBasicAuth};
 
-/// Settings for the rules of HTTPRoutes and GRPCRoutes in the same namespace that name the policy in
-/// an ExtensionRef filter. Each field means what it does in a rule of a ProxyRoute.
+/// Settings for the rules of HTTPRoutes and GRPCRoutes in the same namespace that name the policy
+/// in an ExtensionRef filter. Each field means what it does in a rule of a ProxyRoute.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "rota.dev",

@@ -24,8 +24,8 @@ use tracing::warn;
 use super::packet::{MAX_PACKET, Packet, decode};
 use crate::os::sys;
 
-/// Enough for all the listeners but the Gateways', or for a client with all its backend connections, plus a memory
-/// file.
+/// Enough for all the listeners but the Gateways', or for a client with all its backend
+/// connections, plus a memory file.
 pub const MAX_DESCRIPTORS: usize = 128;
 const CONTROL_SIZE: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 

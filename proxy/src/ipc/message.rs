@@ -107,8 +107,8 @@ pub enum ToSupervisor {
     Refused { reason: String },
     /// What the worker has counted since its last such message.
     Metrics(Metrics),
-    /// The pools whose backends the worker has failed to reach since its last metrics, each with the
-    /// cause. A 0.1.0 supervisor drops this message.
+    /// The pools whose backends the worker has failed to reach since its last metrics, each with
+    /// the cause. A 0.1.0 supervisor drops this message.
     UnreachablePools(BTreeMap<String, String>),
     /// A client for another worker to take, with its sockets.
     #[serde(rename = "handOver")]
@@ -123,8 +123,8 @@ pub enum ToSupervisor {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         clients: Option<u32>,
     },
-    /// An idle backend connection for the slot's next worker, with its socket. With TLS or HTTP/2, a
-    /// memory file with the connection's state comes before that.
+    /// An idle backend connection for the slot's next worker, with its socket. With TLS or HTTP/2,
+    /// a memory file with the connection's state comes before that.
     #[serde(rename = "bequeath")]
     IdleConnection {
         slot: u32,

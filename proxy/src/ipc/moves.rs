@@ -34,8 +34,8 @@ pub struct MoveOffer {
     /// The backend connections that only this client uses.
     #[serde(rename = "own", default, skip_serializing_if = "Vec::is_empty")]
     pub per_client_backends: Vec<BackendInfo>,
-    /// Whether the only descriptor is a socket over which the sender passes a snapshot of any number
-    /// of clients. The fields above then describe none of them.
+    /// Whether the only descriptor is a socket over which the sender passes a snapshot of any
+    /// number of clients. The fields above then describe none of them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub transfer: bool,
     /// Fields that a newer worker added. The supervisor relays them, and a worker that does not

@@ -1,5 +1,5 @@
-//! The message for a plain client: an idle cleartext HTTP/1 connection, or a cleartext tunnel. It is
-//! the only way in which a client leaves or enters a 0.1.0 worker.
+//! The message for a plain client: an idle cleartext HTTP/1 connection, or a cleartext tunnel. It
+//! is the only way in which a client leaves or enters a 0.1.0 worker.
 //!
 //! The descriptors are the client's, then that of a tunnel's backend, and then those of the
 //! client's `PerClient` connections.

@@ -29,8 +29,8 @@ impl<C> Default for SniTable<C> {
 }
 
 impl<C> SniTable<C> {
-    /// Takes the certificates of the routes that name `host`, or else no host, in the order of those
-    /// routes.
+    /// Takes the certificates of the routes that name `host`, or else no host, in the order of
+    /// those routes.
     pub fn set_host(&mut self, host: Option<&str>, certificates: impl IntoIterator<Item = Arc<C>>) {
         let mut seen = HashSet::new();
         let certificates = certificates

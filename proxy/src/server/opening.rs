@@ -129,7 +129,7 @@ async fn accept_tls(mut socket: Socket, mut context: ClientContext) -> Option<Co
             return Box::pin(passthrough::connect(socket, context, name.as_deref())).await;
         }
         Some(Ok(Opened::Refused(name))) => {
-            info!(%client, name, "closed a connection: nothing on the Gateway's port serves that name");
+            info!(%client, name, "closed a connection: the Gateway does not serve that name");
         }
         // Health checks and scanners hang up all the time.
         Some(Err(error)) if error.kind() != ErrorKind::InvalidData => {}

@@ -11,7 +11,12 @@ fn routes(tls: Value) -> Value {
     let listeners = ["shop/main:80"];
     json!([
         {"name": "main", "gateway": "Listener", "listeners": listeners, "tls": tls, "rules": []},
-        {"name": "web", "gateway": "Route", "listeners": listeners, "rules": [{"pools": [{"name": "web"}]}]},
+        {
+            "name": "web",
+            "gateway": "Route",
+            "listeners": listeners,
+            "rules": [{"pools": [{"name": "web"}]}],
+        },
     ])
 }
 

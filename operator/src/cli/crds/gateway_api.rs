@@ -1,5 +1,5 @@
-//! CRDs for the kinds of Gateway API, made from the types that Rota reads them with. They let tests run
-//! without a download. They validate little, and are not meant for any other cluster.
+//! CRDs for the kinds of Gateway API, made from the types that Rota reads them with. They let tests
+//! run without a download. They validate little, and are not meant for any other cluster.
 
 use rota_protocol::yaml;
 use schemars::JsonSchema;
@@ -38,7 +38,10 @@ fn definition(kind: Kind) -> Value {
             "served": true,
             "storage": name == resource.version,
             "subresources": {"status": {}},
-            "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec, "status": status}}},
+            "schema": {"openAPIV3Schema": {
+                "type": "object",
+                "properties": {"spec": spec, "status": status},
+            }},
         })
     };
     let mut versions = vec![resource.version.as_str(), "v1"];

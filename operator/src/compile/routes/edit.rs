@@ -1,4 +1,5 @@
-//! Gives a route that is being served new rules, or adds a route, without attaching any route again.
+//! Gives a route that is being served new rules, or adds a route, without attaching any route
+//! again.
 
 use std::collections::BTreeSet;
 

@@ -38,8 +38,8 @@ impl Placement<'_> {
     }
 
     /// A rule needs its auth service, every backend that has a share of its requests, and at least
-    /// one backend. It does without a mirror or an error page. In a Gateway's route, a missing backend
-    /// fails only its own share.
+    /// one backend. It does without a mirror or an error page. In a Gateway's route, a missing
+    /// backend fails only its own share.
     fn resolve_rule(
         &mut self,
         index: usize,

@@ -1,5 +1,5 @@
-//! Gives each Gateway a Service that leads to its ports in its fleet's pods. One task does that for all
-//! fleets, since a Gateway can change its fleet, and a fleet can go before its Gateways.
+//! Gives each Gateway a Service that leads to its ports in its fleet's pods. One task does that for
+//! all fleets, since a Gateway can change its fleet, and a fleet can go before its Gateways.
 
 mod objects;
 mod service;
@@ -106,8 +106,8 @@ struct Keeper {
     slices: BTreeMap<Key, Applier>,
 }
 
-/// Keeps the Services of the `wanted` Gateways, and puts their state into the store. `wanted` is `None`
-/// before the first compile. Returns when its sender is dropped.
+/// Keeps the Services of the `wanted` Gateways, and puts their state into the store. `wanted` is
+/// `None` before the first compile. Returns when its sender is dropped.
 pub async fn run(
     context: Arc<Context>,
     mut wanted: Receiver<Option<Vec<Wanted>>>,

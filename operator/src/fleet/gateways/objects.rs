@@ -1,7 +1,8 @@
 //! Builds a Gateway's Service and its EndpointSlices.
 //!
-//! The Service is in the Gateway's namespace, where a selector cannot reach the fleet's pods. Each of its
-//! ports has its own slices, so that a new port leaves the endpoints of the others as they are.
+//! The Service is in the Gateway's namespace, where a selector cannot reach the fleet's pods. Each
+//! of its ports has its own slices, so that a new port leaves the endpoints of the others as they
+//! are.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -25,7 +26,8 @@ const MAX_NAME: usize = 63;
 const SUFFIX: &str = "-rota";
 const MAX_ENDPOINTS_PER_SLICE: usize = 1000;
 
-/// Returns the name of a Gateway's Service. It has a digest in it if the Gateway's name would not fit.
+/// Returns the name of a Gateway's Service. It has a digest in it if the Gateway's name would not
+/// fit.
 pub fn service_name(gateway: &str) -> String {
     let fits = gateway.len() + SUFFIX.len() <= MAX_NAME
         && gateway.starts_with(|first: char| first.is_ascii_lowercase())
@@ -37,8 +39,8 @@ pub fn service_name(gateway: &str) -> String {
     format!("gw-{start}-{}{SUFFIX}", fingerprint(gateway.as_bytes()))
 }
 
-/// Returns the fields of a Service's spec that ask for `addresses`. They never go into `externalIPs`, with
-/// which a tenant could take the traffic for any address at all.
+/// Returns the fields of a Service's spec that ask for `addresses`. They never go into
+/// `externalIPs`, with which a tenant could take the traffic for any address at all.
 pub fn address_fields(addresses: &[IpAddr], fleet: &FleetSpec) -> Result<Value, Fault> {
     let is_load_balancer = fleet.service.r#type == ServiceType::LoadBalancer;
     let family = |address: &IpAddr| if address.is_ipv4() { "IPv4" } else { "IPv6" };
@@ -46,7 +48,10 @@ pub fn address_fields(addresses: &[IpAddr], fleet: &FleetSpec) -> Result<Value, 
         [] => Ok(json!({})),
         [address] if is_load_balancer => Ok(json!({"loadBalancerIP": address})),
         [address] => Ok(json!({
-            "clusterIP": address, "clusterIPs": [address], "ipFamilies": [family(address)], "ipFamilyPolicy": "SingleStack",
+            "clusterIP": address,
+            "clusterIPs": [address],
+            "ipFamilies": [family(address)],
+            "ipFamilyPolicy": "SingleStack",
         })),
         [first, second] if !is_load_balancer && family(first) != family(second) => Ok(json!({
             "clusterIP": first,
@@ -81,7 +86,12 @@ pub fn service(wanted: &Wanted, fleet: &FleetSpec, address_fields: &Value) -> Va
     let Gateway { origin, ports, .. } = &*wanted.gateway;
     let ports = ports.keys().filter_map(|&port| {
         let target = wanted.pod_ports.get(&port)?;
-        Some(json!({"name": port_label(port), "protocol": "TCP", "port": port, "targetPort": target}))
+        Some(json!({
+            "name": port_label(port),
+            "protocol": "TCP",
+            "port": port,
+            "targetPort": target,
+        }))
     });
     let mut labels = wanted.gateway.labels.clone();
     labels.extend(fleet.service.labels.clone());
@@ -133,8 +143,8 @@ fn port_label(port: u16) -> String {
     format!("port-{port}")
 }
 
-/// A pod of the fleet, and the Gateway ports that it has bound. Those are unknown while the operator has no
-/// link to it.
+/// A pod of the fleet, and the Gateway ports that it has bound. Those are unknown while the
+/// operator has no link to it.
 pub struct PodPorts<'a> {
     pub pod: &'a ProxyPod,
     pub ports: Option<&'a BTreeMap<String, u16>>,
@@ -208,12 +218,16 @@ fn endpoint(pod: &ProxyPod, address: &IpAddr) -> Value {
     json!({
         "addresses": [address],
         "nodeName": pod.node,
-        "conditions": {"ready": pod.ready && !pod.terminating, "serving": pod.ready, "terminating": pod.terminating},
+        "conditions": {
+            "ready": pod.ready && !pod.terminating,
+            "serving": pod.ready,
+            "terminating": pod.terminating,
+        },
     })
 }
 
-/// The fleet owns the slices. They then go with its pods, whose addresses others will get, even if the
-/// operator has been uninstalled.
+/// The fleet owns the slices. They then go with its pods, whose addresses others will get, even if
+/// the operator has been uninstalled.
 fn slice_metadata(wanted: &Wanted, name: &str) -> Value {
     let gateway = &wanted.gateway.origin.key;
     let mut labels = own_labels(wanted);
@@ -229,6 +243,11 @@ fn slice_metadata(wanted: &Wanted, name: &str) -> Value {
     json!({
         "apiVersion": "discovery.k8s.io/v1",
         "kind": "EndpointSlice",
-        "metadata": {"namespace": gateway.namespace, "name": name, "labels": labels, "ownerReferences": fleet.references()},
+        "metadata": {
+            "namespace": gateway.namespace,
+            "name": name,
+            "labels": labels,
+            "ownerReferences": fleet.references(),
+        },
     })
 }

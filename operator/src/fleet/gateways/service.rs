@@ -19,7 +19,8 @@ use crate::resources::gateway_api::GatewayReason::{
 use crate::resources::{FleetSpec, Problem, Reason};
 use crate::rollout::controller_uid;
 
-/// How long a refused Service is not asked for again, so that many of them hold up no other Gateway.
+/// How long a refused Service is not asked for again, so that many of them hold up no other
+/// Gateway.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -32,8 +33,8 @@ pub struct ServiceKeeper {
 }
 
 impl ServiceKeeper {
-    /// `live` is the Service as the watch shows it. Fails if the Gateway lacks the Service or the address that
-    /// it asks for.
+    /// `live` is the Service as the watch shows it. Fails if the Gateway lacks the Service or the
+    /// address that it asks for.
     pub async fn sync(
         &mut self,
         api: &Api<Service>,
@@ -91,7 +92,8 @@ impl ServiceKeeper {
         check_addresses(&requested, live)
     }
 
-    /// Without `fields` for its address, a Service is not made, and one that exists keeps its address.
+    /// Without `fields` for its address, a Service is not made, and one that exists keeps its
+    /// address.
     async fn apply(
         &mut self,
         api: &Api<Service>,

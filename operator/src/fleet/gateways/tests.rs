@@ -75,7 +75,11 @@ fn the_fleets_settings_win_over_the_gateways() {
 #[test]
 fn a_pod_is_an_endpoint_once_it_has_bound_the_port_and_stays_one_without_a_link() {
     let wanted = wanted(json!({}));
-    let status = json!({"podIP": "10.0.0.1", "podIPs": [{"ip": "10.0.0.1"}], "conditions": [{"type": "Ready", "status": "True"}]});
+    let status = json!({
+        "podIP": "10.0.0.1",
+        "podIPs": [{"ip": "10.0.0.1"}],
+        "conditions": [{"type": "Ready", "status": "True"}],
+    });
     let pod = ProxyPod::from(from_value::<Pod>(json!({"status": status})).unwrap());
     let bound = |name: &str| BTreeMap::from([(name.to_owned(), 20080)]);
     let with =
@@ -95,7 +99,13 @@ fn a_pod_is_an_endpoint_once_it_has_bound_the_port_and_stays_one_without_a_link(
 #[test]
 fn a_service_outlives_its_class_but_not_its_gateway() {
     let service = |name: &str| {
-        let owner = json!({"apiVersion": "", "kind": "Gateway", "name": name, "uid": name, "controller": true});
+        let owner = json!({
+            "apiVersion": "",
+            "kind": "Gateway",
+            "name": name,
+            "uid": name,
+            "controller": true,
+        });
         let service = from_value(json!({"metadata": {"ownerReferences": [owner]}})).unwrap();
         (Key::new("shop", name), Arc::new(service))
     };

@@ -1,4 +1,5 @@
-//! The four kinds of routes. They share these types, and each kind's CRD allows only its own fields.
+//! The four kinds of routes. They share these types, and each kind's CRD allows only its own
+//! fields.
 
 use rota_protocol::config::Fraction;
 use schemars::JsonSchema;

@@ -81,8 +81,8 @@ pub fn attach<'a>(
     });
     if listeners.is_empty() {
         return Err(NotAllowedByListeners.because(format!(
-            "no such listener of the {name} takes {:?}s from the namespace {namespace}: see its protocol \
-             and allowedRoutes",
+            "no such listener of the {name} takes {:?}s from the namespace {namespace}: see \
+             its protocol and allowedRoutes",
             route.kind
         )));
     }

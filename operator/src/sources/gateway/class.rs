@@ -4,8 +4,8 @@ use crate::model::{Fleet, Model};
 use crate::resources::GROUP;
 use crate::resources::gateway_api::{ClassSpec, Fault, GatewayReason};
 
-/// The features whose conformance tests Rota passes, by their names in Gateway API. They are sorted,
-/// as the status requires.
+/// The features whose conformance tests Rota passes, by their names in Gateway API. They are
+/// sorted, as the status requires.
 pub const FEATURES: [&str; 44] = [
     "BackendTLSPolicy",
     "BackendTLSPolicySANValidation",

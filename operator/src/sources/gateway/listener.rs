@@ -191,7 +191,8 @@ impl Listener {
         }
     }
 
-    /// Makes an HTTPS listener ask for client certificates. `gateway` is the object that names the CAs.
+    /// Makes an HTTPS listener ask for client certificates. `gateway` is the object that names the
+    /// CAs.
     pub fn validate_clients(
         &mut self,
         validation: &ClientValidation,
@@ -247,8 +248,9 @@ impl Listener {
         self.rejection.clone().or(lacks_certificate)
     }
 
-    /// Returns the routes of the model that stand for the listener: one for each certificate. Without
-    /// a certificate it still has one, which keeps its host from a broader listener's routes.
+    /// Returns the routes of the model that stand for the listener: one for each certificate.
+    /// Without a certificate it still has one, which keeps its host from a broader listener's
+    /// routes.
     pub fn to_routes(&self, origin: &Arc<Origin>, gateway: &Key, fleet: &str) -> Vec<(Key, Route)> {
         let Some(protocol) = self.protocol.filter(|_| self.rejection.is_none()) else {
             return Vec::new();
@@ -295,8 +297,8 @@ pub fn unknown_options(field: &str, options: &BTreeMap<String, String>) -> Optio
     Some(UnsupportedValue.because(format!("{field}: Rota has no option {name:?}")))
 }
 
-/// Whether the objects of `namespace` may attach to a parent in the namespace `own`. `default` is the
-/// value of `from` if that is unset.
+/// Whether the objects of `namespace` may attach to a parent in the namespace `own`. `default` is
+/// the value of `from` if that is unset.
 pub fn allows(
     rule: &Namespaces,
     default: &str,
@@ -318,8 +320,8 @@ pub fn allows(
     }
 }
 
-/// Returns the key of a Secret that exists, and what is wrong with its certificate. `reason` is that of
-/// any fault but a missing grant.
+/// Returns the key of a Secret that exists, and what is wrong with its certificate. `reason` is
+/// that of any fault but a missing grant.
 pub fn find_secret(
     reference: &Reference,
     referrer: Referrer,

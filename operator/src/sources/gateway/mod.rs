@@ -1,9 +1,9 @@
 //! The source for Gateway API.
 //!
-//! `parents` resolves the Gateways and ListenerSets, with each `listener` and the `ports` that they share.
-//! A Gateway becomes a gateway of the model, and each of its listeners a route without rules. A `route` is
-//! then `attach`ed to listeners, and its `rules` become routes and backends of the model. `status` reports
-//! on all of them.
+//! `parents` resolves the Gateways and ListenerSets, with each `listener` and the `ports` that they
+//! share. A Gateway becomes a gateway of the model, and each of its listeners a route without
+//! rules. A `route` is then `attach`ed to listeners, and its `rules` become routes and backends of
+//! the model. `status` reports on all of them.
 //!
 //! A change to a route or a Service translates only the routes that it concerns. Any other change
 //! translates every route, and only those that then differ reach the model.
@@ -38,8 +38,8 @@ use crate::resources::{Key, Problem, Table};
 
 #[derive(Default)]
 pub struct GatewaySource {
-    /// Each object as it was when the model was last updated. The store may be further ahead, and a status
-    /// must describe the generation that was compiled.
+    /// Each object as it was when the model was last updated. The store may be further ahead, and a
+    /// status must describe the generation that was compiled.
     objects: Objects,
     parents: Parents,
     /// The keys of the model's routes that stand for listeners.
@@ -130,7 +130,8 @@ impl GatewaySource {
         }
     }
 
-    /// Brings the model up to date with the changes that have been applied. It must have its fleets.
+    /// Brings the model up to date with the changes that have been applied. It must have its
+    /// fleets.
     pub(super) fn translate(
         &mut self,
         core: &CoreObjects,
@@ -219,7 +220,8 @@ impl GatewaySource {
         true
     }
 
-    /// Replaces each Service in `stale`, whose pools have new results, with the routes that name it.
+    /// Replaces each Service in `stale`, whose pools have new results, with the routes that name
+    /// it.
     pub(super) fn pass_on_results(&self, stale: &mut BTreeSet<ObjectId>) {
         for (_, service) in stale.split_off(&(Kind::Service, Key::global(""))) {
             stale.extend(self.routes.of_service(&service).cloned());

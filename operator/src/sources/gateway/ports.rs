@@ -46,7 +46,8 @@ pub struct Ports(BTreeMap<u16, (ListenerProtocol, BTreeSet<Option<String>>)>);
 
 impl Ports {
     /// Adds the listeners of the Gateway, or then those of one ListenerSet. One that conflicts with
-    /// an earlier object's loses. Of the rest, those that conflict with each other are all rejected.
+    /// an earlier object's loses. Of the rest, those that conflict with each other are all
+    /// rejected.
     pub fn claim(
         &mut self,
         listeners: &mut [Listener],

@@ -17,8 +17,8 @@ use crate::resources::gateway_api::{Fault, RouteRule, RouteSpec, port_name};
 /// What has become of a route. This is kept for its status, and to undo the translation.
 #[derive(Default, PartialEq)]
 pub struct Outcome {
-    /// For each of the `parentRefs` that is Rota's: its index, and the Gateway that serves the route or why
-    /// it is not accepted.
+    /// For each of the `parentRefs` that is Rota's: its index, and the Gateway that serves the
+    /// route or why it is not accepted.
     pub parents: Vec<(usize, Result<Key, Fault>)>,
     /// The listeners that have accepted the route, by their object and their name.
     pub listeners: Vec<(ObjectId, String)>,
@@ -37,8 +37,8 @@ pub struct Translation {
     pub backends: BTreeMap<Key, Backend>,
 }
 
-/// The Gateway ports on which a route has the same hosts and the same rules. They share one route of the
-/// model.
+/// The Gateway ports on which a route has the same hosts and the same rules. They share one route
+/// of the model.
 struct Group<'a> {
     fleet: &'a str,
     variant: Variant<'a>,
@@ -220,7 +220,8 @@ fn check_protocol(route: &Route) -> Result<(), Fault> {
         rules: route.rules.to_vec(),
         ..config::Route::default()
     };
-    let why = "a TLSRoute or a TCPRoute has one rule, with only backendRefs, and a TCPRoute has no hostnames";
+    let why = "a TLSRoute or a TCPRoute has one rule, with only backendRefs, and a TCPRoute \
+               has no hostnames";
     route
         .check_protocol()
         .map_err(|_| UnsupportedValue.because(why))

@@ -38,8 +38,8 @@ impl Routes {
         self.service_users.get(service).into_iter().flatten()
     }
 
-    /// Replaces a route's translation in the model. If its outcome has changed, adds the objects whose
-    /// status that concerns to `stale`, and returns the Services that it names or has named.
+    /// Replaces a route's translation in the model. If its outcome has changed, adds the objects
+    /// whose status that concerns to `stale`, and returns the Services that it names or has named.
     pub fn set(
         &mut self,
         id: &ObjectId,

@@ -37,8 +37,8 @@ impl Listener {
         BoundedDuration::seconds(75)
     }
 
-    /// Whether a route of this protocol can be attached to the listener. `is_of_gateway` says whether
-    /// the route is part of a Gateway.
+    /// Whether a route of this protocol can be attached to the listener. `is_of_gateway` says
+    /// whether the route is part of a Gateway.
     pub fn takes(&self, route: RouteProtocol, is_of_gateway: bool) -> bool {
         if self.gateway != is_of_gateway {
             return false;

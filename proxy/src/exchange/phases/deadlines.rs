@@ -48,8 +48,8 @@ impl Exchange {
         Ok(())
     }
 
-    /// The deadlines end with the backend's response. They do not apply to the proxy's own, which may
-    /// be the one that reports them.
+    /// The deadlines end with the backend's response. They do not apply to the proxy's own, which
+    /// may be the one that reports them.
     fn has_deadlines(&self) -> bool {
         match &self.phase {
             Phase::Checking(Check::ErrorPage(_)) | Phase::Flushing(_) => false,

@@ -145,8 +145,8 @@ impl ListenerConfig {
             .then(|| format!("{} {protocol}", self.name))
     }
 
-    /// Whether this listener's connections stay if `next` has its port. Those of a Gateway must never
-    /// reach the routes of another.
+    /// Whether this listener's connections stay if `next` has its port. Those of a Gateway must
+    /// never reach the routes of another.
     pub fn continues_as(&self, next: &config::Listener) -> bool {
         let is_same = self.is_gateway() == next.gateway
             && self.name == next.name

@@ -114,7 +114,8 @@ impl ServerCertVerifier for Verifier {
         if self.skip_verify {
             return Ok(ServerCertVerified::assertion());
         }
-        // webpki checks the validity period first, then the CA flag and the chain, and the name last.
+        // webpki checks the validity period first, then the CA flag and the chain, and the name
+        // last.
         match self
             .standard
             .verify_server_cert(leaf, intermediates, name, ocsp, now)

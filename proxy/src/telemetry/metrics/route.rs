@@ -133,7 +133,7 @@ impl RouteMetrics {
             responder,
             classes: Counters::default(),
             failures: Counters::default(),
-            latency: Counters::default(),
+            latency: OnceLock::new(),
         });
         // Most routes have a single responder, and a plain `push` would allocate room for four.
         all.reserve_exact(1);
@@ -188,14 +188,19 @@ pub struct ResponseMetrics {
     pub responder: Responder,
     classes: Counters<{ CLASSES.len() }>,
     failures: Counters<{ FAILURE_KINDS.len() }>,
-    latency: Counters<{ LATENCY_BUCKETS.len() + 2 }>,
+    /// Made at the first response, since it is the largest part.
+    latency: OnceLock<Box<Counters<{ LATENCY_BUCKETS.len() + 2 }>>>,
 }
 
 impl ResponseMetrics {
     pub fn count(&self, status: u16, latency: Duration) {
         let microseconds = latency.as_secs() * 1_000_000 + u64::from(latency.subsec_micros());
-        self.latency.observe(LATENCY_BUCKETS, microseconds);
+        self.latency().observe(LATENCY_BUCKETS, microseconds);
         self.classes.increment(class_of(status));
+    }
+
+    fn latency(&self) -> &Counters<{ LATENCY_BUCKETS.len() + 2 }> {
+        self.latency.get_or_init(Box::default)
     }
 
     pub fn count_failure(&self, kind: FailureKind) {
@@ -216,7 +221,7 @@ impl ResponseMetrics {
         }
         if classes != [0; CLASSES.len()] {
             metrics.add(&RESPONSES, &[route, pool], &classes);
-            metrics.add(&LATENCY, &[route, pool], &self.latency.take());
+            metrics.add(&LATENCY, &[route, pool], &self.latency().take());
         }
     }
 

@@ -1,6 +1,6 @@
 //! The task that looks after a pool between requests: it closes idle connections, keeps `min` of
 //! them open, and ends ejections. It sleeps until one of those is due, or until a backend closes an
-//! idle connection or sends bytes on it.
+//! idle connection or sends bytes on it. While nothing is planned, there is no task.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -17,18 +17,16 @@ use super::state::State;
 use super::{DialError, Shared, Target};
 
 impl Shared {
-    /// Creates a pool's state, and spawns a maintenance task that ends when the state is dropped.
     pub(super) fn start(name: &str, limits: Limits) -> Arc<Self> {
         let name = Arc::<str>::from(name);
-        let wakeups = Arc::new(Wakeups::default());
-        let state = State::new(name.clone(), limits, wakeups.clone());
-        let shared = Arc::new_cyclic(|shared| Self {
-            name,
-            state: Mutex::new(state),
-            _registration: Registration::new(shared),
-        });
-        tokio::spawn(run(Arc::downgrade(&shared), wakeups));
-        shared
+        Arc::new_cyclic(|shared| {
+            let wakeups = Wakeups::new(shared.clone());
+            Self {
+                state: Mutex::new(State::new(name.clone(), limits, wakeups.into())),
+                name,
+                _registration: Registration::new(shared),
+            }
+        })
     }
 
     /// Does the maintenance that is due. Returns when more will be.
@@ -55,19 +53,18 @@ impl Shared {
 impl Drop for Shared {
     /// Wakes the maintenance task, so that it ends.
     fn drop(&mut self) {
-        self.state.get_mut().maintenance.wake_by_ref();
+        self.state.get_mut().schedule.wake_sleeping_task();
     }
 }
 
-async fn run(shared: Weak<Shared>, wakeups: Arc<Wakeups>) {
-    // The task must not keep the pool alive while it sleeps.
-    while let Some(next_sweep) = shared.upgrade().map(|shared| shared.maintain()) {
-        let woken = wakeups.task.notified();
-        match next_sweep {
-            Some(deadline) => {
-                let _ = timeout_at(deadline, woken).await;
-            }
-            None => woken.await,
+pub(super) async fn run(shared: Weak<Shared>, wakeups: Arc<Wakeups>) {
+    loop {
+        wakeups.begin_visit();
+        // The task must not keep the pool alive while it sleeps.
+        match shared.upgrade().map(|shared| shared.maintain()) {
+            Some(Some(deadline)) => _ = timeout_at(deadline, wakeups.task.notified()).await,
+            Some(None) if !wakeups.try_end_task() => tokio::task::coop::consume_budget().await,
+            _ => return,
         }
     }
 }
@@ -96,8 +93,8 @@ impl State {
             .any(|(_, endpoint)| endpoint.dialling_ahead > 0)
     }
 
-    /// Does all that is due, and plans the next visits. Returns the key and target of an endpoint for
-    /// each connection to dial.
+    /// Does all that is due, and plans the next visits. Returns the key and target of an endpoint
+    /// for each connection to dial.
     fn sweep(&mut self) -> Vec<(usize, Arc<Target>)> {
         let now = Instant::now();
         let all = self.endpoints.iter().map(|(key, _)| key);
@@ -139,7 +136,12 @@ impl State {
         let keep_idle = self.keeps_idle_connections(key);
         let limits = &self.limits;
         let endpoint = &mut self.endpoints[key];
-        let surplus = endpoint.sweep_idle(keep_idle, limits, self.schedule.waker(key));
+        // An endpoint gets its waker with its first idle connection.
+        let surplus = if endpoint.has_idle() {
+            endpoint.sweep_idle(keep_idle, limits, self.schedule.waker(key))
+        } else {
+            Vec::new()
+        };
         let h1_expiry = endpoint.next_expiry(limits);
 
         let min = endpoint.min(limits).max(limits.is_early_drain.into());

@@ -39,7 +39,7 @@ mod transport;
 mod turns;
 mod usage;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
@@ -78,7 +78,9 @@ use crate::telemetry::metrics::Metrics;
 /// A pool with the settings of one config. When the settings change, a new `Pool` takes over the
 /// endpoints, connections and queue.
 pub struct Pool {
-    pub settings: config::Pool,
+    /// Without the backends, so that pools which differ only in those can share it.
+    pub settings: Arc<config::Pool>,
+    backends: Vec<config::Backend>,
     shared: Arc<Shared>,
 }
 
@@ -89,16 +91,40 @@ struct Shared {
     _registration: Registration,
 }
 
+/// Reuses the settings of the pool that was made last. Most of a large config's pools have the
+/// same.
+fn share(settings: config::Pool) -> Arc<config::Pool> {
+    static LAST: Mutex<Weak<config::Pool>> = Mutex::new(Weak::new());
+    let mut last = LAST.lock();
+    let shared = last.upgrade().filter(|it| **it == settings);
+    let shared = shared.unwrap_or_else(|| Arc::new(settings));
+    *last = Arc::downgrade(&shared);
+    shared
+}
+
 /// Configuration.
 impl Pool {
     /// Creates a pool that takes over from `previous`, or else has no endpoints yet. The limits in
     /// `settings` apply from the next call of [`set_endpoints`](Self::set_endpoints).
-    pub fn new(name: &str, settings: config::Pool, previous: Option<&Pool>) -> Self {
+    pub fn new(name: &str, mut settings: config::Pool, previous: Option<&Pool>) -> Self {
         let shared = match previous {
             Some(previous) => previous.shared.clone(),
             None => Shared::start(name, Limits::new(&settings, WorkerSlot::default())),
         };
-        Self { settings, shared }
+        let backends = std::mem::take(&mut settings.backends);
+        Self {
+            settings: share(settings),
+            backends,
+            shared,
+        }
+    }
+
+    /// Returns the settings with the backends, as the config has them.
+    fn to_config(&self) -> config::Pool {
+        config::Pool {
+            backends: self.backends.clone(),
+            ..config::Pool::clone(&self.settings)
+        }
     }
 
     pub fn name(&self) -> &str {

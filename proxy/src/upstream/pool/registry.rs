@@ -73,7 +73,10 @@ impl Registry {
         let mut changed = BTreeSet::new();
         for (name, settings) in pools {
             let previous = old_pools.remove(&name);
-            if previous.as_ref().is_none_or(|it| it.settings != settings) {
+            if previous
+                .as_ref()
+                .is_none_or(|it| it.to_config() != settings)
+            {
                 changed.insert(name.clone());
             }
             self.insert(name, settings, previous);
@@ -105,7 +108,7 @@ impl Registry {
         for (name, settings) in pools {
             let previous = self.pools.remove(&name);
             if let Some(previous) = &previous {
-                self.pools_by_service.remove(&name, &previous.settings);
+                self.pools_by_service.remove(&name, &previous.to_config());
             }
             if let Some(settings) = settings {
                 self.insert(name, settings, previous);
@@ -122,7 +125,7 @@ impl Registry {
     fn insert(&mut self, name: String, settings: config::Pool, previous: Option<Arc<Pool>>) {
         self.pools_by_service.add(&name, &settings);
         let pool = match previous {
-            Some(previous) if previous.settings == settings => previous,
+            Some(previous) if previous.to_config() == settings => previous,
             previous => Arc::new(self.create_pool(&name, settings, previous.as_deref())),
         };
         self.pools.insert(name, pool);
@@ -209,14 +212,15 @@ impl Registry {
             rules: &self.rules,
             discovered: &self.discovered,
         };
-        let resolved = resolver.resolve(pool.name(), &pool.settings, |backend, reason| {
+        let config = pool.to_config();
+        let resolved = resolver.resolve(pool.name(), &config, |backend, reason| {
             warn!(pool = pool.name(), %backend, "this backend is not used: {reason}");
         });
         let endpoints: Vec<_> = resolved.into_iter().map(|(endpoint, _)| endpoint).collect();
         let has_ready = endpoints
             .iter()
             .any(|endpoint| endpoint.status == EndpointStatus::Ready);
-        let is_pending = resolver.is_pending(&pool.settings);
+        let is_pending = resolver.is_pending(&config);
         // Waiting for a DNS lookup that is about to finish is better than a 503 or a backup.
         let is_known = has_ready || !is_pending;
         let slot = WorkerSlot {
@@ -239,5 +243,5 @@ fn is_affected(pool: &Pool, old: &Discovered, new: &Discovered) -> bool {
     };
     old.slots != new.slots
         || old.unhealthy.get(pool.name()) != new.unhealthy.get(pool.name())
-        || pool.settings.backends.iter().any(has_new_addresses)
+        || pool.backends.iter().any(has_new_addresses)
 }

@@ -2,27 +2,71 @@
 //! event at one endpoint costs the same in a pool of any size.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::{Shared, maintenance};
+
+/// The states of the task: there is none, it has seen every request for a visit, or it has not.
+const NO_TASK: u8 = 0;
+const CURRENT: u8 = 1;
+const BEHIND: u8 = 2;
+
 /// Requests for a visit. They are outside the pool's lock, since sockets make them too. As a
 /// [`Waker`], this asks for a visit to every endpoint.
-#[derive(Default)]
 pub struct Wakeups {
     pub task: Notify,
+    task_state: AtomicU8,
+    pool: Weak<Shared>,
+    runtime: Handle,
     is_for_all: AtomicBool,
     keys: Mutex<Vec<usize>>,
+}
+
+impl Wakeups {
+    pub(super) fn new(pool: Weak<Shared>) -> Self {
+        Self {
+            task: Notify::new(),
+            task_state: NO_TASK.into(),
+            pool,
+            runtime: Handle::current(),
+            is_for_all: false.into(),
+            keys: Mutex::default(),
+        }
+    }
+
+    fn wake_or_spawn_task(self: &Arc<Self>) {
+        if self.task_state.swap(BEHIND, Ordering::AcqRel) == NO_TASK {
+            self.runtime
+                .spawn(maintenance::run(self.pool.clone(), self.clone()));
+        } else {
+            self.task.notify_one();
+        }
+    }
+
+    pub fn begin_visit(&self) {
+        self.task_state.swap(CURRENT, Ordering::AcqRel);
+    }
+
+    /// Fails if a visit has been asked for since the last one began.
+    pub fn try_end_task(&self) -> bool {
+        let state = &self.task_state;
+        state
+            .compare_exchange(CURRENT, NO_TASK, Ordering::AcqRel, Ordering::Acquire)
+            .is_ok()
+    }
 }
 
 impl Wake for Wakeups {
     fn wake(self: Arc<Self>) {
         self.is_for_all.store(true, Ordering::Release);
-        self.task.notify_one();
+        self.wake_or_spawn_task();
     }
 }
 
@@ -34,13 +78,14 @@ struct EndpointWaker {
 impl Wake for EndpointWaker {
     fn wake(self: Arc<Self>) {
         self.wakeups.keys.lock().push(self.key);
-        self.wakeups.task.notify_one();
+        self.wakeups.wake_or_spawn_task();
     }
 }
 
 pub struct Schedule {
     wakeups: Arc<Wakeups>,
-    /// By the endpoint's key. An entry outlives its endpoint, and serves the next one with that key.
+    /// By the endpoint's key. An entry outlives its endpoint, and serves the next one with that
+    /// key.
     entries: Vec<Entry>,
     /// The `planned` time and the key of each entry that has one.
     by_time: BTreeSet<(Instant, usize)>,
@@ -81,8 +126,12 @@ impl Schedule {
         }
         self.by_time.insert((time, key));
         if self.next_visit() == Some(time) {
-            self.wakeups.task.notify_one();
+            self.wakeups.wake_or_spawn_task();
         }
+    }
+
+    pub fn wake_sleeping_task(&self) {
+        self.wakeups.task.notify_one();
     }
 
     pub fn next_visit(&self) -> Option<Instant> {

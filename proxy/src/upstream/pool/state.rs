@@ -1,9 +1,10 @@
 //! Everything behind a pool's lock. A request takes that lock twice: to lease a connection and to
 //! return it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use slab::Slab;
 use tracing::debug;
@@ -21,14 +22,15 @@ use super::{Connection, DrainStage, EndpointConfig, EndpointStatus, Outcome, Tar
 
 pub struct State {
     pub name: Arc<str>,
-    /// The limits in effect, which [`Self::update_limits`] derives from `configured_limits`.
+    /// The limits in effect, after [`Self::update_limits`] has adjusted the configured ones.
     pub limits: Limits,
-    configured_limits: Limits,
+    configured_min: u32,
+    configured_idle_timeout: Duration,
     /// A key stays valid for as long as a lease has it, even once the endpoint has left the pool.
     pub endpoints: Slab<Endpoint>,
     /// The key of each endpoint that is in the pool, by its target's id. It is filled at the first
     /// change of health after a change of endpoints.
-    keys_by_id: HashMap<String, usize>,
+    keys_by_id: BTreeMap<String, usize>,
     pub balancer: Balancer,
     pub queue: Queue,
     pub holds: Holds,
@@ -49,9 +51,10 @@ impl State {
         Self {
             name,
             limits,
-            configured_limits: limits,
+            configured_min: limits.min,
+            configured_idle_timeout: limits.idle_timeout,
             endpoints: Slab::new(),
-            keys_by_id: HashMap::new(),
+            keys_by_id: BTreeMap::new(),
             balancer: Balancer::default(),
             queue: Queue::default(),
             holds: Holds::default(),
@@ -66,7 +69,9 @@ impl State {
     }
 
     pub fn configure(&mut self, endpoints: Option<Vec<EndpointConfig>>, limits: Limits) {
-        self.configured_limits = limits;
+        self.limits = limits;
+        self.configured_min = limits.min;
+        self.configured_idle_timeout = limits.idle_timeout;
         self.update_limits();
         self.awaits_endpoints = endpoints.is_none();
         self.replace_endpoints(endpoints.unwrap_or_default());
@@ -74,7 +79,7 @@ impl State {
     }
 
     fn replace_endpoints(&mut self, configs: Vec<EndpointConfig>) {
-        self.keys_by_id = HashMap::new();
+        self.keys_by_id = BTreeMap::new();
         let mut configs: HashMap<_, _> = configs
             .into_iter()
             .map(|config| (config.target.id.clone(), config))
@@ -123,7 +128,9 @@ impl State {
 
     /// Adjusts the configured limits for a pool that is retired, or whose connections are moving.
     pub fn update_limits(&mut self) {
-        self.limits = self.configured_limits;
+        self.limits.min = self.configured_min;
+        self.limits.idle_timeout = self.configured_idle_timeout;
+        self.limits.is_early_drain = false;
         self.limits.expected = self.expected;
         if self.is_retired {
             self.limits.min = 0;

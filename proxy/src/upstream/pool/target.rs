@@ -20,7 +20,7 @@ pub struct Target {
     pub set_headers: Headers,
     pub transport: Arc<Transport>,
     /// The backend's name in TLS, unless the pool's `tls` sets one.
-    pub(super) server_name: Option<String>,
+    pub(super) server_name: Option<Box<str>>,
     /// The seed for consistent hashing, which is the same on every worker, node and release.
     pub hash_seed: u64,
 }
@@ -73,7 +73,7 @@ impl Target {
             address,
             set_headers: backend.set_headers.clone(),
             transport: transport.clone(),
-            server_name,
+            server_name: server_name.map(Into::into),
         })
     }
 }

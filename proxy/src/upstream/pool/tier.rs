@@ -49,6 +49,8 @@ impl Tier {
                 keys: Vec::new(),
                 turn: first_turn() as usize,
             };
+            // Most tiers have one weight, and `insert` would allocate room for four.
+            self.groups.reserve_exact(1);
             self.groups.insert(index, group);
             index
         });

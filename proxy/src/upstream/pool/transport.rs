@@ -75,11 +75,21 @@ impl PartialEq for Transport {
 
 impl Transport {
     pub fn new(pool: &config::Pool) -> Arc<Self> {
-        Arc::new(Self {
-            protocol: pool.protocol,
-            tls: pool.tls.clone(),
-            ..Self::default()
-        })
+        static CLEARTEXT: [OnceLock<Arc<Transport>>; 2] = [OnceLock::new(), OnceLock::new()];
+        let new = || {
+            Arc::new(Self {
+                protocol: pool.protocol,
+                tls: pool.tls.clone(),
+                ..Self::default()
+            })
+        };
+        match pool.tls {
+            // Pools never share TLS sessions.
+            Some(_) => new(),
+            None => CLEARTEXT[usize::from(pool.protocol == PoolProtocol::Http2)]
+                .get_or_init(new)
+                .clone(),
+        }
     }
 
     pub fn is_http2(&self) -> bool {
@@ -131,8 +141,8 @@ impl Target {
         });
         let name = settings
             .server_name
-            .as_ref()
-            .or(self.server_name.as_ref())
+            .as_deref()
+            .or(self.server_name.as_deref())
             .and_then(|name| ServerName::try_from(name.trim_end_matches('.').to_owned()).ok())
             .unwrap_or(self.address.ip().into());
         let handshake = Box::pin(socket.connect_tls(config.clone()?, name));

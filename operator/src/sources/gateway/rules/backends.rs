@@ -86,8 +86,8 @@ impl Translator<'_> {
             }
             _ if policy.is_none() && TLS.contains(&&*app_protocol) => {
                 return Err(UnsupportedProtocol.because(format!(
-                    "the port {number} of the Service {key} has the appProtocol {app_protocol}, which needs a \
-                     BackendTLSPolicy"
+                    "the port {number} of the Service {key} has the appProtocol {app_protocol}, \
+                     which needs a BackendTLSPolicy"
                 )));
             }
             _ if HTTP2.contains(&&*app_protocol) => protocol = PoolProtocol::Http2,

@@ -104,7 +104,8 @@ pub fn of_backend(filters: &[Filter]) -> Result<Option<Box<HeaderRules>>, Fault>
             }
             other => {
                 return Err(UnsupportedValue.because(format!(
-                    "filters: a backend can only modify headers: move the {other} to the rule's filters"
+                    "filters: a backend can only modify headers: move the {other} to the \
+                     rule's filters"
                 )));
             }
         }

@@ -149,8 +149,8 @@ impl Translator<'_> {
     ) -> Result<(Rule, Option<UsersRef>), Fault> {
         if !spec.retry.is_null() || !spec.session_persistence.is_null() {
             return Err(UnsupportedValue.because(
-                "retry and sessionPersistence are not supported: use an UpstreamPool's retries, or a \
-                 RoutePolicy's affinity",
+                "retry and sessionPersistence are not supported: use an UpstreamPool's retries, \
+                 or a RoutePolicy's affinity",
             ));
         }
         let (extensions, others): (Vec<_>, Vec<_>) = spec

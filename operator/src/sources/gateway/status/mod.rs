@@ -21,8 +21,8 @@ pub struct StatusReport {
     pub status: Value,
     /// What the conditions report, each once.
     pub faults: Vec<Fault>,
-    /// Whether the state of the Gateway's Service is still unknown. A status would then flap at each
-    /// start of the operator.
+    /// Whether the state of the Gateway's Service is still unknown. A status would then flap at
+    /// each start of the operator.
     is_premature: bool,
     current: Value,
     observation: Observation,
@@ -41,19 +41,24 @@ impl StatusReport {
         }
     }
 
-    /// Returns a merge patch that the API server applies only to the version that the report is based on,
-    /// or `None` if there is nothing to write.
+    /// Returns a merge patch that the API server applies only to the version that the report is
+    /// based on, or `None` if there is nothing to write.
     pub fn patch(&self) -> Option<Value> {
         let is_current = |(name, value): (&String, &Value)| {
             let current = &self.current[name];
             current == value || (current.is_null() && *value == json!([]))
         };
         let is_unchanged = self.status.as_object()?.iter().all(is_current);
-        (!is_unchanged && !self.is_premature)
-            .then(|| json!({"metadata": {"resourceVersion": self.resource_version}, "status": self.status}))
+        (!is_unchanged && !self.is_premature).then(|| {
+            json!({
+                "metadata": {"resourceVersion": self.resource_version},
+                "status": self.status,
+            })
+        })
     }
 
-    /// Starts a list of conditions that will replace those in `parent`, a part of the current status.
+    /// Starts a list of conditions that will replace those in `parent`, a part of the current
+    /// status.
     fn conditions(&self, parent: &Value) -> Conditions {
         Conditions::new(&parent["conditions"], self.observation)
     }

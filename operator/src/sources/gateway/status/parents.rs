@@ -132,7 +132,8 @@ impl GatewaySource {
         Some(report)
     }
 
-    /// Returns the state of the Service of a parent's Gateway, once that is known for its present spec.
+    /// Returns the state of the Service of a parent's Gateway, once that is known for its present
+    /// spec.
     fn exposure_of(&self, parent: &Parent) -> Option<&Exposure> {
         let key = &parent.gateway.as_ref().ok()?.key;
         let exposure = self.objects.exposures.get(key)?;
@@ -147,8 +148,8 @@ impl GatewaySource {
         exposure.fault.clone().map_or(Ok(()), Err)?;
         match ports.find(|port| !exposure.open_ports.contains(port)) {
             Some(port) => Err(Pending.because(format!(
-                "no ready pod of the fleet serves the port {port} yet; if this lasts, see the fleet's status \
-                 and its pods' logs"
+                "no ready pod of the fleet serves the port {port} yet; if this lasts, see the \
+                 fleet's status and its pods' logs"
             ))),
             None => Ok(()),
         }

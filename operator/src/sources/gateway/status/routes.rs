@@ -1,4 +1,5 @@
-//! The status of a route or a BackendTLSPolicy. It is a list with an entry for each parent and controller.
+//! The status of a route or a BackendTLSPolicy. It is a list with an entry for each parent and
+//! controller.
 
 use std::collections::BTreeSet;
 
@@ -134,8 +135,8 @@ impl Faults {
 }
 
 impl StatusReport {
-    /// Replaces Rota's entries in a list. Each stays where it is, since two controllers that each moved
-    /// their own to the end would write for ever.
+    /// Replaces Rota's entries in a list. Each stays where it is, since two controllers that each
+    /// moved their own to the end would write for ever.
     fn set_entries<T>(
         &mut self,
         List(list, reference_field, max): List,

@@ -43,8 +43,8 @@ pub struct Cors {
 
 /// Whose rules apply. With GatewayAPI, the * in an origin is any number of labels, and the proxy
 /// responds to the preflights of every origin but to no other OPTIONS request. Together with
-/// allowCredentials, a * as an origin, a method or a header then allows what the browser asks for, so
-/// the origin * lets every site use the user's cookies.
+/// allowCredentials, a * as an origin, a method or a header then allows what the browser asks for,
+/// so the origin * lets every site use the user's cookies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CorsMode {
     #[default]

@@ -10,7 +10,8 @@ use crate::decode::FieldError;
 /// The conditions that a request must all meet to match the rule. If unset, every request matches.
 /// When several rules match, an exact path wins over a pathRegex, a pathRegex over any prefix, and
 /// a longer prefix over a shorter one. Ties go to the higher priority, then to a rule with methods,
-/// then to the rule with the most headers, then the most cookies, and then the most query parameters.
+/// then to the rule with the most headers, then the most cookies, and then the most query
+/// parameters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{

@@ -56,8 +56,9 @@ pub enum GatewayPart {
 
 /// What a route's clients speak. With HTTP, each request is routed by itself. With TLS, a
 /// connection to an HTTPS listener is chosen by its server name and passed to a backend. It is
-/// decrypted on the way only if the route has tls. With TCP, every connection of a TCP listener is passed on. A TLS or TCP route
-/// has one rule, with only pools, allowClients, denyClients and limits.
+/// decrypted on the way only if the route has tls. With TCP, every connection of a TCP listener is
+/// passed on. A TLS or TCP route has one rule, with only pools, allowClients, denyClients and
+/// limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum RouteProtocol {

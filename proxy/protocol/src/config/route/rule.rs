@@ -13,8 +13,8 @@ use crate::config::{
 };
 use crate::decode::FieldError;
 
-/// A rule has exactly one of `pools`, `redirect` and `respond`, unless it is unavailable or all of its
-/// requests are unresolved.
+/// A rule has exactly one of `pools`, `redirect` and `respond`, unless it is unavailable or all of
+/// its requests are unresolved.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Rule {
@@ -84,8 +84,8 @@ pub struct Rule {
     /// requests never fall through to a broader rule.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<String>,
-    /// The position that `explain` reports for the rule, if one rule of the user's object has become
-    /// several here. Defaults to its position in the route.
+    /// The position that `explain` reports for the rule, if one rule of the user's object has
+    /// become several here. Defaults to its position in the route.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_index: Option<u32>,
 }

@@ -159,7 +159,8 @@ pub struct BackendTls {
     /// backend's own name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server_name: Option<String>,
-    /// If set, the certificate must have one of these DNS names or URIs, instead of the server name.
+    /// If set, the certificate must have one of these DNS names or URIs, instead of the server
+    /// name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub subject_alt_names: Vec<String>,
     /// The trusted CAs, in PEM. Defaults to the public CAs.

@@ -28,8 +28,8 @@ pub struct Tables {
 }
 
 impl Tables {
-    /// Takes the listeners' settings. Returns the listeners that have come or gone. One whose protocol
-    /// has changed is both, and starts with empty tables.
+    /// Takes the listeners' settings. Returns the listeners that have come or gone. One whose
+    /// protocol has changed is both, and starts with empty tables.
     pub fn set_listeners(&mut self, context: RouteContext) -> Vec<Listener> {
         let kind_of = |it: &Listener| (it.name.clone(), it.protocol, it.gateway);
         let mut old: Vec<_> = self.all.drain(..).map(Some).collect();

@@ -82,23 +82,25 @@ impl Endpoint {
     /// Tells whether the backend may be about to close an open connection. This matters only to a
     /// request that cannot be resent. Without `trust_guess`, only a confirmed limit counts.
     pub fn is_near_idle_limit(&mut self, connection: &Connection, trust_guess: bool) -> bool {
-        if self.idle_limits == [IdleLimit::Unknown; 2] {
+        let limits = self.idle_limits.as_deref_mut();
+        let Some(limits) = limits.filter(|it| **it != [IdleLimit::Unknown; 2]) else {
             return false;
-        }
+        };
         let Idle { time, was_used } = connection.idle().unwrap_or_default();
         let oldest = self
             .idle
             .iter()
             .filter_map(Connection::idle)
             .find(|other| other.was_used == was_used);
-        let limit = &mut self.idle_limits[usize::from(was_used)];
+        let limit = &mut limits[usize::from(was_used)];
         limit.record_still_open(oldest.map_or(time, |oldest| oldest.time.max(time)));
         limit.is_near(time, trust_guess)
     }
 
     /// Learns about the backend's idle limit from a connection that the backend has closed.
     pub(super) fn record_idle_close(&mut self, idle: Idle) {
-        self.idle_limits[usize::from(idle.was_used)].record_close(idle.time);
+        self.idle_limits.get_or_insert_default()[usize::from(idle.was_used)]
+            .record_close(idle.time);
     }
 
     /// Takes a connection back from a lease, or with `None` counts it as closed. Returns when the
@@ -179,6 +181,10 @@ impl Endpoint {
             }
         }
         surplus
+    }
+
+    pub fn has_idle(&self) -> bool {
+        !self.idle.is_empty()
     }
 
     /// Returns when the next idle connection times out.

@@ -53,7 +53,7 @@ pub struct Endpoint {
     consecutive_failures: u32,
     hang_detector: HangDetector,
     /// The backend's idle limit before a connection's first request, and its limit after that.
-    idle_limits: [IdleLimit; 2],
+    idle_limits: Option<Box<[IdleLimit; 2]>>,
     dial_ahead_backoff: Backoff,
 }
 
@@ -74,7 +74,7 @@ impl Endpoint {
             pipelines: Vec::new(),
             consecutive_failures: 0,
             hang_detector: HangDetector::default(),
-            idle_limits: Default::default(),
+            idle_limits: None,
             dial_ahead_backoff: Backoff::new(),
         }
     }
