@@ -285,7 +285,7 @@ impl FleetState {
     }
 
     /// Adds a new route that [affects no other](Route::is_independent), with its pools. Returns
-    /// false if the routes must be attached again. The state is then only good for that.
+    /// false if the routes must be attached again. Until then, the state is incomplete.
     pub(super) fn add_route(
         &mut self,
         fleet: &Fleet,

@@ -69,10 +69,10 @@ pub fn restore(
         .listeners
         .get(offer.port)
         .context("no listener has that port")?;
-    ensure!(
-        offer.gateway_port == listener.config.load().gateway_port(),
-        "the port has another use here"
-    );
+    listener
+        .config
+        .load()
+        .check_gateway_port(&offer.gateway_port)?;
     let adopt = |backend: &BackendInfo| {
         let config = listener.config.load();
         config

@@ -148,7 +148,7 @@ impl Listeners {
     pub fn patch(&mut self, change: &RouteChange, context: RouteContext) {
         let changed = self.routes.update(change, context);
         for (index, tables) in self.routes.tables().iter().enumerate() {
-            // Any other listener may have a new default certificate.
+            // The fleet's own listeners are always updated, for a new default certificate.
             let is_unchanged = tables.listener.gateway && !changed.contains(&index);
             if !is_unchanged && let Some(listener) = self.get(tables.listener.port.into()) {
                 let config = ListenerConfig::clone(&listener.config.load());

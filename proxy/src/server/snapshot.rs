@@ -82,10 +82,7 @@ impl Connection {
         restorer: &mut Restorer,
     ) -> Result<Self> {
         let config = listener.config.load();
-        anyhow::ensure!(
-            snapshot.gateway_port == config.gateway_port(),
-            "the port has another use here"
-        );
+        config.check_gateway_port(&snapshot.gateway_port)?;
         let socket = restorer.attachments.take_socket(snapshot.socket)?;
         let mut context = ClientContext::new(snapshot.address, listener.clone(), socket.is_tls());
         context.identity = snapshot.identity.map(Arc::new);

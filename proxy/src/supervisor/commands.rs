@@ -100,8 +100,8 @@ impl Supervisor {
         Ok(self.workers.send_full_config(&config)?)
     }
 
-    /// Tries the Gateway ports again that could not be bound. A worker may still have had the
-    /// socket of a Gateway that was deleted and made again.
+    /// Retries the Gateway ports that could not be bound. When a Gateway is deleted and created
+    /// again, a worker can hold its old socket for a moment.
     pub(super) fn bind_missing_ports(&mut self) {
         let listeners = &self.config.settings().listeners;
         let before = self.sockets.gateway_ports(listeners);

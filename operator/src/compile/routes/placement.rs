@@ -165,7 +165,7 @@ impl<'a> Placement<'a> {
         (!found.is_empty()).then_some(found)
     }
 
-    /// Returns those of the Gateway ports that the route names which the fleet has, if it has any.
+    /// Returns the route's Gateway ports that exist in the fleet, or `None` if none does.
     pub(super) fn find_gateway_ports<'l>(
         &mut self,
         fleet: &Origin,

@@ -133,8 +133,7 @@ impl ListenerConfig {
         self.gateway.is_some()
     }
 
-    /// Says whose port this is and what it speaks. A connection moves only between workers that
-    /// agree on that, as [`Self::continues_as`] has it within one.
+    /// Returns the name and protocol of a Gateway's port, or `None` for a listener of the fleet.
     pub fn gateway_port(&self) -> Option<String> {
         let protocol = match (&self.tls, self.is_tcp) {
             (Some(_), _) => "TLS",
@@ -143,6 +142,15 @@ impl ListenerConfig {
         };
         self.is_gateway()
             .then(|| format!("{} {protocol}", self.name))
+    }
+
+    /// Refuses a connection from a worker that has another [`Self::gateway_port`] on this port.
+    pub fn check_gateway_port(&self, of_sender: &Option<String>) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            *of_sender == self.gateway_port(),
+            "the two workers have different listeners on that port"
+        );
+        Ok(())
     }
 
     /// Whether this listener's connections stay if `next` has its port. Those of a Gateway must

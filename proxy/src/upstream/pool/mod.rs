@@ -91,9 +91,9 @@ struct Shared {
     _registration: Registration,
 }
 
-/// Reuses the settings of the pool that was made last. Most of a large config's pools have the
-/// same.
-fn share(settings: config::Pool) -> Arc<config::Pool> {
+/// Shares one copy of equal settings between pools that are created one after another. In a large
+/// config, most pools differ only in their backends.
+fn intern(settings: config::Pool) -> Arc<config::Pool> {
     static LAST: Mutex<Weak<config::Pool>> = Mutex::new(Weak::new());
     let mut last = LAST.lock();
     let shared = last.upgrade().filter(|it| **it == settings);
@@ -113,7 +113,7 @@ impl Pool {
         };
         let backends = std::mem::take(&mut settings.backends);
         Self {
-            settings: share(settings),
+            settings: intern(settings),
             backends,
             shared,
         }

@@ -13,9 +13,11 @@ use tokio::time::Instant;
 
 use super::{Shared, maintenance};
 
-/// The states of the task: there is none, it has seen every request for a visit, or it has not.
+/// The maintenance task is not running.
 const NO_TASK: u8 = 0;
+/// The task has seen every request for a visit.
 const CURRENT: u8 = 1;
+/// A visit was requested after the task began its last one.
 const BEHIND: u8 = 2;
 
 /// Requests for a visit. They are outside the pool's lock, since sockets make them too. As a
